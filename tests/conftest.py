@@ -1,0 +1,56 @@
+"""Fixtures that start real servers, each only when a test asks for it.
+
+A server that starts in an instant is new for every test. A slow one is started once in each test
+process, and a test takes a private part of it. The modules in `tests/servers` show how each is used.
+"""
+
+import contextlib
+
+import pytest
+import uvloop
+
+from tests.servers.nginx import Nginx
+from tests.servers.openssh import OpenSSH
+from tests.servers.rabbitmq import RabbitMQ
+from tests.servers.relay import Relay
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+def stack():
+    """Ends with the test: `stack.enter_context(Nginx())` gives a second origin."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    with RabbitMQ() as server:
+        yield server
+
+
+@pytest.fixture
+def vhost(rabbitmq):
+    with rabbitmq.vhost() as vhost:
+        yield vhost
+
+
+@pytest.fixture
+def nginx():
+    with Nginx() as server:
+        yield server
+
+
+@pytest.fixture
+def openssh():
+    with OpenSSH() as server:
+        yield server
+
+
+@pytest.fixture
+def relay(stack):
+    """`relay(port, round_trip=0.05)` starts a relay to that port."""
+    return lambda port, round_trip=0.0: stack.enter_context(Relay(port, round_trip))

@@ -1,0 +1,1 @@
+"""Helpers for tests and benchmarks. None of them imports pump, so they can check it from outside."""
