@@ -1,0 +1,78 @@
+"""An announcement, and the message that carries it."""
+
+import time
+from enum import StrEnum
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+
+class Message(msgspec.Struct, frozen=True):
+    """What a broker carries. Each broker joins and escapes the topic's levels in its own way."""
+
+    body: bytes
+    topic: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    content_type: str | None = None
+
+
+class Operation(StrEnum):
+    """What happened at the announced path."""
+
+    CREATE = "create"
+    REMOVE = "remove"
+    RENAME = "rename"
+    LINK = "link"
+    MKDIR = "mkdir"
+    RMDIR = "rmdir"
+
+
+class Checksum(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A digest of a file's bytes. The method is spelt as `hashlib.new` takes it: sha512, md5, sha3_256."""
+
+    method: str
+    digest: bytes
+
+
+class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A message saying that a file is ready at a URL. Times are seconds since 1970, UTC.
+
+    The journal stores these by field name: fields may be added, but not renamed.
+    """
+
+    base_url: str
+    rel_path: str  # literal, never quoted, and without a leading "/"
+    published: float = msgspec.field(default_factory=time.time)
+    size: int | None = None
+    checksum: Checksum | None = None
+    mtime: float | None = None
+    content: bytes | None = None  # the whole file, inline
+
+    operation: Operation = Operation.CREATE
+    old_path: str | None = None  # what a rename renamed
+    link_target: str | None = None
+    retrieve_path: str | None = None  # quoted already; fetch this from base_url instead of rel_path
+    rename: str | None = None  # place the file as if this were rel_path
+    leading_slash: bool = False  # whether the sender wrote rel_path with one
+    mode: int | None = None
+    tag: str | None = None  # an identity that is no digest: it tells versions apart, but verifies nothing
+    data_id: str | None = None  # WNM
+    topic: tuple[str, ...] = ()
+    published_text: str | None = None  # as the sender wrote it: relays pass it on digit for digit
+    extra: dict[str, Any] = {}  # every other field, kept for republishing
+
+    @property
+    def url(self) -> str:
+        """Where to fetch the file, quoted."""
+        scheme, separator, rest = self.base_url.partition("://")
+        if not separator:  # file:/data
+            scheme, separator, rest = self.base_url.partition(":")
+        host, slash, base_path = rest.partition("/")
+        base = f"{scheme}{separator}{host}{slash}{quote(base_path)}".removesuffix("/")
+        return f"{base}/{self.retrieve_path or quote(self.rel_path, safe='/+')}"
+
+    @property
+    def plain_url(self) -> str:
+        """The URL that masks are matched against: base_url and rel_path, with nothing quoted."""
+        return f"{self.base_url.removesuffix('/')}/{self.rel_path}"

@@ -1,0 +1,82 @@
+"""Credentials and limits for the servers that pump talks to."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import Field, SecretStr
+
+from pump.config.endpoint import Endpoint
+from pump.config.types import (
+    AS_TEXT,
+    BROKER_SCHEMES,
+    TRANSFER_SCHEMES,
+    LocalPath,
+    Model,
+    Period,
+    Size,
+    url_of,
+)
+
+
+class Remote(Model):
+    """Credentials and limits for an origin, broker or destination. The longest matching prefix counts."""
+
+    url: Annotated[Endpoint, url_of(*TRANSFER_SCHEMES, *BROKER_SCHEMES), AS_TEXT]
+    """The URL prefix that this applies to, with the user name if there is one."""
+    password: SecretStr | None = None
+    """The password, as it is: nothing in it needs quoting."""
+    password_file: LocalPath | None = None
+    """A file that holds the password. It is read again at each login."""
+    token: SecretStr | None = None
+    """A bearer token for HTTP(S)."""
+    key: LocalPath | None = None
+    """A private key: for SFTP, or the one that belongs to `certificate`."""
+    passphrase: SecretStr | None = None
+    """Unlocks `key`."""
+    known_hosts: LocalPath | None = None
+    """The SSH host keys to trust. Default: `~/.ssh/known_hosts`."""
+    ca: LocalPath | None = None
+    """A private certificate authority to trust for TLS, as a PEM file."""
+    certificate: LocalPath | None = None
+    """A TLS client certificate, as a PEM file."""
+    proxy: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
+    """A proxy for HTTP(S). Default: `https_proxy`, `http_proxy` and `no_proxy` in the environment."""
+    connections: int = Field(16, ge=1, le=1000)
+    """How many transfers may run at once."""
+    timeout: Period = 30
+    """How long the server may take to connect, to answer, or to send the next bytes."""
+    bandwidth: Annotated[Size, Field(gt=0)] | None = None
+    """Bytes a second, over all transfers."""
+    rate: float | None = Field(None, gt=0)
+    """Requests a second."""
+    access_key: str | None = None
+    """S3: the access key's id. Without it, requests are not signed."""
+    secret_key: SecretStr | None = None
+    """S3: the secret key."""
+    endpoint: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
+    """S3: the server, unless it is Amazon's."""
+    region: str = "us-east-1"
+    """S3: the bucket's region."""
+
+    def login(self, endpoint: Endpoint) -> tuple[str | None, str | None]:
+        """The user and password for a URL under this prefix. What the URL itself holds comes first."""
+        password = endpoint.password or self.url.password
+        if password is None and self.password is not None:
+            password = self.password.get_secret_value()
+        if password is None and self.password_file is not None:
+            password = self.password_file.read_text("utf-8-sig").rstrip("\r\n")
+        return endpoint.user or self.url.user, password
+
+
+class Remotes:
+    """Finds the [[remote]] that a URL belongs to."""
+
+    def __init__(self, remotes: Iterable[Remote] = ()) -> None:
+        self._remotes = sorted(remotes, key=lambda r: (len(r.url.path), bool(r.url.user)), reverse=True)
+
+    def declared(self, endpoint: Endpoint) -> Remote | None:
+        return next((remote for remote in self._remotes if remote.url.covers(endpoint)), None)
+
+    def find(self, endpoint: Endpoint) -> Remote:
+        """The declared remote, or else one with the default limits and no credentials."""
+        return self.declared(endpoint) or Remote(url=Endpoint(endpoint.scheme, endpoint.host, endpoint.port))

@@ -1,0 +1,60 @@
+"""Text with `{fields}`, filled per file, job or set."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from string import Formatter
+
+from pump.errors import PermanentError
+
+
+@dataclass(frozen=True)
+class Template:
+    """Python's format syntax: `{date}`, `{1}`, `{topic[3]}`, `{published:%Y%m%d}`, and `{{` for a brace.
+
+    Only text from the settings is ever a template. What is filled in is not expanded again.
+    """
+
+    text: str
+
+    def __post_init__(self) -> None:
+        if "" in self.fields:
+            raise ValueError(f'"{self.text}": a field needs a name; write {{{{}}}} for plain braces')
+
+    def __str__(self) -> str:
+        return self.text
+
+    @staticmethod
+    def escape(text: str) -> str:
+        return text.replace("{", "{{").replace("}", "}}")
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        try:
+            found = [field for _, field, _, _ in Formatter().parse(self.text) if field is not None]
+        except ValueError as error:
+            raise ValueError(f'"{self.text}": {error}; write {{{{ or }}}} for a plain brace') from None
+        return frozenset(re.split(r"[.\[]", field)[0] for field in found)
+
+    @cached_property
+    def prefix(self) -> str:
+        """The text before the first field."""
+        prefix = ""
+        for literal, field, _, _ in Formatter().parse(self.text):
+            prefix += literal
+            if field is not None:
+                break
+        return prefix
+
+    def require_fields(self, known: Collection[str]) -> None:
+        """Raise ValueError if the template uses a field that will not be there to fill it."""
+        if unknown := sorted(self.fields.difference(known)):
+            names = ", ".join(sorted(known)) or "none"
+            raise ValueError(f'"{self.text}": unknown field {{{unknown[0]}}} (known here: {names})')
+
+    def fill(self, fields: Mapping[str, object], numbered: Sequence[str] = ()) -> str:
+        try:
+            return self.text.format(*numbered, **fields)
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
+            raise PermanentError(f'cannot fill "{self.text}": {error!r}') from None

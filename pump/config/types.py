@@ -1,0 +1,162 @@
+"""The kinds of value that settings are made of, and the base of every settings model."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from pump.config.endpoint import Endpoint
+from pump.config.template import Template
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_BYTES = {"b": 1} | {
+    f"{letter}{binary}b": (1024 if binary else 1000) ** power
+    for power, letter in enumerate("kmgt", start=1)
+    for binary in ("", "i")
+}
+_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+
+
+class Model(BaseModel):
+    """A table of the settings file: frozen, and strict about its keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            for key in table.keys() - cls.model_fields.keys():
+                raise ValueError(f'unknown key "{key}"{suggest(str(key), cls.model_fields)}')
+        return table
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    """The tail of an error message: the nearest known word, if one is near."""
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f' (did you mean "{nearest[0]}"?)' if nearest else ""
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from "90s", "1h30m", a number of seconds or a timedelta."""
+    if isinstance(value, timedelta):
+        value = f"{value.total_seconds():f}"
+    text = str(value).lower()
+    parts = _QUANTITY.findall(text)
+    if not parts or _QUANTITY.sub("", text) or any((unit or "s") not in _SECONDS for _, unit in parts):
+        raise ValueError(f'"{value}" is not a duration: write it like "90s", "10m", "24h" or "7d"')
+    return sum(float(number) * _SECONDS[unit or "s"] for number, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    """A duration for people, in the largest unit that suits it."""
+    for unit in ("d", "h", "m"):
+        if abs(seconds) >= 2 * _SECONDS[unit]:
+            return f"{seconds / _SECONDS[unit]:.3g}{unit}"
+    return f"{seconds:.3g}s" if abs(seconds) >= 1 else f"{seconds * 1000:.0f}ms"
+
+
+def parse_size(value: object) -> int:
+    """Bytes, from "2GiB", "500kB" or a number of bytes."""
+    found = _QUANTITY.fullmatch(str(value).lower())
+    if not found or (found[2] or "b") not in _BYTES:
+        raise ValueError(f'"{value}" is not a size: write it like "500kB" or "2GiB"')
+    return int(float(found[1]) * _BYTES[found[2] or "b"])
+
+
+def base_directory(info: ValidationInfo) -> Path:
+    """What relative paths start from: the settings file's directory, or in Python the current one."""
+    return Path(info.context["base"]) if info.context else Path.cwd()
+
+
+def _local_path(path: Path, info: ValidationInfo) -> Path:
+    return Path(os.path.normpath(base_directory(info) / os.path.expanduser(path)))
+
+
+def _template(value: object) -> Template:
+    if not isinstance(value, str | Template):
+        raise ValueError("expected text in quotes")
+    return Template(str(value))
+
+
+def _path_template(value: object, info: ValidationInfo) -> Template:
+    text = Template.escape(str(value)) if isinstance(value, Path) else _template(value).text
+    base = Template.escape(str(base_directory(info)))
+    return Template(os.path.normpath(os.path.join(base, os.path.expanduser(text))))
+
+
+def compile_pattern(value: object) -> re.Pattern[str]:
+    if not isinstance(value, str | re.Pattern):
+        raise ValueError("expected a regular expression in quotes")
+    try:
+        return re.compile(value)
+    except re.error as error:
+        hint = '; to match any text write ".*", not "*"' if "nothing to repeat" in error.msg else ""
+        raise ValueError(f"'{value}' is not a regular expression: {error}{hint}") from None
+
+
+def _cron(expression: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        CronSim(expression, datetime.fromtimestamp(0, UTC))
+    except CronSimError as error:
+        raise ValueError(f'"{expression}" is not a cron schedule such as "15 5 * * *": {error}') from None
+    return expression
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError(f'"{name}" is not a name: use up to 64 letters, digits, "_", "-" and "."')
+    return name
+
+
+def url_of(*schemes: str) -> PlainValidator:
+    """Validates an Endpoint that must have one of these schemes."""
+
+    def validate(value: object) -> Endpoint:
+        endpoint = value if isinstance(value, Endpoint) else Endpoint.parse(str(value).strip())
+        if endpoint.scheme not in schemes:
+            raise ValueError(f"the URL must start with one of {', '.join(f'{s}://' for s in schemes)}")
+        return endpoint
+
+    return PlainValidator(validate)
+
+
+AS_TEXT = PlainSerializer(str)
+BROKER_SCHEMES = ("amqp", "amqps", "mqtt", "mqtts", "ws", "wss", "memory")
+TRANSFER_SCHEMES = ("http", "https", "sftp", "ftp", "ftps", "s3", "file")
+
+# For a list, so that `topics = "a.#"` means `topics = ["a.#"]` and [flow.source] means [[flow.source]].
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple | set) else [value])
+# For a choice of words.
+ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Period = Annotated[Duration, Field(gt=0)]
+Size = Annotated[int, BeforeValidator(parse_size)]
+Name = Annotated[str, AfterValidator(_name)]
+Cron = Annotated[str, AfterValidator(_cron)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(compile_pattern)]
+LocalPath = Annotated[Path, AfterValidator(_local_path)]
+TextTemplate = Annotated[Template, PlainValidator(_template), AS_TEXT]
+PathTemplate = Annotated[Template, PlainValidator(_path_template), AS_TEXT]
+BrokerUrl = Annotated[Endpoint, url_of(*BROKER_SCHEMES), AS_TEXT]
+TransferUrl = Annotated[Endpoint, url_of(*TRANSFER_SCHEMES), AS_TEXT]

@@ -1,0 +1,51 @@
+"""Errors, split by what the caller should do about them. No message ever holds a secret."""
+
+
+class PumpError(Exception):
+    """An error whose message is written for the user."""
+
+
+class SettingsError(PumpError):
+    """The settings must be mended before pump can start."""
+
+
+class PermanentError(PumpError):
+    """Trying again cannot help: the item goes to the dead list."""
+
+
+class TransientError(PumpError):
+    """This one thing failed, and may work later."""
+
+
+class ServerError(TransientError):
+    """The server blames itself (HTTP 5xx). For several paths in a row, that makes it unavailable."""
+
+
+class CutError(TransientError):
+    """A transfer broke off, and may be resumed at once."""
+
+
+class UnavailableError(TransientError):
+    """The whole server is away, refuses the login or asks for a break."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Reject(Exception):
+    """Raised by a hook to end an item without a retry."""
+
+
+def explain(error: BaseException) -> str:
+    """Say what went wrong in one line, naming the type when the message was not written for users."""
+    if isinstance(error, PumpError | Reject):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def missing_extra(extra: str, purpose: str) -> SettingsError:
+    """The error for a back end whose library is not installed."""
+    return SettingsError(
+        f'{purpose} needs the "{extra}" extra: run pip install ".[{extra}]" in a clone of pump'
+    )

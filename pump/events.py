@@ -1,0 +1,98 @@
+"""Every outcome is one event. Logs, counters, history, metrics, notices and the demo all read these."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+import msgspec
+
+
+class Kind(StrEnum):
+    """What happened."""
+
+    # Each announcement received gets exactly one of these verdicts.
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    SKIPPED = "skipped"  # an operation that the flow does not obey
+    DUPLICATE = "duplicate"
+    STALE = "stale"
+    REFUSED = "refused"  # unreadable or unsafe: straight to the dead list
+
+    # An item on its way.
+    LANDED = "landed"
+    STEP_DONE = "step_done"
+    RETRY = "retry"
+
+    # How an item ends.
+    DELIVERED = "delivered"
+    DECLINED = "declined"  # a hook raised Reject
+    SUPERSEDED = "superseded"
+    DEAD = "dead"
+
+    # Sources, origins and the journal; the subject names which.
+    CONNECTED = "connected"
+    DISCONNECTED = "disconnected"
+    QUEUE_LOST = "queue_lost"  # a queue that pump had used had to be created anew
+    ORIGIN_PAUSED = "origin_paused"
+    ORIGIN_RESUMED = "origin_resumed"
+    JOURNAL_FAILED = "journal_failed"
+    JOURNAL_RECOVERED = "journal_recovered"
+    HOOK_FAILED = "hook_failed"  # outside any item: on_housekeeping, on_stop
+
+    # Jobs and sets; `step` names the task or the set.
+    JOB_STARTED = "job_started"
+    JOB_PROGRESS = "job_progress"
+    JOB_RETRY = "job_retry"
+    JOB_DONE = "job_done"
+    JOB_DEAD = "job_dead"
+    SET_FETCHING = "set_fetching"
+    SET_COMPLETE = "set_complete"
+    SET_EXPIRED = "set_expired"
+
+    # For operators.
+    ALARM = "alarm"
+    HOUSEKEEPING = "housekeeping"
+
+
+VERDICTS = frozenset({Kind.ACCEPTED, Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE, Kind.REFUSED})
+
+
+class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One outcome. Its texts may come from a feed: escape them wherever they are shown."""
+
+    kind: Kind
+    flow: str = ""
+    subject: str = ""  # for an announcement or item: its URL, without password or query
+    detail: str = ""  # the reason, the error, or the mask that decided
+    item: int = 0
+    path: str = ""  # the local file
+    step: str = ""
+    size: int = 0  # LANDED: bytes transferred, 0 if the file was already there
+    published: float = 0.0  # when the file was announced; lag is `time - published`
+    attempts: int = 0  # failures so far
+    topic: str = ""  # verdicts only
+    source: str = ""  # verdicts only: which of the flow's sources brought it
+    time: float = msgspec.field(default_factory=time.time)
+
+
+Listener = Callable[[Event], None]
+
+
+class Events:
+    """Hands each event to every listener, at once and on the event loop: listeners must be quick."""
+
+    def __init__(self) -> None:
+        self._listeners: tuple[Listener, ...] = ()
+
+    def emit(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        self._listeners += (listener,)
+        try:
+            yield
+        finally:
+            self._listeners = tuple(other for other in self._listeners if other is not listener)

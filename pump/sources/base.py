@@ -1,0 +1,48 @@
+"""What a flow needs of a source."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from pump.announcement import Announcement, Message
+from pump.routing.origins import Trust
+
+
+class Feed(Protocol):
+    """One connection's worth of a source. When it is lost, the flow opens another."""
+
+    @property
+    def trust(self) -> Trust: ...
+
+    async def take(self, limit: int) -> Sequence[Message | Announcement]:
+        """Wait for one arrival, then return what is ready. Raise TransientError if the feed is lost."""
+
+    async def ack(self) -> None:
+        """The journal has all that was taken. What is never acked comes again on the next feed."""
+
+    async def backlog(self) -> int | None:
+        """How many arrivals are still to be taken, if that can be known."""
+
+
+class Source(Protocol):
+    """Somewhere that announcements come from."""
+
+    @property
+    def name(self) -> str:
+        """For people, without secrets."""
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether only one of the pumps that share a journal may read it at a time."""
+
+    def open(self) -> AbstractAsyncContextManager[Feed]:
+        """Connect, or raise TransientError."""
+
+
+class Notebook(Protocol):
+    """A source's own durable memory, kept in the journal."""
+
+    async def read(self) -> dict[str, bytes]: ...
+
+    async def write(self, changes: Mapping[str, bytes | None]) -> None:
+        """Commit the changes together; None erases an entry."""

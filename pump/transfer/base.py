@@ -1,0 +1,60 @@
+"""What pump needs of a file server. Adapters raise the errors of `pump.errors`, never their library's."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Protocol, runtime_checkable
+
+import msgspec
+
+from pump.routing.origins import Guard
+
+
+class Sink(Protocol):
+    """Receives a download. What it raises passes through the adapter unchanged."""
+
+    @property
+    def offset(self) -> int:
+        """How many bytes it holds from a transfer that was cut."""
+
+    @property
+    def version(self) -> str | None:
+        """The version that those bytes came from, as it was given to `start`."""
+
+    async def start(self, *, offset: int, version: str | None, mtime: float | None) -> None:
+        """The server has answered. `offset` is the sink's own if the same version goes on, else 0."""
+
+    async def write(self, chunk: bytes) -> None: ...
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """A file in a listing."""
+
+    path: str  # literal, relative to the listed URL
+    size: int | None = None
+    mtime: float | None = None
+    tag: str | None = None  # anything else that changes when the file does
+
+
+class Client(Protocol):
+    """Talks to one server over kept-alive connections, with a deadline on every call. URLs are quoted."""
+
+    async def fetch(self, url: str, sink: Sink, guard: Guard) -> None:
+        """Read the file to its end, never only to an expected size."""
+
+    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+        """The files in a directory. A listing that cannot be completed raises: it is never just shorter."""
+
+    async def probe(self) -> None:
+        """Connect and log in, or raise UnavailableError."""
+
+    async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Destination(Protocol):
+    """A client that can also write."""
+
+    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+        """Write a file, making its directories. Nobody sees it under its name until it is whole."""
+
+    async def remove(self, url: str) -> None:
+        """Remove a file. One that is not there is no error."""
