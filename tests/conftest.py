@@ -9,10 +9,15 @@ import contextlib
 import pytest
 import uvloop
 
+from tests.servers.mosquitto import Mosquitto
 from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSSH
+from tests.servers.postgresql import PostgreSQL
 from tests.servers.rabbitmq import RabbitMQ
 from tests.servers.relay import Relay
+from tests.servers.s3 import S3
+from tests.servers.tinyproxy import Tinyproxy
+from tests.servers.vsftpd import Vsftpd
 
 
 def pytest_asyncio_loop_factories():
@@ -39,6 +44,35 @@ def vhost(rabbitmq):
 
 
 @pytest.fixture
+def mosquitto():
+    with Mosquitto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgresql):
+    with postgresql.database() as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.bucket()
+
+
+@pytest.fixture
 def nginx():
     with Nginx() as server:
         yield server
@@ -47,6 +81,18 @@ def nginx():
 @pytest.fixture
 def openssh():
     with OpenSSH() as server:
+        yield server
+
+
+@pytest.fixture
+def vsftpd():
+    with Vsftpd() as server:
+        yield server
+
+
+@pytest.fixture
+def tinyproxy():
+    with Tinyproxy() as server:
         yield server
 
 
