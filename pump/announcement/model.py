@@ -51,6 +51,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     operation: Operation = Operation.CREATE
     old_path: str | None = None  # what a rename renamed
+    renames_directory: bool = False
     link_target: str | None = None
     retrieve_path: str | None = None  # quoted already; fetch this from base_url instead of rel_path
     rename: str | None = None  # place the file as if this were rel_path
@@ -69,7 +70,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         if not separator:  # file:/data
             scheme, separator, rest = self.base_url.partition(":")
         host, slash, base_path = rest.partition("/")
-        base = f"{scheme}{separator}{host}{slash}{quote(base_path)}".removesuffix("/")
+        base = f"{scheme}{separator}{host}" + f"{slash}{quote(base_path)}".removesuffix("/")
         return f"{base}/{self.retrieve_path or quote(self.rel_path, safe='/+')}"
 
     @property
