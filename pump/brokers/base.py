@@ -2,9 +2,17 @@
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pump.announcement import Message
+
+
+class Binding(NamedTuple):
+    """One topic that a queue is subscribed to."""
+
+    exchange: str | None
+    topic: str
+    share: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,12 +22,16 @@ class Queue:
     name: str
     exchange: str | None
     topics: tuple[str, ...]
-    stale: tuple[tuple[str | None, str], ...] = ()  # (exchange, topic) pairs of earlier settings, to remove
+    stale: tuple[Binding, ...] = ()  # of earlier settings, to remove
     prefetch: int = 100
     expire: float = 7 * 86_400
     type: str | None = None
     share: str | None = None
     temporary: bool = False  # ends with the connection
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        return tuple(Binding(self.exchange, topic, self.share) for topic in self.topics)
 
 
 class Subscription(Protocol):
@@ -30,6 +42,10 @@ class Subscription(Protocol):
         """Whether the queue did not exist before."""
 
     @property
+    def clash(self) -> str | None:
+        """How a queue that was taken over differs from the one asked for, if that matters."""
+
+    @property
     def public(self) -> bool:
         """Whether the broker has a public address."""
 
@@ -37,7 +53,7 @@ class Subscription(Protocol):
         """Wait for one message, then return what is ready. Raise UnavailableError if the link is lost."""
 
     async def ack(self) -> None:
-        """Acknowledge all that was taken. What is never acked goes back to the queue."""
+        """Acknowledge all that was taken. What is never acked, or too late, goes back to the queue."""
 
     async def backlog(self) -> int | None:
         """How many messages wait on the broker, if it tells."""

@@ -1,0 +1,32 @@
+"""AMQP 0-9-1. aio-pika logs in, declares and keeps the heartbeat; messages take the short cut in `wire`."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pump.brokers.amqp.outlet import open_outlet
+from pump.brokers.amqp.subscription import subscribe
+from pump.brokers.base import Publisher, Queue, Subscription
+from pump.brokers.login import exchange_of
+from pump.brokers.publisher import ReconnectingPublisher
+from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
+
+
+@dataclass(frozen=True, slots=True)
+class AmqpBroker:
+    """Each subscription and publisher has its own connection: an alarm stalls all of one that publishes."""
+
+    url: Endpoint
+    remote: Remote
+
+    def subscribe(self, queue: Queue) -> AbstractAsyncContextManager[Subscription]:
+        stale = tuple(old._replace(exchange=self._exchange(old.exchange)) for old in queue.stale)
+        queue = replace(queue, exchange=self._exchange(queue.exchange), stale=stale)
+        return subscribe(self.url, self.remote, queue)
+
+    def publisher(self, exchange: str | None) -> Publisher:
+        return ReconnectingPublisher(partial(open_outlet, self.url, self.remote, self._exchange(exchange)))
+
+    def _exchange(self, exchange: str | None) -> str:
+        return exchange_of(self.url, self.remote, exchange) or ""

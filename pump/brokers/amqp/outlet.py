@@ -1,0 +1,88 @@
+"""Publishing on an AMQP exchange, with confirms."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+
+from pump.announcement import Message
+from pump.brokers.amqp import frames
+from pump.brokers.amqp.link import Link, Refused, open_link
+from pump.brokers.confirms import Confirms
+from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
+from pump.config.types import format_duration
+from pump.errors import TransientError, UnavailableError
+
+
+class AmqpOutlet:
+    """The working channel of a link, in confirm mode."""
+
+    def __init__(self, link: Link, exchange: str) -> None:
+        self._wire = link.wire
+        self._exchange = exchange
+        self._timeout = link.timeout
+        self._frame_max = link.frame_max
+        self._sent = 0
+        self._confirms = Confirms(link.timeout, self._overdue)
+        self._wire.on_confirm = self._confirm
+        self._wire.lost.add_done_callback(lambda lost: self._confirms.fail(lost.result()))
+
+    @property
+    def lost(self) -> str | None:
+        return self._wire.lost.result() if self._wire.lost.done() else None
+
+    def send(self, message: Message) -> Awaitable[None]:
+        if self._wire.blocked:
+            return self._send_when_unblocked(message)
+        self._wire.send(frames.publish(self._wire.channel, self._exchange, message, self._frame_max))
+        self._sent += 1
+        return self._confirms.expect(self._sent)
+
+    async def _send_when_unblocked(self, message: Message) -> None:
+        """Whatever is written to a blocked broker is delivered later, so retries would pile up as copies."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                await self._wire.unblocked.wait()
+        if self.lost or self._wire.blocked:
+            raise UnavailableError(self.lost or self._blockage)
+        await self.send(message)
+
+    @property
+    def _blockage(self) -> str:
+        return f"the broker is blocking publishers: {self._wire.blocked}"
+
+    def _confirm(self, number: int, multiple: bool, accepted: bool) -> None:
+        for each in self._confirms.up_to(number) if multiple else (number,):
+            error = None if accepted else TransientError("the broker refused the message: is a queue full?")
+            self._confirms.settle(each, error)
+
+    def _overdue(self) -> None:
+        if self._wire.blocked:
+            self._confirms.fail(self._blockage)
+        else:
+            self._wire.lose(f"the broker did not confirm a message within {format_duration(self._timeout)}")
+
+
+@asynccontextmanager
+async def open_outlet(url: Endpoint, remote: Remote, exchange: str) -> AsyncIterator[AmqpOutlet]:
+    async with open_link(url, remote) as link:
+        await _ensure(link, exchange)
+        link.wire.channel = (await link.channel(confirms=True)).number or 0
+        yield AmqpOutlet(link, exchange)
+
+
+async def _ensure(link: Link, exchange: str) -> None:
+    """Look first: an exchange may exist in another form, or for an account that may not declare it."""
+    try:
+        await link.ask((await link.channel()).declare_exchange(exchange, passive=True))
+        return
+    except Refused as refusal:
+        if not refusal.not_found:
+            return  # an account that may not look may still publish
+    try:
+        await link.ask((await link.channel()).declare_exchange(exchange, "topic", durable=True))
+    except Refused as refusal:
+        raise UnavailableError(
+            f'exchange "{exchange}" does not exist, and "{link.user}" may not declare it: '
+            f"check the name, or have it created ({refusal})"
+        ) from None

@@ -1,0 +1,148 @@
+"""Consuming from an AMQP queue."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
+from pamqp.common import FieldTable
+
+from pump.announcement import Message
+from pump.brokers.amqp import frames
+from pump.brokers.amqp.link import Link, Refused, open_link
+from pump.brokers.base import Queue
+from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
+from pump.errors import UnavailableError
+from pump.routing.origins import is_public
+
+
+class AmqpSubscription:
+    """A queue, created or taken over."""
+
+    def __init__(self, link: Link, queue: Queue) -> None:
+        self._link = link
+        self._wire = link.wire
+        self._queue = queue
+        self._spare: AbstractChannel | None = None
+        self.created = False
+        self.clash: str | None = None
+        self.public = is_public(link.wire.transport.get_extra_info("peername")[0])
+
+    async def take(self, limit: int) -> list[Message]:
+        return await self._wire.inbox.take(limit)
+
+    async def ack(self) -> None:
+        if tags := self._wire.inbox.settle():
+            self._wire.send(frames.ack_up_to(self._wire.channel, tags[-1]))
+            self._wire.flush()
+
+    async def backlog(self) -> int | None:
+        try:
+            found = await self._find()
+        except UnavailableError:
+            return None  # `take` says why
+        return (found.declaration_result.message_count or 0) + len(self._wire.inbox)
+
+    async def start(self) -> None:
+        self.created = self._queue.temporary or not await self._exists()
+        await self._declare()
+        channel = await self._link.channel()
+        queue = await channel.get_queue(self._queue.name, ensure=False)
+        await self._bind(queue)
+        await self._link.ask(channel.set_qos(min(self._queue.prefetch, 65_535)))
+        self._wire.channel = channel.number or 0
+        await self._link.ask(queue.consume(_never_called))
+
+    async def _spare_channel(self) -> AbstractChannel:
+        """For requests that may be refused, since a refusal closes its channel."""
+        if self._spare is None or self._spare.is_closed:
+            self._spare = await self._link.channel()
+        return self._spare
+
+    async def _find(self) -> AbstractQueue:
+        channel = await self._spare_channel()
+        return await self._link.ask(channel.declare_queue(self._queue.name, passive=True))
+
+    async def _exists(self) -> bool:
+        try:
+            await self._find()
+        except Refused as refusal:
+            self._spare = None
+            if refusal.not_found:
+                return False
+            raise self._explain(refusal) from None
+        return True
+
+    async def _declare(self) -> None:
+        """Declare the queue. If it exists, that only shows whether it differs: it is used as it is."""
+        name, temporary = self._queue.name, self._queue.temporary
+        channel = await self._spare_channel()
+        arguments = _arguments(self._queue)
+        try:
+            await self._link.ask(
+                channel.declare_queue(name, durable=not temporary, exclusive=temporary, arguments=arguments)
+            )
+        except Refused as refusal:
+            self._spare = None
+            if self.created:
+                raise self._explain(refusal) from None
+            if _matters(str(refusal)):
+                self.clash = (
+                    f'queue "{name}" is used as it is, which is not as the settings ask ({refusal}); '
+                    "to change it, drain the flow and delete the queue"
+                )
+
+    async def _bind(self, queue: AbstractQueue) -> None:
+        """The new bindings come before the old ones go, so that what matches both is never missed."""
+        wanted = [(binding.exchange, binding.topic) for binding in self._queue.bindings]
+        for exchange, topic in wanted:
+            try:
+                await self._link.ask(queue.bind(exchange or "", topic))
+            except Refused as refusal:
+                raise UnavailableError(
+                    f'the broker refused to bind queue "{queue.name}" to exchange "{exchange}": '
+                    f"check the source's exchange ({refusal})"
+                ) from None
+        for exchange, topic, _ in self._queue.stale:
+            if (exchange, topic) not in wanted:
+                await self._unbind(exchange or "", topic)
+
+    async def _unbind(self, exchange: str, topic: str) -> None:
+        queue = await (await self._spare_channel()).get_queue(self._queue.name, ensure=False)
+        with suppress(Refused):  # the exchange is gone or was never ours, so neither is the binding
+            await self._link.ask(queue.unbind(exchange, topic))
+            return
+        self._spare = None
+
+    def _explain(self, refusal: Refused) -> UnavailableError:
+        name, prefix = self._queue.name, f"q_{self._link.user}"
+        cause = str(refusal)
+        if cause.startswith("ACCESS_REFUSED") and not name.startswith(prefix):
+            cause = f'this account may not declare it; try a name that starts with "{prefix}"'
+        return UnavailableError(f'the broker refused queue "{name}": {cause}')
+
+
+@asynccontextmanager
+async def subscribe(url: Endpoint, remote: Remote, queue: Queue) -> AsyncIterator[AmqpSubscription]:
+    async with open_link(url, remote) as link:
+        subscription = AmqpSubscription(link, queue)
+        await subscription.start()
+        yield subscription
+
+
+def _arguments(queue: Queue) -> FieldTable:
+    if queue.temporary:
+        return {}
+    expiry: FieldTable = {"x-expires": math.ceil(queue.expire * 1000)}
+    return expiry | {"x-queue-type": queue.type} if queue.type else expiry
+
+
+def _matters(refusal: str) -> bool:
+    """A queue that never expires is no worse than the one asked for."""
+    never_expires = "'x-expires'" in refusal and refusal.endswith("current is none")
+    return refusal.startswith("PRECONDITION_FAILED") and not never_expires
+
+
+async def _never_called(message: AbstractIncomingMessage) -> None:
+    """The library wants a callback, but the wire takes every delivery first."""

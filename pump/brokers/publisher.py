@@ -1,0 +1,65 @@
+"""A publisher that connects when it is used, for any protocol."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Protocol
+
+from pump.announcement import Message
+from pump.errors import UnavailableError
+
+
+class Outlet(Protocol):
+    """One connection's worth of a publisher."""
+
+    @property
+    def lost(self) -> str | None:
+        """Why it can no longer be used."""
+
+    def send(self, message: Message) -> Awaitable[None]:
+        """Send now. What is returned ends when the broker has confirmed."""
+
+
+class ReconnectingPublisher:
+    """All who find it disconnected share one attempt to connect, and its failure."""
+
+    def __init__(self, open_outlet: Callable[[], AbstractAsyncContextManager[Outlet]]) -> None:
+        self._open_outlet = open_outlet
+        self._outlet: Outlet | None = None
+        self._stack = AsyncExitStack()
+        self._lock = asyncio.Lock()
+        self._waiting = 0
+        self._failure: UnavailableError | None = None
+
+    async def connect(self) -> None:
+        await self._connected()
+
+    async def publish(self, message: Message) -> None:
+        outlet = self._outlet
+        # Passing those who still wait for the connection would change the order of the messages.
+        if outlet is None or outlet.lost or self._waiting:
+            self._waiting += 1
+            try:
+                outlet = await self._connected()
+            finally:
+                self._waiting -= 1
+        await outlet.send(message)
+
+    async def close(self) -> None:
+        self._outlet = None
+        await self._stack.aclose()
+
+    async def _connected(self) -> Outlet:
+        earlier_failure = self._failure
+        async with self._lock:
+            if self._outlet and not self._outlet.lost:
+                return self._outlet
+            if self._failure is not earlier_failure:
+                raise UnavailableError(str(self._failure))
+            await self.close()
+            try:
+                self._outlet = await self._stack.enter_async_context(self._open_outlet())
+            except UnavailableError as error:
+                self._failure = error
+                raise
+            return self._outlet
