@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pump.announcement.model import Announcement, Operation
 from pump.announcement.times import EARLIEST, LATEST
@@ -12,7 +12,7 @@ from pump.errors import PermanentError
 
 MAX_MESSAGE = 1024 * 1024  # also the most that inline content may expand to
 MAX_PATH = 4096
-MAX_QUOTED_PATH = 4 * MAX_PATH  # three bytes for each of the path's, and room for a query
+MAX_REQUEST = 2 * MAX_PATH  # room for a signed query
 MAX_DEPTH = 32
 
 DIGEST_SIZES = {
@@ -49,6 +49,7 @@ def check_fields(announcement: Announcement) -> None:
     _check_base_url(announcement.base_url)
     if not announcement.rel_path:
         raise PermanentError("the path is empty")
+    retrieve_path = announcement.retrieve_path
     for name, text, limit in (
         ("the path", announcement.rel_path, MAX_PATH),
         ("the old path", announcement.old_path, MAX_PATH),
@@ -56,7 +57,7 @@ def check_fields(announcement: Announcement) -> None:
         ("rename", announcement.rename, MAX_PATH),
         ("data_id", announcement.data_id, MAX_PATH),
         ("the identity", announcement.tag, MAX_PATH),
-        ("the path to retrieve", announcement.retrieve_path, MAX_QUOTED_PATH),
+        ("the path to retrieve", retrieve_path and unquote(retrieve_path), MAX_REQUEST),
     ):
         if text:
             _check_text(name, text, limit)

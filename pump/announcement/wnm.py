@@ -124,7 +124,8 @@ def _properties(announcement: Announcement) -> dict[str, Any]:
 
 # What the schema asks of the fields that are passed on. One that does not fit is left out.
 _Position = Annotated[list[float], msgspec.Meta(min_length=2)]
-_PROPERTY_TYPES = {"data_id": str, "metadata_id": str, "producer": str, "global-cache": str, "cache": bool}
+_DataId = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f]{1,1024}\Z")]
+_PROPERTY_TYPES = {"metadata_id": str, "producer": str, "global-cache": str, "cache": bool}
 
 
 class _Point(msgspec.Struct):
@@ -147,7 +148,7 @@ class _ValidLink(msgspec.Struct):
     security: dict[str, Any] = {}
 
 
-def _fits(value: object, shape: type) -> bool:
+def _fits(value: object, shape: Any) -> bool:
     try:
         msgspec.convert(value, shape)
     except msgspec.ValidationError:
@@ -195,7 +196,8 @@ def _write_properties(announcement: Announcement, others: dict[str, Any]) -> dic
     )
     properties |= {"start_datetime": start, "end_datetime": end} if start and end else {"datetime": instant}
     properties["pubtime"] = rfc3339(announcement.published, announcement.published_text)
-    properties["data_id"] = announcement.data_id or properties.get("data_id") or announcement.rel_path
+    if announcement.data_id or not _fits(properties.get("data_id"), _DataId):
+        properties["data_id"] = announcement.data_id or announcement.rel_path
     if announcement.checksum and announcement.checksum.method != "md5":  # which the standard does not allow
         properties["integrity"] = write_digest(announcement.checksum)
     return properties
