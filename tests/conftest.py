@@ -24,6 +24,16 @@ def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "rabbitmq: uses RabbitMQ (set for you, to select tests with -m)")
+
+
+def pytest_itemcollected(item):
+    # A contract suite asks for its back end's fixture only when it runs, so its parameter counts too.
+    if "rabbitmq" in item.fixturenames or "amqp" in item.nodeid:
+        item.add_marker("rabbitmq")
+
+
 @pytest.fixture
 def stack():
     """Ends with the test: `stack.enter_context(Nginx())` gives a second origin."""

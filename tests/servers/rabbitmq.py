@@ -9,7 +9,8 @@
         rabbitmq.kill(); rabbitmq.start()
         with rabbitmq.memory_alarm(): ...
 
-To use another installation, set PUMP_TEST_RABBITMQ to the directory that holds its `rabbitmq-server`.
+To use another installation, set PUMP_TEST_RABBITMQ to the directories that hold its `rabbitmq-server` and
+`erl`, written like PATH. `make test-rabbitmq4` does that.
 """
 
 import base64

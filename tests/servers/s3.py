@@ -13,6 +13,7 @@ import http.client
 import json
 import uuid
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 from obstore.store import S3Store
@@ -69,17 +70,25 @@ class S3(Server):
         return {"env": {"HOME": str(self.home)}}
 
     def ready(self):
-        return listening(self.port) and self._call("master.port", "GET", "/dir/assign") == 200
+        # A trial write would cost time: once a volume exists, a new master makes no more for 15 s.
+        return listening(self.port) and b"DataNodes" in self._call("master.port", "GET", "/dir/status")[1]
+
+    def close(self):
+        super().close()
+        for port in self._ports.values():
+            for socket in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                socket.unlink()
 
     def _call(self, service, method, path):
         with closing(http.client.HTTPConnection(HOST, self._ports[service], timeout=60)) as connection:
             connection.request(method, path)
-            return connection.getresponse().status
+            response = connection.getresponse()
+            return response.status, response.read()
 
     def bucket(self):
         self.start()
         name = f"b{uuid.uuid4().hex[:12]}"
-        status = self._call("filer.port", "POST", f"/buckets/{name}/")  # a bucket is a folder of the filer
+        status, _ = self._call("filer.port", "POST", f"/buckets/{name}/")  # a bucket is a filer's folder
         if status != 201:
             raise RuntimeError(f"could not make a bucket ({status}):\n{self.log[-2000:]}")
         store = S3Store(
