@@ -1,6 +1,7 @@
 """Credentials and limits for the servers that pump talks to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, SecretStr
@@ -16,6 +17,7 @@ from pump.config.types import (
     Size,
     url_of,
 )
+from pump.errors import UnavailableError
 
 
 class Remote(Model):
@@ -64,19 +66,42 @@ class Remote(Model):
         if password is None and self.password is not None:
             password = self.password.get_secret_value()
         if password is None and self.password_file is not None:
-            password = self.password_file.read_text("utf-8-sig").rstrip("\r\n")
+            password = _read_password(self.password_file)
         return endpoint.user or self.url.user, password
+
+
+def _read_password(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise UnavailableError(f"cannot read the password_file {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise UnavailableError(f"the password_file {file} is not UTF-8 text") from None
 
 
 class Remotes:
     """Finds the [[remote]] that a URL belongs to."""
 
     def __init__(self, remotes: Iterable[Remote] = ()) -> None:
-        self._remotes = sorted(remotes, key=lambda r: (len(r.url.path), bool(r.url.user)), reverse=True)
+        self._by_server: dict[tuple[str, str, int], list[Remote]] = {}
+        for remote in sorted(remotes, key=_specificity, reverse=True):
+            url = remote.url
+            self._by_server.setdefault((url.scheme, url.host, url.port), []).append(remote)
+
+    def on_server(self, endpoint: Endpoint) -> Sequence[Remote]:
+        """The remotes of a URL's server, whatever their path and user; the most specific comes first."""
+        return self._by_server.get((endpoint.scheme, endpoint.host, endpoint.port), ())
 
     def declared(self, endpoint: Endpoint) -> Remote | None:
-        return next((remote for remote in self._remotes if remote.url.covers(endpoint)), None)
+        for remote in self.on_server(endpoint):
+            if remote.url.covers(endpoint):
+                return remote
+        return None
 
     def find(self, endpoint: Endpoint) -> Remote:
         """The declared remote, or else one with the default limits and no credentials."""
         return self.declared(endpoint) or Remote(url=Endpoint(endpoint.scheme, endpoint.host, endpoint.port))
+
+
+def _specificity(remote: Remote) -> tuple[int, bool]:
+    return len(remote.url.path.strip("/")), bool(remote.url.user)

@@ -37,8 +37,11 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 class Client(Protocol):
     """Talks to one server over kept-alive connections, with a deadline on every call. URLs are quoted."""
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard) -> None:
-        """Read the file to its end, never only to an expected size."""
+    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+        """Read the file to its end, never only to an expected size.
+
+        `size`, the announced one, only tells whether a body that is labelled as compressed is the file.
+        """
 
     def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
         """The files in a directory. A listing that cannot be completed raises: it is never just shorter."""

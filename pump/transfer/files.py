@@ -1,0 +1,93 @@
+"""What the adapters have in common about paths, versions, listings and temporary names."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import posixpath
+import re
+import socket
+import time
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import msgspec
+
+from pump.config.endpoint import Endpoint
+from pump.errors import PermanentError, TransientError
+from pump.transfer.base import Entry, Sink
+
+MAX_DEPTH = 100
+Folder = tuple[list[Entry], list[str]]  # its files, and the names of its subdirectories
+
+_TEMPORARY = re.compile(r"\.pump-[0-9a-f]{24}\.upload")
+_uploads = weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]()
+
+
+def parse(url: str) -> Endpoint:
+    """Take apart a URL whose path is to be a file's name."""
+    try:
+        endpoint = Endpoint.parse(url)
+    except ValueError as error:
+        raise PermanentError(str(error)) from None
+    if "\0" in endpoint.path:
+        raise PermanentError(f"{endpoint}: a path cannot hold a NUL character")
+    return endpoint
+
+
+def parse_target(url: str) -> Endpoint:
+    """The same for a file that is to be written or removed."""
+    endpoint = parse(url)
+    parts = endpoint.path.split("/")
+    if ".." in parts or parts[-1] in ("", "."):
+        raise PermanentError(f'{endpoint}: a destination must name a file, with no ".." in its path')
+    return endpoint
+
+
+def version_of(size: int | None, mtime: float | None) -> str | None:
+    """A version from a clock that counts seconds. A file just written could change again unseen."""
+    if size is None or mtime is None or abs(time.time() - mtime) < 2:
+        return None
+    return f"{size} {mtime}"
+
+
+def resume_at(sink: Sink, version: str | None) -> int:
+    return sink.offset if version is not None and version == sink.version else 0
+
+
+def changed(endpoint: Endpoint) -> TransientError:
+    return TransientError(f"{endpoint} changed while it was being read")
+
+
+async def walk(read: Callable[[str], Awaitable[Folder]], *, recursive: bool) -> AsyncIterator[Entry]:
+    """List a tree. `read` takes a directory's relative path: "" or one that ends with a slash."""
+    waiting = [""]
+    while waiting:
+        directory = waiting.pop()
+        if directory.count("/") > MAX_DEPTH:
+            raise TransientError(f"directories are nested more than {MAX_DEPTH} deep: is there a loop?")
+        files, subdirectories = await read(directory)
+        for entry in files:
+            if _is_name(entry.path) and not _TEMPORARY.fullmatch(entry.path):
+                yield msgspec.structs.replace(entry, path=directory + entry.path)
+        if recursive:
+            waiting += [f"{directory}{name}/" for name in subdirectories if _is_name(name)]
+
+
+def _is_name(name: str) -> bool:
+    """A server's word is not taken for it: nothing in a listing may lead out of its directory."""
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+
+
+@contextlib.asynccontextmanager
+async def temporary_for(target: Endpoint) -> AsyncIterator[str]:
+    """The path to upload to before the rename, held for one upload at a time.
+
+    It is the same at each try, so a retry clears away what a crash left. It differs between machines,
+    which share no lock, and it is short, so that the longest names have one too.
+    """
+    directory, name = posixpath.split(target.path)
+    mark = hashlib.sha256(os.fsencode(f"{socket.gethostname()}/{name}")).hexdigest()[:24]
+    key = (asyncio.get_running_loop(), f"{target.host}:{target.port}/{target.path.lstrip('/')}")
+    async with _uploads.setdefault(key, asyncio.Lock()):
+        yield posixpath.join(directory, f".pump-{mark}.upload")

@@ -1,0 +1,81 @@
+"""What an HTTP answer's status and headers mean for a download."""
+
+import functools
+import re
+import time
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses
+
+from pump.config.endpoint import redact
+from pump.errors import ServerError, TransientError, UnavailableError
+from pump.transfer.http.wire import Response
+
+MAX_RETRY_AFTER = 3600
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,20})-(\d{1,20})/(\d{1,20})")
+
+
+def refusal(response: Response, *, logged_in: bool) -> TransientError:
+    """The error for an answer that is not the file."""
+    status = response.status
+    message = f"{redact(response.url)}: {status} {responses.get(status, '')}".rstrip()
+    if status == 401 and not logged_in:
+        # No login was refused, and the server's other paths may be open to all.
+        return TransientError(f"{message}: give its user and password, or a token, in a [[remote]]")
+    if status in (401, 407):
+        return UnavailableError(f"{message}: the login was refused")
+    if status == 429 or (status == 503 and "Retry-After" in response.headers):
+        return UnavailableError(message, retry_after=_retry_after(response))
+    return ServerError(message) if status >= 500 else TransientError(message)
+
+
+def _retry_after(response: Response) -> float | None:
+    value = response.headers.get("Retry-After", "")
+    if value.isdecimal():
+        return min(float(value), MAX_RETRY_AFTER)
+    if (until := _timestamp(value)) is None:
+        return None
+    now = _timestamp(response.headers.get("Date", "")) or time.time()
+    return max(0, min(until - now, MAX_RETRY_AFTER))
+
+
+@functools.lru_cache(maxsize=256)
+def _timestamp(date: str) -> float | None:
+    try:
+        parsed = parsedate_tz(date)
+        return float(mktime_tz(parsed)) if parsed else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def mtime(response: Response) -> float | None:
+    return _timestamp(response.headers.get("Last-Modified", ""))
+
+
+def validator(response: Response) -> str | None:
+    """What names this version of the file in If-Range. A weak ETag does not."""
+    value = response.headers.get("ETag") or response.headers.get("Last-Modified")
+    return value if value and value.isascii() and value.isprintable() and value[:2] != "W/" else None
+
+
+def version(response: Response) -> str | None:
+    """The validator, unless the file could change again within its second: ETags are often made of that."""
+    modified = response.headers.get("Last-Modified")
+    return None if modified and modified == response.headers.get("Date") else validator(response)
+
+
+def continues(response: Response, offset: int, version: str | None) -> bool:
+    """Whether a partial answer is all the rest of that version. Some servers ignore If-Range."""
+    found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    if not found or validator(response) != version:
+        return False
+    first, last, total = map(int, found.groups())
+    return first == offset and last + 1 == total
+
+
+def is_packed_for_the_trip(response: Response, url: str, size: int | None) -> bool:
+    """Whether the server compressed the file unasked, rather than labelling one that is stored so."""
+    if response.headers.get("Content-Encoding", "").lower() not in ("gzip", "x-gzip"):
+        return False
+    if size is not None and "Content-Length" in response.headers:
+        return response.headers["Content-Length"] != str(size)
+    return not url.partition("?")[0].lower().endswith((".gz", ".tgz", ".svgz"))

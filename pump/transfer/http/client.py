@@ -1,0 +1,187 @@
+"""Downloads and listings over HTTP(S). Redirects are followed here, so that each hop is checked."""
+
+import asyncio
+import re
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from urllib.parse import quote, urljoin
+
+from pump.config.endpoint import Endpoint, redact
+from pump.config.remote import Remote, Remotes
+from pump.errors import CutError, PermanentError, TransientError, UnavailableError
+from pump.routing.origins import Guard
+from pump.transfer import files
+from pump.transfer.base import Client, Entry, Sink
+from pump.transfer.files import Folder
+from pump.transfer.http import answers, index
+from pump.transfer.http.wire import BUFFER, Line, Pools, Response
+
+MAX_REDIRECTS = 10
+MAX_INDEX = 64 * 2**20
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_UNQUOTED = re.compile(r'[^!-~]|["<>\\]')
+_TARGET = re.compile(r"[^/]*//[^/?#]*/?([^#]*)")
+
+
+class HttpClient:
+    def __init__(
+        self,
+        server: Endpoint,
+        remote: Remote,
+        remotes: Remotes,
+        pools: Pools,
+        client_for: Callable[[Endpoint], Client],
+    ) -> None:
+        self._server = server
+        self._remote = remote
+        self._remotes = remotes
+        self._client_for = client_for
+        self._line = Line(server, remote, pools)
+        # Where the path has no say in the credentials, a URL need not be taken apart.
+        uniform = not server.password and not any(r.url.path.strip("/") for r in remotes.on_server(server))
+        self._plain_prefixes = (f"{server.server}/",) if uniform else ()
+
+    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+        offset = sink.offset if sink.version else 0
+        headers = f"Range: bytes={offset}-\r\nIf-Range: {sink.version}\r\n" if offset else ""
+        response = await self._request("GET", url, guard, headers)
+        if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
+            response.close()
+            response = await self._request("GET", url, guard)
+        try:
+            offset = offset if response.status == 206 else 0
+            packed = not offset and answers.is_packed_for_the_trip(response, url, size)
+            version = None if packed else answers.version(response)
+            await sink.start(offset=offset, version=version, mtime=answers.mtime(response))
+            await (_unpack if packed else _copy)(response, sink.write)
+        finally:
+            response.close()
+
+    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+        top, mark, query = url.partition("?")
+        top = top if top.endswith("/") else f"{top}/"
+        return files.walk(
+            lambda directory: self._read_folder(top + _quote_path(directory), mark + query),
+            recursive=recursive,
+        )
+
+    async def _read_folder(self, url: str, query: str) -> Folder:
+        page = bytearray()
+
+        async def collect(chunk: bytes) -> None:
+            page.extend(chunk)
+            if len(page) > MAX_INDEX:
+                raise TransientError(f"{redact(url)}: the index page is larger than {MAX_INDEX >> 20} MiB")
+
+        response = await self._request("GET", url + query, Guard())
+        try:
+            packed = answers.is_packed_for_the_trip(response, url, None)
+            await (_unpack if packed else _copy)(response, collect)
+        finally:
+            response.close()
+        if not (response.chunked or "Content-Length" in response.headers or b"</html>" in page.lower()):
+            raise CutError(f"{redact(url)}: the index page broke off")
+        entries, subdirectories = await asyncio.to_thread(index.parse, bytes(page), response.url)
+        return [entry if entry.tag else await self._describe(url, entry) for entry in entries], subdirectories
+
+    async def _describe(self, directory: str, entry: Entry) -> Entry:
+        """Ask about a file of which the index gives only the name, or its changes would go unnoticed."""
+        response = await self._request("HEAD", directory + _quote_path(entry.path), Guard())
+        response.close()
+        tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
+        return Entry(entry.path, None, answers.mtime(response), tag or None)
+
+    async def probe(self) -> None:
+        target = _quote_path(self._remote.url.path or "/")
+        try:
+            response = await self._line.ask("HEAD", self._server.server + target, target, "", Guard())
+        except TransientError as error:
+            raise UnavailableError(str(error)) from None
+        response.close()
+        if isinstance(refusal := self._refusal(response), UnavailableError):
+            raise refusal
+
+    async def close(self) -> None:
+        """The connections are in the shared pools."""
+
+    async def _request(self, method: str, url: str, guard: Guard, headers: str = "") -> Response:
+        """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
+        hop = url
+        for _ in range(MAX_REDIRECTS + 1):
+            hop = _UNQUOTED.sub(_quote_character, hop)
+            client, target = self._route(hop, guard)
+            response = await client._line.ask(method, hop, target, headers, guard)
+            if response.status == 200 or (headers and response.status in (206, 416)):
+                return response
+            response.close()
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                raise client._refusal(response)
+            hop = self._follow(response)
+        raise TransientError(f"{redact(url)}: more than {MAX_REDIRECTS} redirects")
+
+    def _route(self, url: str, guard: Guard) -> tuple["HttpClient", str]:
+        """Check a URL. Return the client that holds its credentials, and its path and query."""
+        if url.startswith(self._plain_prefixes) and not guard.origins:
+            client: Client = self
+            guard.check(self._server)
+        else:
+            endpoint = files.parse(url)
+            guard.check(endpoint)
+            client = self._client_for(endpoint)
+        target = _TARGET.match(url)
+        assert target and isinstance(client, HttpClient)
+        return client, f"/{target[1]}"
+
+    def _follow(self, response: Response) -> str:
+        source = redact(response.url)
+        try:
+            url = urljoin(response.url, response.headers["Location"])
+            endpoint = Endpoint.parse(url)
+        except ValueError:
+            raise TransientError(f"{source} redirects to something that is not a URL") from None
+        if endpoint.scheme not in ("http", "https"):
+            raise PermanentError(f'{source} redirects to a "{endpoint.scheme}:" URL')
+        downgrade = endpoint.scheme == "http" and source.lower().startswith("https")
+        if downgrade and not self._remotes.declared(endpoint):
+            raise PermanentError(
+                f"{source} redirects to {endpoint.server}, which has no TLS: "
+                "give that a [[remote]] if it is meant"
+            )
+        return url
+
+    def _refusal(self, response: Response) -> TransientError:
+        if response.status == 401:
+            self._line.forget_login()
+        return answers.refusal(response, logged_in=self._line.logs_in)
+
+
+def _quote_path(path: str) -> str:
+    return quote(path, errors="surrogateescape")
+
+
+def _quote_character(found: re.Match[str]) -> str:
+    try:
+        return _quote_path(found[0])
+    except UnicodeError:
+        raise PermanentError("the URL holds a character that is not valid Unicode") from None
+
+
+async def _copy(response: Response, write: Callable[[bytes], Awaitable[None]]) -> None:
+    while chunk := await response.read():
+        await write(chunk)
+
+
+async def _unpack(response: Response, write: Callable[[bytes], Awaitable[None]]) -> None:
+    """Undo gzip in bounded pieces: a few bytes can stand for gigabytes."""
+    inflater = zlib.decompressobj(wbits=31)
+    while packed := inflater.unconsumed_tail or inflater.unused_data or await response.read():
+        if inflater.eof:  # gzip streams may follow one another
+            inflater = zlib.decompressobj(wbits=31)
+        try:
+            chunk = inflater.decompress(packed, BUFFER)
+        except zlib.error:
+            raise TransientError(f"{redact(response.url)}: the body is labelled gzip, but is not") from None
+        if chunk:
+            await write(chunk)
+    if not inflater.eof:
+        raise CutError(f"{redact(response.url)}: the transfer broke off")

@@ -1,0 +1,72 @@
+"""Finding a server's addresses, and reaching it only at those that a guard allows."""
+
+import asyncio
+import importlib.metadata
+import os
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from pump.errors import UnavailableError
+from pump.routing.origins import Guard
+
+T = TypeVar("T")
+
+USER_AGENT = f"pump/{importlib.metadata.version('pump-flow')}"
+IDLE = 30  # seconds after which an unused connection is closed
+REFRESH = 60  # seconds after which names, password files and certificates are looked at again
+
+
+def reason(error: BaseException) -> str:
+    """Why a call on the network failed, in a few words."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); a private CA goes in a remote's ca"
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ssl.SSLError | socket.gaierror):
+        return os.strerror(error.errno)
+    return str(error) or "the connection was closed"
+
+
+async def resolve(host: str, guard: Guard, timeout: float) -> list[str]:
+    """The addresses of a host. Connect to these, not to the name: a second answer might differ."""
+    try:
+        async with asyncio.timeout(timeout):
+            answers = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, ValueError) as error:
+        raise UnavailableError(f"cannot find the address of {host}: {reason(error)}") from None
+    addresses = [str(answer[4][0]) for answer in answers]
+    for address in addresses:
+        guard.check_address(host, address)
+    return addresses
+
+
+async def reach(addresses: Sequence[str], connect: Callable[[str], Awaitable[T]], timeout: float) -> T:
+    """Connect to the first address that answers, or raise the last one's error."""
+    for address in addresses[:-1]:
+        try:
+            async with asyncio.timeout(timeout):
+                return await connect(address)
+        except OSError:
+            continue
+    async with asyncio.timeout(timeout):
+        return await connect(addresses[-1])
+
+
+class AddressCheck:
+    """Applies a guard to a host whose address is chosen by someone else, such as a proxy."""
+
+    def __init__(self, host: str, timeout: float) -> None:
+        self._host = host
+        self._timeout = timeout
+        self._public_until = 0.0
+
+    async def apply(self, guard: Guard) -> None:
+        if guard.public_only and time.monotonic() >= self._public_until:
+            try:
+                await resolve(self._host, guard, self._timeout)
+            except UnavailableError as error:
+                raise UnavailableError(f"{error}; list it in the flow's origins to trust it") from None
+            self._public_until = time.monotonic() + REFRESH

@@ -1,0 +1,189 @@
+"""SFTP. A small file costs three round trips, and many files are under way on one connection."""
+
+import asyncio
+import contextlib
+import dataclasses
+import posixpath
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+
+import asyncssh
+from asyncssh import SFTPAttrs, SFTPClientFile
+
+from pump.config.endpoint import Endpoint
+from pump.errors import TransientError
+from pump.routing.origins import Guard
+from pump.transfer import files
+from pump.transfer.base import Entry, Sink
+from pump.transfer.files import Folder
+from pump.transfer.ssh import Link, MissingError, Session
+
+SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
+LARGEST_STEP = 2 * 2**20
+
+
+class SftpClient(Link):
+    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+        source = files.parse(url)
+        guard.check(source)
+        async with self.session(source, guard) as session:
+            opening = session.sftp.open(_path(source.path), "rb", block_size=0, max_requests=64)
+            async with _closing(session, source, await session.call(source, opening)) as file:
+                await _download(session, source, file, sink)
+
+    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+        top = files.parse(url)
+
+        async def read(directory: str) -> Folder:
+            place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
+            async with self.session(top, Guard()) as session:
+                return await _read_folder(session, place)
+
+        return files.walk(read, recursive=recursive)
+
+    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+        target = files.parse_target(url)
+        async with files.temporary_for(target) as name, self.session(target, Guard()) as session:
+            temporary = _path(name)
+            try:
+                async with _closing(session, target, await _create(session, target, temporary)) as file:
+                    await _write(session, target, file, chunks, mtime)
+                await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
+            except Exception:
+                with contextlib.suppress(TransientError):
+                    await session.call(target, session.sftp.remove(temporary))
+                raise
+
+    async def remove(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self.session(target, Guard()) as session:
+            with contextlib.suppress(MissingError):
+                await session.call(target, session.sftp.remove(_path(target.path)))
+
+
+class _Step:
+    """How much to ask for at once: much on a fast link, and on a slow one little enough for the deadline."""
+
+    def __init__(self) -> None:
+        self._size = SMALLEST_STEP
+        self._began = time.monotonic()
+
+    def next(self) -> int:
+        now = time.monotonic()
+        size = self._size * 2 if now - self._began < 0.5 else self._size // 2
+        self._size = max(SMALLEST_STEP, min(size, LARGEST_STEP))
+        self._began = now
+        return self._size
+
+
+def _path(path: str) -> str:
+    """A path is absolute, unless it starts with /~/ for the login's own directory."""
+    return "." + path[2:] if path.startswith("/~/") else "/" + path.lstrip("/")
+
+
+@contextlib.asynccontextmanager
+async def _closing(session: Session, about: Endpoint, file: SFTPClientFile) -> AsyncIterator[SFTPClientFile]:
+    """Close the file if its user fails. One that is cancelled does not wait for a stalled server."""
+    try:
+        yield file
+    except Exception:
+        with contextlib.suppress(TransientError):
+            await session.call(about, file.close())
+        raise
+    except asyncio.CancelledError:
+        with contextlib.suppress(OSError, asyncssh.Error):
+            async with asyncio.timeout(0):  # long enough to send the request
+                await file.close()
+        raise
+
+
+async def _download(session: Session, source: Endpoint, file: SFTPClientFile, sink: Sink) -> None:
+    first = _read(file, min(SMALLEST_STEP, session.sftp.limits.max_read_len), 0)
+    before, chunk = await session.call(source, asyncio.gather(file.stat(), first))
+    version = files.version_of(before.size, before.mtime)
+    offset = files.resume_at(sink, version)
+    await sink.start(offset=offset, version=version, mtime=before.mtime)
+    if chunk and not offset:
+        await sink.write(chunk)
+        offset = len(chunk)
+    file.read_len = session.sftp.limits.max_read_len  # from here on, a read is many requests at once
+    step = _Step()
+    # Stopping at the size saves a request. The second stat shows that it really was the end.
+    while chunk and offset != before.size:
+        left = (before.size or 0) - offset
+        wanted = min(step.next(), left) if left > 0 else SMALLEST_STEP
+        if chunk := await session.call(source, _read(file, wanted, offset)):
+            await sink.write(chunk)
+            offset += len(chunk)
+    after, _ = await session.call(source, asyncio.gather(file.stat(), file.close()))
+    if (after.size, after.mtime) != (before.size, before.mtime) or offset < (before.size or 0):
+        raise files.changed(source)
+
+
+def _read(file: SFTPClientFile, size: int, offset: int) -> Awaitable[bytes]:
+    return file.read(size, offset)
+
+
+async def _read_folder(session: Session, place: Endpoint) -> Folder:
+    entries, subdirectories = [], []
+    names = aiter(session.sftp.scandir(_path(place.path)))
+    while found := await session.call(place, anext(names, None)):
+        name, attributes = str(found.filename), found.attrs
+        if attributes.type == asyncssh.FILEXFER_TYPE_DIRECTORY:
+            subdirectories.append(name)
+            continue
+        if attributes.type == asyncssh.FILEXFER_TYPE_SYMLINK:
+            try:
+                attributes = await session.call(place, session.sftp.stat(_path(place.path + name)))
+            except MissingError:
+                continue
+        if attributes.type == asyncssh.FILEXFER_TYPE_REGULAR:
+            entries.append(Entry(name, attributes.size, attributes.mtime))
+    return entries, subdirectories
+
+
+async def _create(session: Session, target: Endpoint, temporary: str) -> SFTPClientFile:
+    """Always a new file: a session that was given up may still write to the one it left."""
+    sftp = session.sftp
+    try:
+        return await session.call(target, sftp.open(temporary, "xb"))
+    except MissingError:
+        await session.call(target, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
+    except TransientError:
+        with contextlib.suppress(MissingError):
+            await session.call(target, sftp.remove(temporary))
+    return await session.call(target, sftp.open(temporary, "xb"))
+
+
+async def _write(
+    session: Session,
+    target: Endpoint,
+    file: SFTPClientFile,
+    chunks: AsyncIterable[bytes],
+    mtime: float | None,
+) -> None:
+    step = _Step()
+    async for chunk in chunks:
+        done = 0
+        while done < len(chunk):
+            done += await session.call(target, file.write(chunk[done : done + step.next()]))
+    await session.call(target, _seal(file, mtime))
+
+
+async def _seal(file: SFTPClientFile, mtime: float | None) -> None:
+    if mtime is not None and 0 <= mtime < 2**32:  # the protocol's range
+        with contextlib.suppress(asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied):
+            await file.setstat(SFTPAttrs(atime=int(mtime), mtime=int(mtime)))
+    with contextlib.suppress(asyncssh.SFTPOpUnsupported):
+        await file.fsync()
+    await file.close()
+
+
+async def _replace(sftp: asyncssh.SFTPClient, temporary: str, path: str) -> None:
+    try:
+        await sftp.posix_rename(temporary, path)
+    except asyncssh.SFTPOpUnsupported:
+        # The plain rename does not replace, so here the name is missing for a moment.
+        with contextlib.suppress(asyncssh.SFTPNoSuchFile):
+            await sftp.remove(path)
+        await sftp.rename(temporary, path)
