@@ -4,15 +4,12 @@ from importlib.util import find_spec
 
 from pump.brokers.base import Broker
 from pump.brokers.memory import MemoryBroker
+from pump.config.brokers import is_mqtt
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
 from pump.errors import missing_extra
 
-__all__ = ["MemoryBroker", "is_mqtt", "open_broker", "split_topic"]
-
-
-def is_mqtt(url: Endpoint) -> bool:
-    return url.scheme in ("mqtt", "mqtts", "ws", "wss")
+__all__ = ["MemoryBroker", "open_broker", "split_topic"]
 
 
 def open_broker(url: Endpoint, remotes: Remotes, *, mqtt_version: str = "5") -> Broker:

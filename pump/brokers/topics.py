@@ -1,8 +1,17 @@
 """A topic's levels as each protocol spells them. The escapes are Sarracenia's."""
 
+import re
 from functools import lru_cache
+from urllib.parse import quote
 
 KEY_BYTES = 255
+MQTT_LEVELS = 128  # brokers disconnect whoever goes deeper than a limit of their own: Mosquitto's is 200
+# So they do for control characters, surrogates and non-characters.
+NOT_FOR_MQTT = re.compile(
+    "[\0-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef"
+    + "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+    + "]"
+)
 
 
 @lru_cache(maxsize=1024)
@@ -16,6 +25,20 @@ def to_routing_key(levels: tuple[str, ...]) -> bytes:
 def from_routing_key(key: bytes) -> tuple[str, ...]:
     text = key.decode(errors="replace").replace("%23", "#").replace("%22", "*")
     return tuple(text.split(".")) if text else ()
+
+
+@lru_cache(maxsize=1024)
+def to_mqtt_topic(exchange: str | None, levels: tuple[str, ...]) -> str:
+    topic = "/".join(((exchange, *levels) if exchange else levels)[:MQTT_LEVELS])
+    topic = topic.replace("#", "%23").replace("+", "%2B")
+    return NOT_FOR_MQTT.sub(lambda found: quote(found[0], errors="surrogatepass"), topic)
+
+
+@lru_cache(maxsize=1024)
+def from_mqtt_topic(exchange: str | None, topic: str) -> tuple[str, ...]:
+    if exchange:
+        topic = topic.removeprefix(f"{exchange}/")
+    return tuple(topic.replace("%23", "#").replace("%2B", "+").split("/"))
 
 
 def matches(pattern: tuple[str, ...], words: tuple[str, ...]) -> bool:

@@ -1,11 +1,21 @@
 """Settings for subscribing to a broker and publishing on one."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from pump.config.endpoint import Endpoint
 from pump.config.types import ANY_CASE, ONE_OR_MORE, BrokerUrl, LocalPath, Model, Period, Size
+
+MqttVersion = Annotated[Literal["5", "3.1.1"], BeforeValidator(str)]
+_NAME = re.compile(r"[A-Za-z0-9 \-_.:@#,/+]{1,255}")
+_NAME_RULE = "1 to 255 ASCII letters, digits, spaces and -_.:@#,/+"
+_MQTT_FILTER = re.compile(r"((\+|[^/+#*\0]*)/)*(\+|#|[^/+#*\0]*)")
+
+
+def is_mqtt(url: Endpoint) -> bool:
+    return url.scheme in ("mqtt", "mqtts", "ws", "wss")
 
 
 class BrokerSource(Model):
@@ -19,21 +29,32 @@ class BrokerSource(Model):
     """What to subscribe to, prefix included. AMQP: `v03.*.obs.#`. MQTT: `cache/a/wis2/+/data/#`."""
     queue: str | None = None
     """The queue, or MQTT's client id. Default: `q_<user>.pump.<flow>.<id kept in the journal>`."""
-    expire: Period = 7 * 86_400
+    expire: Annotated[Period, Field(le=3650 * 86_400)] = 7 * 86_400
     """How long the broker keeps the queue or session while pump is away."""
     queue_type: Annotated[Literal["classic", "quorum"], ANY_CASE] | None = None
     """AMQP: the type of a new queue. Default: the broker's."""
     share: str | None = None
     """MQTT: the name of a shared subscription, for pumps that divide one feed between them."""
-    mqtt_version: Literal["5", "3.1.1"] = "5"
+    mqtt_version: MqttVersion = "5"
     """MQTT: the protocol's version."""
 
     @field_validator("queue")
     @classmethod
     def _queue_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z0-9 \-_.:@#,/+]{1,255}", name):
-            raise ValueError("a queue's name is 1 to 255 ASCII letters, digits, spaces and -_.:@#,/+")
+        if name is not None and not _NAME.fullmatch(name):
+            raise ValueError(f"a queue's name is {_NAME_RULE}")
         return name
+
+    @model_validator(mode="after")
+    def _suits_the_protocol(self) -> Self:
+        _check_exchange(self.url, self.exchange)
+        for topic in self.topics:
+            (_check_mqtt_topic if is_mqtt(self.url) else _check_amqp_topic)(topic)
+        if self.share is not None and not is_mqtt(self.url):
+            raise ValueError("share is for MQTT: on other brokers, pumps share a feed by naming one queue")
+        if self.share is not None and not re.fullmatch(r"[^/+#]+", self.share):
+            raise ValueError("share must be a name without / + or #")
+        return self
 
 
 class Publish(Model):
@@ -55,5 +76,41 @@ class Publish(Model):
     """One fixed topic instead. WNM keeps the topic that it came with unless this is set."""
     inline: Annotated[Size, Field(le=512 * 1024)] = 0
     """Files up to this size also travel inside the message (v03 and WNM)."""
-    mqtt_version: Literal["5", "3.1.1"] = "5"
+    mqtt_version: MqttVersion = "5"
     """MQTT: the protocol's version."""
+
+    @model_validator(mode="after")
+    def _suits_the_protocol(self) -> Self:
+        _check_exchange(self.url, self.exchange)
+        if self.format == "v02" and is_mqtt(self.url) and self.mqtt_version != "5":
+            raise ValueError(
+                "v02 has its size and checksum in headers, which MQTT 3.1.1 lacks: use v03 or MQTT 5"
+            )
+        return self
+
+
+def _check_exchange(url: Endpoint, exchange: str | None) -> None:
+    if exchange is None:
+        return
+    if not is_mqtt(url) and not _NAME.fullmatch(exchange):
+        raise ValueError(f"an exchange's name is {_NAME_RULE}")
+    if is_mqtt(url) and re.search("[+#]", exchange):
+        raise ValueError("on MQTT the exchange begins every topic, and cannot hold + or #")
+
+
+def _check_mqtt_topic(topic: str) -> None:
+    if not topic or not _MQTT_FILTER.fullmatch(topic):
+        raise ValueError(
+            f'"{topic}" is not an MQTT topic: join the levels with "/", and write "+" for any one level '
+            'and a last "#" for the rest, as in "v03/+/obs/#"'
+        )
+
+
+def _check_amqp_topic(topic: str) -> None:
+    if len(topic.encode()) > 255:
+        raise ValueError(f'the topic "{topic[:40]}..." is longer than AMQP\'s 255 bytes')
+    if re.search(r"/[#*]|[+*]/", topic):
+        raise ValueError(
+            f'"{topic}" would match nothing: join the levels with ".", and write "*" for any one level '
+            'and "#" for any number, as in "v03.*.obs.#"'
+        )

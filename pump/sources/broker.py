@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from pump.brokers import is_mqtt, open_broker
+from pump.brokers import open_broker
 from pump.brokers.base import Binding, Queue, Subscription
 from pump.brokers.login import ANONYMOUS, exchange_of, user_of
-from pump.config.brokers import BrokerSource
+from pump.config.brokers import BrokerSource, is_mqtt
 from pump.config.remote import Remotes
 from pump.errors import SettingsError
 from pump.events import Event, Events, Kind
