@@ -1,0 +1,1 @@
+"""pump beside its peers, on private servers: `python -m bench --help`."""
