@@ -1,23 +1,33 @@
-"""Who pump is on a broker."""
+"""Reaching a broker, and who pump is on it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.errors import UnavailableError
+from pump.config.types import format_duration
+from pump.errors import UnavailableError, explain
 
 ANONYMOUS = "anonymous"
+
+
+@asynccontextmanager
+async def connecting(url: Endpoint, remote: Remote) -> AsyncIterator[None]:
+    """Put a deadline on opening a socket, and a name on its failure."""
+    try:
+        async with asyncio.timeout(remote.timeout):
+            yield
+    except TimeoutError:
+        cause = f"no answer within {format_duration(remote.timeout)}"
+        raise UnavailableError(f"cannot connect to {url.server}: {cause}") from None
+    except (OSError, UnicodeError) as error:
+        raise UnavailableError(f"cannot connect to {url.server}: {explain(error)}") from None
 
 
 def user_of(url: Endpoint, remote: Remote) -> str | None:
     """Without a name, AMQP logs in as `guest` and MQTT not at all."""
     return url.user or remote.url.user or ("guest" if url.scheme.startswith("amqp") else None)
-
-
-def password_of(url: Endpoint, remote: Remote) -> str | None:
-    try:
-        return remote.login(url)[1]
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise UnavailableError(f"cannot read the password file {remote.password_file}: {cause}") from None
 
 
 def exchange_of(url: Endpoint, remote: Remote, exchange: str | None) -> str | None:

@@ -4,7 +4,8 @@ import re
 import secrets
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 
 import msgspec
 
@@ -18,11 +19,12 @@ from pump.events import Event, Events, Kind
 from pump.routing.origins import Trust
 from pump.sources.base import Feed, Notebook
 from pump.sources.queues import Record, Wish, name_queues, revise
+from pump.sources.sessions import Adopter, Roster
 
 
 class _BrokerFeed:
-    def __init__(self, subscription: Subscription) -> None:
-        self.trust = Trust.PUBLIC if subscription.public else Trust.PRIVATE
+    def __init__(self, subscription: Subscription | Adopter, public: bool) -> None:
+        self.trust = Trust.PUBLIC if public else Trust.PRIVATE
         self.take = subscription.take
         self.ack = subscription.ack
         self.backlog = subscription.backlog
@@ -52,6 +54,7 @@ class BrokerFeedSource:
         self._events = events
         self._broker = open_broker(url, remotes, mqtt_version=settings.mqtt_version)
         self._clash: str | None = None
+        self._roster: Roster | None = None
 
         neighbours = [other for other in siblings if _place(other) == _place(settings)]
         twins = [at for at, other in enumerate(neighbours) if other is settings]
@@ -78,9 +81,36 @@ class BrokerFeedSource:
     async def open(self) -> AsyncIterator[Feed]:
         notes = await self._notebook.read()
         name, record = await self._plan(notes)
+        queue = self._queue(name, record)
+        roster = self._roster = self._roster or Roster(self._notebook, f"used {self._key}{name}|")
+        sessions = roster.signatures(notes)
+        if self._suffix and roster.was_taken(self._suffix, sessions):
+            self._suffix = f".{secrets.token_hex(4)}"  # two pumps would disconnect each other for ever
+        async with self._broker.subscribe(replace(queue, name=name + self._suffix)) as subscription:
+            self._report(subscription, name + self._suffix, used=self._suffix in sessions)
+            await roster.sign(self._suffix)
+            if self._suffix or sessions.keys() - {""}:
+                async with aclosing(
+                    Adopter(subscription, self._broker, queue, self._suffix, roster)
+                ) as adopter:
+                    yield _BrokerFeed(adopter, subscription.public)
+            else:
+                if record.stale:  # only with a single session is it known that they are all gone
+                    await self._notebook.write({self._key + name: msgspec.json.encode(Record(record.wanted))})
+                yield _BrokerFeed(subscription, subscription.public)
+
+    @asynccontextmanager
+    async def tap(self) -> AsyncIterator[Feed]:
+        """The same topics on a queue of its own, which takes nothing from the flow and is not kept."""
+        name = f"{(self._settings.queue or self._default)[:200]}.tap.{secrets.token_hex(4)}"
+        queue = replace(self._queue(name, Record()), share=None, temporary=True)
+        async with self._broker.subscribe(queue) as subscription:
+            yield _BrokerFeed(subscription, subscription.public)
+
+    def _queue(self, name: str, record: Record) -> Queue:
         settings = self._settings
-        queue = Queue(
-            name=name + self._suffix,
+        return Queue(
+            name=name,
             exchange=settings.exchange,
             topics=settings.topics,
             stale=tuple(record.stale),
@@ -89,30 +119,6 @@ class BrokerFeedSource:
             type=settings.queue_type,
             share=settings.share,
         )
-        used = f"used {self._key}{queue.name}"
-        async with self._broker.subscribe(queue) as subscription:
-            self._report(subscription, queue.name, used in notes)
-            changes = {} if used in notes else {used: b"1"}
-            if record.stale and not self._suffix:  # the other pumps' sessions may have them still
-                changes[self._key + name] = msgspec.json.encode(Record(record.wanted))
-            if changes:
-                await self._notebook.write(changes)
-            yield _BrokerFeed(subscription)
-
-    @asynccontextmanager
-    async def tap(self) -> AsyncIterator[Feed]:
-        """The same topics on a queue of its own, which takes nothing from the flow and is not kept."""
-        settings = self._settings
-        name = f"{(settings.queue or self._default)[:200]}.tap.{secrets.token_hex(4)}"
-        queue = Queue(
-            name=name,
-            exchange=settings.exchange,
-            topics=settings.topics,
-            prefetch=self._prefetch,
-            temporary=True,
-        )
-        async with self._broker.subscribe(queue) as subscription:
-            yield _BrokerFeed(subscription)
 
     async def _plan(self, notes: dict[str, bytes]) -> tuple[str, Record]:
         """Write down the plan for all sources on this broker before binding, so no binding is forgotten."""
@@ -131,7 +137,7 @@ class BrokerFeedSource:
         name = names[self._position]
         return name, revised[name]
 
-    def _report(self, subscription: Subscription, queue: str, used: bool) -> None:
+    def _report(self, subscription: Subscription, queue: str, *, used: bool) -> None:
         # The in-process broker is new in every process, and nothing is announced on it in between.
         if subscription.created and used and self._settings.url.scheme != "memory":
             detail = f'queue "{queue}" was gone and has been created anew: what it held or missed is lost'

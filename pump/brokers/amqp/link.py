@@ -14,7 +14,7 @@ from yarl import URL
 
 from pump import tls
 from pump.brokers.amqp.wire import Wire
-from pump.brokers.login import ANONYMOUS, password_of, user_of
+from pump.brokers.login import ANONYMOUS, connecting, user_of
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.config.types import format_duration
@@ -115,11 +115,8 @@ async def open_link(url: Endpoint, remote: Remote) -> AsyncIterator[Link]:
     context = tls.context(remote) if url.scheme == "amqps" else None
     link = Link(url, remote)
     loop = asyncio.get_running_loop()
-    try:
-        async with asyncio.timeout(remote.timeout):
-            await loop.create_connection(lambda: link.wire, url.host, url.port, ssl=context)
-    except (OSError, UnicodeError) as error:
-        raise UnavailableError(f"cannot connect to {url.server}: {explain(error)}") from None
+    async with connecting(url, remote):
+        await loop.create_connection(lambda: link.wire, url.host, url.port, ssl=context)
     try:
         await link.log_in()
         yield link
@@ -130,7 +127,7 @@ async def open_link(url: Endpoint, remote: Remote) -> AsyncIterator[Link]:
 def _library_url(url: Endpoint, remote: Remote) -> URL:
     """The login, the virtual host and the heartbeat. The socket is already open."""
     user = user_of(url, remote)
-    password = password_of(url, remote) or (ANONYMOUS if user == ANONYMOUS else None)
+    password = remote.login(url)[1] or (ANONYMOUS if user == ANONYMOUS else None)
     # The library gives up after three silent heartbeats.
     query = {"heartbeat": min(math.ceil(remote.timeout / 3), 60)}
     return (

@@ -134,8 +134,13 @@ async def subscribe(url: Endpoint, remote: Remote, queue: Queue) -> AsyncIterato
 def _arguments(queue: Queue) -> FieldTable:
     if queue.temporary:
         return {}
-    expiry: FieldTable = {"x-expires": math.ceil(queue.expire * 1000)}
-    return expiry | {"x-queue-type": queue.type} if queue.type else expiry
+    arguments: FieldTable = {"x-expires": math.ceil(queue.expire * 1000)}
+    if queue.type:
+        arguments["x-queue-type"] = queue.type
+    if queue.type == "quorum":
+        # By default, RabbitMQ 4 drops a message that has come back 20 times, as it does at each restart.
+        arguments["x-delivery-limit"] = 2**31 - 1
+    return arguments
 
 
 def _matters(refusal: str) -> bool:

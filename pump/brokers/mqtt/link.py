@@ -11,7 +11,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from pump.brokers.login import password_of, user_of
+from pump.brokers.login import connecting, user_of
 from pump.brokers.mqtt.client import Client
 from pump.brokers.mqtt.stream import Stream, open_stream
 from pump.config.endpoint import Endpoint
@@ -168,13 +168,10 @@ async def open_link(
 ) -> AsyncIterator[Link]:
     """`wishes` are the properties of the CONNECT."""
     if user := user_of(url, remote):
-        client.username_pw_set(user, password_of(url, remote))
+        client.username_pw_set(user, remote.login(url)[1])
     async with AsyncExitStack() as stack:
-        try:
-            async with asyncio.timeout(remote.timeout):
-                stream = await stack.enter_async_context(open_stream(url, remote))
-        except (OSError, UnicodeError) as error:
-            raise UnavailableError(f"cannot connect to {url.server}: {explain(error)}") from None
+        async with connecting(url, remote):
+            stream = await stack.enter_async_context(open_stream(url, remote))
         link = Link(client, stream, remote.timeout)
         stack.push_async_callback(link.close)
         await link.log_in(url, clean=clean, wishes=wishes)

@@ -1,0 +1,126 @@
+"""The sessions of pumps that share an MQTT subscription.
+
+A broker keeps dealing messages to the session of a pump that has gone. So each pump signs the notebook as
+it works, and one that finds a signature unchanged for long unsubscribes that session and empties it.
+"""
+
+import asyncio
+import secrets
+import time
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+
+from pump.announcement import Message
+from pump.brokers.base import Broker, Queue, Subscription
+from pump.errors import UnavailableError
+from pump.sources.base import Notebook
+
+ROUND = 4.0  # seconds between signatures
+SILENT_ROUNDS = 4
+QUIET = 1.0  # seconds without a message, after which an orphan is put down
+
+
+class Roster:
+    """The notebook's entries for one queue's sessions. A session's id is the queue's name and a suffix."""
+
+    def __init__(self, notebook: Notebook, prefix: str) -> None:
+        self._notebook = notebook
+        self._prefix = prefix
+        self._signer = secrets.token_hex(8).encode()
+        self._signed: set[str] = set()
+
+    def signatures(self, notes: dict[str, bytes]) -> dict[str, bytes]:
+        return {k.removeprefix(self._prefix): v for k, v in notes.items() if k.startswith(self._prefix)}
+
+    def is_mine(self, signature: bytes) -> bool:
+        return signature.startswith(self._signer)
+
+    def was_taken(self, suffix: str, signatures: dict[str, bytes]) -> bool:
+        """Whether another pump has signed for a session since this one did."""
+        return suffix in self._signed and suffix in signatures and not self.is_mine(signatures[suffix])
+
+    async def read(self) -> dict[str, bytes]:
+        return self.signatures(await self._notebook.read())
+
+    async def sign(self, *suffixes: str) -> None:
+        signature = b"%s %d" % (self._signer, time.time_ns())
+        await self._notebook.write({self._prefix + suffix: signature for suffix in suffixes})
+        self._signed.update(suffixes)
+
+    async def strike(self, suffix: str) -> None:
+        await self._notebook.write({self._prefix + suffix: None})
+
+
+class Adopter:
+    """Takes from its own session, and from each that is orphaned until it is empty."""
+
+    def __init__(self, own: Subscription, broker: Broker, queue: Queue, suffix: str, roster: Roster) -> None:
+        self._own = own
+        self._broker = broker
+        self._leaving = replace(queue, topics=(), stale=queue.stale + queue.bindings)
+        self._suffix = suffix
+        self._roster = roster
+        self._unchanged: dict[str, tuple[bytes, int]] = {}  # signatures, and for how many rounds
+        self._next_round = 0.0
+        self._current = own
+        self._orphan: str | None = None
+        self._fruitful = False
+        self._stack = AsyncExitStack()
+
+    async def take(self, limit: int) -> list[Message]:
+        while True:
+            if time.monotonic() >= self._next_round:
+                await self._make_round()
+            if self._orphan is None:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._next_round - time.monotonic()):
+                        return await self._own.take(limit)
+            elif messages := await self._take_from_orphan(self._orphan, limit):
+                return messages
+
+    async def ack(self) -> None:
+        await self._own.ack()
+        await self._current.ack()
+
+    async def backlog(self) -> int | None:
+        return await self._own.backlog()
+
+    async def aclose(self) -> None:
+        self._current, self._orphan = self._own, None
+        await self._stack.aclose()
+
+    async def _make_round(self) -> None:
+        """Rounds are counted, not seconds: clocks differ, and all pumps stall when the journal does."""
+        self._next_round = time.monotonic() + ROUND
+        signatures = await self._roster.read()
+        signatures.pop(self._suffix, None)
+        before, self._unchanged = self._unchanged, {}
+        for suffix, signature in signatures.items():
+            last, rounds = before.get(suffix, (b"", 0))
+            rounds = rounds + 1 if signature == last else 0
+            self._unchanged[suffix] = signature, rounds
+            if self._orphan is None and (rounds >= SILENT_ROUNDS or self._roster.is_mine(signature)):
+                await self._adopt(suffix)
+        await self._roster.sign(self._suffix, *([] if self._orphan is None else [self._orphan]))
+
+    async def _adopt(self, suffix: str) -> None:
+        queue = replace(self._leaving, name=self._leaving.name + suffix)
+        with suppress(UnavailableError):  # the next round tries again
+            self._current = await self._stack.enter_async_context(self._broker.subscribe(queue))
+            self._orphan, self._fruitful = suffix, False
+
+    async def _take_from_orphan(self, suffix: str, limit: int) -> list[Message]:
+        try:
+            async with asyncio.timeout(QUIET):
+                messages = await self._current.take(limit)
+        except TimeoutError:
+            # Quiet may be a stalled link. Only a new connection that brings nothing shows an empty session.
+            if not self._fruitful:
+                await self._roster.strike(suffix)
+        except UnavailableError:
+            pass  # its own pump is back, or the next round tries again
+        else:
+            self._fruitful = True
+            return messages
+        await self.aclose()
+        return []
