@@ -87,6 +87,14 @@ class Clients:
                 from pump.transfer.sftp import SftpClient
 
                 return SftpClient(server, remote, declared=self._remotes.declared(endpoint) is not None)
+            case "ftp" | "ftps":
+                from pump.transfer.ftp.client import FtpClient
+
+                return FtpClient(server, remote)
+            case "s3":
+                from pump.transfer.s3 import S3Client
+
+                return S3Client(server, remote)
             case "file":
                 from pump.transfer.local import LocalClient
 

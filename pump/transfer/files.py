@@ -18,6 +18,7 @@ from pump.errors import PermanentError, TransientError
 from pump.transfer.base import Entry, Sink
 
 MAX_DEPTH = 100
+MAX_LISTING = 64 * 2**20
 Folder = tuple[list[Entry], list[str]]  # its files, and the names of its subdirectories
 
 _TEMPORARY = re.compile(r"\.pump-[0-9a-f]{24}\.upload")
@@ -57,6 +58,17 @@ def resume_at(sink: Sink, version: str | None) -> int:
 
 def changed(endpoint: Endpoint) -> TransientError:
     return TransientError(f"{endpoint} changed while it was being read")
+
+
+def check_stored(target: Endpoint, stored: int | None, sent: int) -> None:
+    """Before the rename: the temporary file may have been cut short, or replaced by another process."""
+    if stored not in (sent, None):
+        raise TransientError(f"{target}: {sent} bytes were sent, but {stored} were stored")
+
+
+def check_listing_size(size: int, place: object) -> None:
+    if size > MAX_LISTING:
+        raise TransientError(f"{place}: the listing is larger than {MAX_LISTING >> 20} MiB")
 
 
 async def walk(read: Callable[[str], Awaitable[Folder]], *, recursive: bool) -> AsyncIterator[Entry]:

@@ -63,7 +63,8 @@ class LocalClient:
         target = _local(files.parse_target(url))
         async with files.temporary_for(target) as temporary:
             try:
-                await self._write(target, temporary, chunks, mtime)
+                sent = await self._write(target, temporary, chunks, mtime)
+                files.check_stored(target, await self._in_thread(target, os.path.getsize, temporary), sent)
                 await self._in_thread(target, _rename, temporary, target.path)
             except BaseException:
                 with contextlib.suppress(TransientError):
@@ -72,17 +73,18 @@ class LocalClient:
 
     async def _write(
         self, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes], mtime: float | None
-    ) -> None:
+    ) -> int:
         file = await self._call(target, aiofiles.open(temporary, "xb", opener=_create))
         try:
-            unsynced = 0
+            sent = synced = 0
             async for chunk in chunks:
-                unsynced += await self._call(target, file.write(chunk))
-                if unsynced >= SYNC_EVERY:
+                sent += await self._call(target, file.write(chunk))
+                if sent - synced >= SYNC_EVERY:
                     await self._in_thread(target, os.fsync, file.fileno())
-                    unsynced = 0
+                    synced = sent
             await self._call(target, file.flush())
             await self._in_thread(target, _seal, file.fileno(), mtime)
+            return sent
         finally:
             await self._call(target, file.close())
 

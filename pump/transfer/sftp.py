@@ -47,7 +47,10 @@ class SftpClient(Link):
             temporary = _path(name)
             try:
                 async with _closing(session, target, await _create(session, target, temporary)) as file:
-                    await _write(session, target, file, chunks, mtime)
+                    sent = await _write(session, target, file, chunks, mtime)
+                files.check_stored(
+                    target, (await session.call(target, session.sftp.stat(temporary))).size, sent
+                )
                 await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
             except Exception:
                 with contextlib.suppress(TransientError):
@@ -161,13 +164,16 @@ async def _write(
     file: SFTPClientFile,
     chunks: AsyncIterable[bytes],
     mtime: float | None,
-) -> None:
+) -> int:
     step = _Step()
+    sent = 0
     async for chunk in chunks:
+        sent += len(chunk)
         done = 0
         while done < len(chunk):
             done += await session.call(target, file.write(chunk[done : done + step.next()]))
     await session.call(target, _seal(file, mtime))
+    return sent
 
 
 async def _seal(file: SFTPClientFile, mtime: float | None) -> None:

@@ -66,7 +66,7 @@ def version(response: Response) -> str | None:
 def continues(response: Response, offset: int, version: str | None) -> bool:
     """Whether a partial answer is all the rest of that version. Some servers ignore If-Range."""
     found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-    if not found or validator(response) != version:
+    if response.status != 206 or not found or validator(response) != version:
         return False
     first, last, total = map(int, found.groups())
     return first == offset and last + 1 == total

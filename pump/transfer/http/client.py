@@ -17,7 +17,6 @@ from pump.transfer.http import answers, index
 from pump.transfer.http.wire import BUFFER, Line, Pools, Response
 
 MAX_REDIRECTS = 10
-MAX_INDEX = 64 * 2**20
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _UNQUOTED = re.compile(r'[^!-~]|["<>\\]')
 _TARGET = re.compile(r"[^/]*//[^/?#]*/?([^#]*)")
@@ -32,6 +31,7 @@ class HttpClient:
         pools: Pools,
         client_for: Callable[[Endpoint], Client],
     ) -> None:
+        self.origin = server.server
         self._server = server
         self._remote = remote
         self._remotes = remotes
@@ -39,7 +39,7 @@ class HttpClient:
         self._line = Line(server, remote, pools)
         # Where the path has no say in the credentials, a URL need not be taken apart.
         uniform = not server.password and not any(r.url.path.strip("/") for r in remotes.on_server(server))
-        self._plain_prefixes = (f"{server.server}/",) if uniform else ()
+        self._plain_prefixes = (f"{self.origin}/",) if uniform else ()
 
     async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
         offset = sink.offset if sink.version else 0
@@ -70,8 +70,7 @@ class HttpClient:
 
         async def collect(chunk: bytes) -> None:
             page.extend(chunk)
-            if len(page) > MAX_INDEX:
-                raise TransientError(f"{redact(url)}: the index page is larger than {MAX_INDEX >> 20} MiB")
+            files.check_listing_size(len(page), redact(url))
 
         response = await self._request("GET", url + query, Guard())
         try:
@@ -94,7 +93,7 @@ class HttpClient:
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
         try:
-            response = await self._line.ask("HEAD", self._server.server + target, target, "", Guard())
+            response = await self._line.ask("HEAD", self.origin + target, target, "", Guard())
         except TransientError as error:
             raise UnavailableError(str(error)) from None
         response.close()
@@ -107,15 +106,17 @@ class HttpClient:
     async def _request(self, method: str, url: str, guard: Guard, headers: str = "") -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         hop = url
+        cookies = _Cookies()
         for _ in range(MAX_REDIRECTS + 1):
             hop = _UNQUOTED.sub(_quote_character, hop)
             client, target = self._route(hop, guard)
-            response = await client._line.ask(method, hop, target, headers, guard)
+            response = await client._line.ask(method, hop, target, headers + cookies.header(client), guard)
             if response.status == 200 or (headers and response.status in (206, 416)):
                 return response
             response.close()
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 raise client._refusal(response)
+            cookies.keep(client, response)
             hop = self._follow(response)
         raise TransientError(f"{redact(url)}: more than {MAX_REDIRECTS} redirects")
 
@@ -153,6 +154,20 @@ class HttpClient:
         if response.status == 401:
             self._line.forget_login()
         return answers.refusal(response, logged_in=self._line.logs_in)
+
+
+class _Cookies(dict[str, dict[str, str]]):
+    """Sites that log in by redirect set cookies on the way. They go back to their server, for one file."""
+
+    def keep(self, client: HttpClient, response: Response) -> None:
+        for line in response.headers.getall("Set-Cookie", ()):
+            cookie = line.partition(";")[0]
+            if cookie.isascii() and cookie.isprintable():
+                self.setdefault(client.origin, {})[cookie.partition("=")[0]] = cookie
+
+    def header(self, client: HttpClient) -> str:
+        cookies = self.get(client.origin)
+        return f"Cookie: {'; '.join(cookies.values())}\r\n" if cookies else ""
 
 
 def _quote_path(path: str) -> str:

@@ -1,0 +1,201 @@
+"""FTP and FTPS, in passive mode. Each transfer has a session to itself, and hands it on when it is done."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import posixpath
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from pathlib import PurePosixPath
+
+from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
+from pump.errors import TransientError, UnavailableError
+from pump.routing.origins import Guard
+from pump.transfer import files, network
+from pump.transfer.base import Entry, Sink
+from pump.transfer.files import Folder
+from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_size, parse_time
+from pump.transfer.ftp.session import RefusedError, Session
+
+_UNKNOWN_COMMAND = ("500", "502", "504")
+
+
+class FtpClient:
+    def __init__(self, server: Endpoint, remote: Remote) -> None:
+        self._server = server
+        self._remote = remote
+        self._idle: dict[Session, asyncio.TimerHandle] = {}
+
+    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+        source = files.parse(url)
+        guard.check(source)
+        async with self._session(guard) as session:
+            size, mtime = await _stat(session, source, source.path)
+            version = files.version_of(size, mtime)
+            offset = files.resume_at(sink, version)
+            if offset and await session.ask_all(source, ["REST 0"], expected="3") == [None]:
+                offset = 0  # this server cannot resume
+            async with session.transfer(source, f"RETR {source.path}", offset) as data:
+                await sink.start(offset=offset, version=version, mtime=mtime)
+                while chunk := await data.read():
+                    await sink.write(chunk)
+                    offset += len(chunk)
+            if await _stat(session, source, source.path) != (size, mtime) or offset < (size or 0):
+                raise files.changed(source)
+
+    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+        top = files.parse(url)
+
+        async def read(directory: str) -> Folder:
+            place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
+            async with self._session(Guard()) as session:
+                return await _read_folder(session, place)
+
+        return files.walk(read, recursive=recursive)
+
+    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+        target = files.parse_target(url)
+        async with files.temporary_for(target) as temporary:
+            try:
+                async with self._session(Guard()) as session:
+                    await _store(session, target, temporary, chunks)
+                    await _set_time(session, target, temporary, mtime)
+                    await _replace(session, target, temporary)
+            except UnavailableError:
+                raise
+            except Exception:
+                with contextlib.suppress(TransientError):
+                    async with self._session(Guard()) as session:
+                        await session.command(target, f"DELE {temporary}")
+                raise
+
+    async def remove(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self._session(Guard()) as session:
+            try:
+                await session.command(target, f"DELE {target.path}")
+            except RefusedError as error:
+                # 550 stands both for "not there" and for "not allowed".
+                if error.code != "550" or await _stat(session, target, target.path) != (None, None):
+                    raise
+
+    async def probe(self) -> None:
+        async with self._session(Guard()):
+            pass
+
+    async def close(self) -> None:
+        for session in [*self._idle]:
+            self._take(session).abort()
+
+    @contextlib.asynccontextmanager
+    async def _session(self, guard: Guard) -> AsyncIterator[Session]:
+        session = await self._reuse(guard) or await Session.open(self._server, self._remote, guard)
+        try:
+            yield session
+        finally:
+            if session.in_step:
+                loop = asyncio.get_running_loop()
+                self._idle[session] = loop.call_later(network.IDLE, lambda: self._take(session).abort())
+            else:
+                session.abort()
+
+    async def _reuse(self, guard: Guard) -> Session | None:
+        if not self._idle:
+            return None
+        session = next(reversed(self._idle))
+        guard.check_address(self._server.host, session.address)
+        self._take(session)
+        try:
+            await session.command(self._server, "NOOP")
+        except BaseException as error:
+            session.abort()
+            if isinstance(error, TransientError):
+                return None
+            raise
+        return session
+
+    def _take(self, session: Session) -> Session:
+        self._idle.pop(session).cancel()
+        return session
+
+
+async def _stat(session: Session, about: Endpoint, path: str) -> tuple[int | None, float | None]:
+    size, mtime = await session.ask_all(about, [f"SIZE {path}", f"MDTM {path}"])
+    return parse_size(size), parse_time(mtime)
+
+
+async def _read_folder(session: Session, place: Endpoint) -> Folder:
+    # LIST would read a path as a pattern, and take one that is missing for an empty directory.
+    await session.command(place, f"CWD {place.path}")
+    rows = await _read_rows(session, place)
+    entries = [Entry(row.name, row.size, row.mtime) for row in rows if row.kind == "file" and row.mtime]
+    # The times of LIST are too coarse to show a change, and change their form after half a year.
+    vague = [row for row in rows if row.kind == "file" and not row.mtime]
+    times = await session.ask_all(place, [f"MDTM {place.path}{row.name}" for row in vague])
+    for row, mtime in zip(vague, map(parse_time, times), strict=True):
+        entries.append(Entry(row.name, row.size, mtime, None if mtime else row.when))
+    for row in rows:
+        if row.kind == "link":
+            size, mtime = await _stat(session, place, place.path + row.name)
+            entries += [] if size is None else [Entry(row.name, size, mtime)]
+    return entries, [row.name for row in rows if row.kind == "directory"]
+
+
+async def _read_rows(session: Session, place: Endpoint) -> list[Row]:
+    try:
+        lines, parse = await _read_lines(session, place, "MLSD"), parse_mlsd
+    except RefusedError as error:
+        if error.code not in _UNKNOWN_COMMAND:
+            raise
+        lines, parse = await _read_lines(session, place, "LIST -a"), parse_list
+    try:
+        return [parse(line) for line in lines]
+    except ValueError as error:
+        raise TransientError(f"{place}: cannot read a line of the listing: {str(error)[:200]!r}") from None
+
+
+async def _read_lines(session: Session, place: Endpoint, command: str) -> list[str]:
+    listing = bytearray()
+    async with session.transfer(place, command) as data:
+        while chunk := await data.read():
+            listing += chunk
+            files.check_listing_size(len(listing), place)
+    return [os.fsdecode(line) for line in bytes(listing).splitlines() if line]
+
+
+async def _store(session: Session, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes]) -> None:
+    # Always a new file: a session that was given up may still write to the one it left.
+    _, entered = await session.ask_all(target, [f"DELE {temporary}", f"CWD {posixpath.dirname(temporary)}"])
+    if entered is None:
+        parents = [*reversed(PurePosixPath(temporary).parents)][1:]
+        await session.ask_all(target, [f"MKD {parent}" for parent in parents])
+    sent = 0
+    async with session.transfer(target, f"STOR {temporary}") as data:
+        async for chunk in chunks:
+            await data.write(chunk)
+            sent += len(chunk)
+    # To an FTP server, a connection that was cut looks like the end of the file.
+    stored, _ = await _stat(session, target, temporary)
+    files.check_stored(target, stored, sent)
+
+
+async def _set_time(session: Session, target: Endpoint, path: str, mtime: float | None) -> None:
+    """Servers know one of two commands for it, or neither."""
+    if mtime is not None:
+        stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(mtime))
+        await session.ask_all(target, [f"MFMT {stamp} {path}", f"MDTM {stamp} {path}"])
+
+
+async def _replace(session: Session, target: Endpoint, temporary: str) -> None:
+    await session.command(target, f"RNFR {temporary}", "3")
+    try:
+        await session.command(target, f"RNTO {target.path}")
+    except RefusedError as error:
+        # Servers on Windows do not replace. After any other refusal, the old file must stay.
+        if "already exists" not in error.text.lower():
+            raise
+        await session.command(target, f"DELE {target.path}")
+        await session.command(target, f"RNFR {temporary}", "3")
+        await session.command(target, f"RNTO {target.path}")

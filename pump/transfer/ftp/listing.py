@@ -1,0 +1,59 @@
+"""Reads the lines of FTP listings. aioftp's parsers strip blanks and some letters from the ends of names."""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+_UNIX = re.compile(
+    r"(?P<kind>[-a-z])\S{9,10} .*? (?P<size>\d+) +"
+    r"(?P<when>[A-Za-z]{3} +\d\d? +(?:\d\d?:\d\d|\d{4})) (?P<name>.+)"
+)
+_WINDOWS = re.compile(r"(?P<when>[\d-]{8,10} +\d\d:\d\d(?:[AP]M)?) +(?:<DIR> +|(?P<size>\d+) )(?P<name>.+)")
+
+Kind = Literal["file", "directory", "link", "other"]
+_UNIX_KINDS: dict[str, Kind] = {"-": "file", "d": "directory", "l": "link"}
+
+
+class Row(NamedTuple):
+    kind: Kind
+    name: str
+    size: int | None = None
+    mtime: float | None = None
+    when: str | None = None  # the time as LIST shows it: to the minute or the day, in an unknown zone
+
+
+def parse_size(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) <= 20 else None
+
+
+def parse_time(text: str | None) -> float | None:
+    """From MDTM or MLSD, which both use UTC."""
+    try:
+        return datetime.strptime((text or "")[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+
+
+def parse_mlsd(line: str) -> Row:
+    """Raise ValueError for a line that is not understood."""
+    listed, name = line.split(" ", 1)
+    facts = dict(fact.partition("=")[::2] for fact in listed.lower().split(";"))
+    kind = facts.get("type", "file")
+    if kind == "file":
+        return Row("file", name, parse_size(facts.get("size")), parse_time(facts.get("modify")))
+    return Row("directory" if kind == "dir" else "link" if "link" in kind else "other", name)
+
+
+def parse_list(line: str) -> Row:
+    """Raise ValueError for a line that is not understood."""
+    if found := _UNIX.fullmatch(line):
+        kind = _UNIX_KINDS.get(found["kind"], "other")
+        if kind == "link":
+            return Row(kind, found["name"].partition(" -> ")[0])
+        return Row(kind, found["name"], parse_size(found["size"]), when=found["when"])
+    if found := _WINDOWS.fullmatch(line):
+        size = parse_size(found["size"])
+        return Row("directory" if size is None else "file", found["name"], size, when=found["when"])
+    if re.fullmatch(r"total \d+", line):
+        return Row("other", "")
+    raise ValueError(line)

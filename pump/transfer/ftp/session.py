@@ -1,0 +1,198 @@
+"""One logged-in FTP control connection, and the data connections that it opens."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable
+from typing import Self, TypeVar
+
+import aioftp
+from aioftp.common import SSLSessionBoundContext
+
+from pump import tls
+from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
+from pump.errors import CutError, PermanentError, TransientError, UnavailableError
+from pump.routing.origins import Guard
+from pump.transfer import network
+
+T = TypeVar("T")
+
+CHUNK = 256 * 2**10
+PIPELINE = 64
+IMPLICIT_TLS_PORT = 990
+
+
+class RefusedError(TransientError):
+    """The server said no to one command, and the session can go on."""
+
+    def __init__(self, about: Endpoint, code: str, text: str) -> None:
+        super().__init__(f"{about}: the server says {f'{code} {text}'!r}")
+        self.code = code
+        self.text = text
+
+
+class Session:
+    """aioftp speaks Latin-1 here, which stands for the bytes themselves: a name need not be UTF-8."""
+
+    def __init__(self, server: Endpoint, remote: Remote) -> None:
+        self._server = server
+        self._remote = remote
+        self._ftp = aioftp.Client(encoding="latin-1")
+        self.address = ""
+        self.in_step = False  # whether the next reply will be the next command's
+
+    @classmethod
+    async def open(cls, server: Endpoint, remote: Remote, guard: Guard) -> Self:
+        session = cls(server, remote)
+        addresses = await network.resolve(server.host, guard, remote.timeout)
+        try:
+            await network.reach(addresses, session._log_in, remote.timeout)
+        except aioftp.StatusCodeError as error:
+            said = f"{error.received_codes[-1]}{error.info[-1]}"
+            raise UnavailableError(f"cannot log in to {server}: the server says {said!r}") from None
+        except (OSError, ValueError) as error:
+            raise UnavailableError(f"cannot log in to {server}: {network.reason(error)}") from None
+        session.in_step = True
+        return session
+
+    async def _log_in(self, address: str) -> None:
+        server, ftp = self._server, self._ftp
+        user, password = self._remote.login(server)
+        user, password = _encode(user or "anonymous"), _encode(password or "anonymous@")
+        self.address = address
+        try:
+            await aioftp.BaseClient.connect(ftp, address, server.port)
+            secure = server.scheme == "ftps"
+            if secure and server.port == IMPLICIT_TLS_PORT:
+                await ftp.stream.start_tls(tls.context(self._remote), server.host)
+            await ftp.command(None, "220", "120")
+            if secure and server.port != IMPLICIT_TLS_PORT:
+                await ftp.command("AUTH TLS", "234")
+                await ftp.stream.start_tls(tls.context(self._remote), server.host)
+            await ftp.login(user, password)
+            for command in ("PBSZ 0", "PROT P", "TYPE I") if secure else ("TYPE I",):
+                await ftp.command(command, "2xx")
+        except BaseException:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        self.in_step = False
+        with contextlib.suppress(ConnectionError):  # never connected
+            self._ftp.stream.writer.transport.abort()
+
+    async def command(self, about: Endpoint, command: str, expected: str = "2") -> str:
+        """The text of the reply, whose code must start with `expected`."""
+        await self._send(about, [command])
+        return await self._reply(about, expected)
+
+    async def ask_all(self, about: Endpoint, commands: list[str], expected: str = "2") -> list[str | None]:
+        """The replies to questions sent without waiting for each other; None where there is no answer."""
+        replies: list[str | None] = []
+        for start in range(0, len(commands), PIPELINE):
+            batch = commands[start : start + PIPELINE]
+            await self._send(about, batch)
+            for _ in batch:
+                self.in_step = False
+                try:
+                    replies.append(await self._reply(about, expected))
+                except RefusedError as error:
+                    if not error.code.startswith("5"):
+                        self.abort()
+                        raise
+                    replies.append(None)
+        return replies
+
+    @contextlib.asynccontextmanager
+    async def transfer(self, about: Endpoint, command: str, offset: int = 0) -> AsyncIterator["Data"]:
+        """Run a command that needs a data connection. It has worked only if the server says so at the end."""
+        port = await self._passive_port(about)
+        # Always the control connection's address: the one in a PASV reply could be anybody's.
+        reader, writer = await self.call(about, asyncio.open_connection(self.address, port, limit=CHUNK))
+        try:
+            if offset:
+                await self.command(about, f"REST {offset}", "3")
+            await self.command(about, command, "1")
+            self.in_step = False
+            if secured := self._ftp.stream.writer.get_extra_info("ssl_object"):
+                # Servers shake hands only after the command, and want the control connection's TLS session.
+                context = SSLSessionBoundContext(secured.context.protocol, secured.context, secured.session)
+                await self.call(about, writer.start_tls(context, server_hostname=self._server.host))
+            yield Data(self, about, reader, writer)
+            writer.close()
+            await self._finish(about)
+        finally:
+            writer.transport.abort()
+
+    async def _finish(self, about: Endpoint) -> None:
+        try:
+            await self._reply(about, "2")
+        except RefusedError as error:
+            raise (CutError(str(error)) if error.code == "426" else error) from None
+
+    async def _passive_port(self, about: Endpoint) -> int:
+        try:
+            try:
+                port: int = self._ftp.parse_epsv_response(await self.command(about, "EPSV"))[1]
+            except RefusedError:
+                port = self._ftp.parse_pasv_response(await self.command(about, "PASV"))[1]
+        except (ValueError, IndexError):
+            port = 0
+        if not 0 < port < 2**16:
+            raise TransientError(f"{about}: the server named no port for the data")
+        return port
+
+    async def _send(self, about: Endpoint, commands: list[str]) -> None:
+        lines = "".join(f"{_encode(command)}\r\n" for command in commands)
+        self.in_step = False
+        await self.call(about, self._ftp.stream.write(lines.encode("latin-1")))
+
+    async def _reply(self, about: Endpoint, expected: str) -> str:
+        code, lines = await self.call(about, self._ftp.parse_response())
+        text: str = lines[-1].strip()
+        if code == "421":
+            raise UnavailableError(f"{self._server} is closing the connection: {text!r}")
+        self.in_step = not code.startswith("1")
+        if not code.startswith(expected):
+            raise RefusedError(about, code, text)
+        return text
+
+    async def call(self, about: Endpoint, call: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self._remote.timeout):
+                return await call
+        except (OSError, ValueError, aioftp.StatusCodeError) as error:
+            self.abort()
+            raise CutError(f"{about}: {network.reason(error)}") from None
+
+
+class Data:
+    """A data connection, with a deadline on each piece."""
+
+    def __init__(
+        self, session: Session, about: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._session = session
+        self._about = about
+        self._reader = reader
+        self._writer = writer
+
+    async def read(self) -> bytes:
+        return await self._session.call(self._about, self._reader.read(4 * CHUNK))
+
+    async def write(self, chunk: bytes) -> None:
+        for start in range(0, len(chunk), CHUNK):
+            await self._session.call(self._about, self._write(chunk[start : start + CHUNK]))
+
+    async def _write(self, piece: bytes) -> None:
+        if self._writer.is_closing():  # uvloop would raise RuntimeError
+            raise ConnectionResetError
+        self._writer.write(piece)
+        await self._writer.drain()
+
+
+def _encode(text: str) -> str:
+    if "\r" in text or "\n" in text:
+        raise PermanentError("FTP cannot carry a name or a password that holds a line break")
+    return os.fsencode(text).decode("latin-1")
