@@ -16,4 +16,4 @@ from pump.importer import COMPONENTS, convert
 )
 def import_command(config: Path, component: str | None) -> None:
     """Print settings that do what an sr3 configuration does."""
-    click.echo(convert(config, component), nl=False)
+    click.echo(convert(config, component).encode(), nl=False)  # TOML is UTF-8, whatever the locale
