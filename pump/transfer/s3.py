@@ -1,5 +1,6 @@
 """s3://bucket/key, on Amazon or a compatible server."""
 
+import asyncio
 import contextlib
 import dataclasses
 import re
@@ -29,6 +30,7 @@ T = TypeVar("T")
 CHUNK = 64 * 2**10  # the least that is handed over at once, so that a slow transfer still shows progress
 PART = 8 * 2**20  # S3 takes 10,000 parts
 SLOW_WRITE = 20  # a part may take this many timeouts, since its progress cannot be seen
+TIME_TO_ABORT = 3
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,254}")
 _UNFIT_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|//|(^|/)\.\.?(/|$)")
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -100,13 +102,9 @@ class S3Client:
         source = _Source(chunks)
         if (whole := await source.whole_if_small()) is not None:
             await self._call(target, obstore.put_async(store, key, whole, use_multipart=False))
-            return
-        try:
-            await self._call(
-                target, obstore.put_async(store, key, source, chunk_size=PART, max_concurrency=2)
-            )
-        except Exception as error:
-            raise source.error or error from None
+        else:
+            parts = obstore.put_async(store, key, source, chunk_size=PART, max_concurrency=2)
+            await source.feed(asyncio.create_task(self._call(target, parts), name=f"upload to {target}"))
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
@@ -196,7 +194,7 @@ class S3Client:
             return MissingError(said)
         if status:
             return ServerError(said) if status.startswith("5") else TransientError(said)
-        if "redirect" in text.lower():
+        if "Received redirect" in text:
             return UnavailableError(
                 f"{about}: the bucket is not in {self._remote.region}; set a remote's region"
             )
@@ -229,7 +227,20 @@ class _Source:
     def __init__(self, chunks: AsyncIterable[bytes]) -> None:
         self._chunks = aiter(chunks)
         self._ahead = bytearray()
-        self.error: Exception | None = None
+        self._error: Exception | None = None
+        self._cancelled = False
+
+    async def feed(self, upload: asyncio.Task[T]) -> None:
+        """Wait for the upload. obstore deletes the parts of one that fails, not of one cancelled."""
+        try:
+            await asyncio.shield(upload)
+        except asyncio.CancelledError:
+            self._cancelled = True
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(upload, TIME_TO_ABORT)
+            raise
+        except Exception as error:
+            raise self._error or error from None
 
     async def whole_if_small(self) -> bytes | None:
         async for chunk in self._chunks:
@@ -242,13 +253,17 @@ class _Source:
         return self
 
     async def __anext__(self) -> bytes:
+        if self._cancelled:
+            raise TransientError("the upload was cancelled")
         if self._ahead:
             chunk, self._ahead = bytes(self._ahead), bytearray()
             return chunk
         try:
             return await anext(self._chunks)
         except StopAsyncIteration:
+            if self._cancelled:
+                raise TransientError("the upload was cancelled") from None
             raise
         except Exception as error:
-            self.error = error
+            self._error = error
             raise

@@ -1,0 +1,154 @@
+import asyncio
+import os
+
+import asyncssh
+import pytest
+
+from pump.config.endpoint import Endpoint
+from pump.errors import CutError, PermanentError, UnavailableError
+from pump.transfer import network
+from tests.servers.base import HOST
+from tests.support.waiting import eventually_async
+from tests.transfer.support import Memory, fetch
+
+PASSWORD = "p/a?s#s@%3F"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path
+
+
+@pytest.fixture
+def remote(openssh):
+    (openssh.directory / "a").write_text("a")
+    return {"url": openssh.login_url, "key": openssh.key, "known_hosts": openssh.known_hosts}
+
+
+@pytest.fixture
+async def serve(home):
+    """Starts a server that takes a password, which OpenSSH does only for a system account."""
+    listeners = []
+
+    class Login(asyncssh.SSHServer):
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, password):
+            return (username, password) == ("feed", PASSWORD)
+
+    async def start(files=asyncssh.SFTPServer):
+        key = asyncssh.generate_private_key("ssh-ed25519")
+        listener = await asyncssh.listen(
+            HOST, 0, server_factory=Login, server_host_keys=[key], sftp_factory=files
+        )
+        listeners.append(listener)
+        (home / ".ssh/known_hosts").write_text(
+            f"[{HOST}]:{listener.get_port()} {key.export_public_key().decode()}"
+        )
+        (home / "a").write_text("a")
+        return {"url": f"sftp://feed@{HOST}:{listener.get_port()}", "password": PASSWORD}
+
+    yield start
+    for listener in listeners:
+        listener.close()
+
+
+async def test_many_transfers_share_one_login(openssh, remote, connect):
+    clients = connect(remote)
+    assert await asyncio.gather(*(fetch(clients, openssh.url + "a") for _ in range(40))) == [b"a"] * 40
+    assert openssh.logins() == 1
+
+
+async def test_the_users_own_key_serves_only_a_declared_remote(openssh, remote, connect, home):
+    (home / ".ssh/id_ed25519").write_bytes(openssh.key.read_bytes())
+    (home / ".ssh/known_hosts").write_bytes(openssh.known_hosts.read_bytes())
+    for clients in (connect(), connect({"url": openssh.login_url + "/elsewhere"})):
+        with pytest.raises(PermanentError, match=r"needs a \[\[remote\]\]"):
+            await fetch(clients, openssh.url + "a")
+    assert openssh.logins() == 0
+    assert await fetch(connect({"url": openssh.login_url}), openssh.url + "a") == b"a"
+
+
+async def test_an_unknown_or_changed_host_key_is_refused_whatever_ssh_config_says(
+    openssh, remote, connect, home
+):
+    (home / ".ssh/config").write_text("UserKnownHostsFile none\nStrictHostKeyChecking no\n")
+    (home / "empty").touch()
+    (home / "changed").write_text(f"[{HOST}]:{openssh.port} {openssh.key.with_suffix('.pub').read_text()}")
+    for file in (None, home / "empty", home / "changed"):
+        with pytest.raises(UnavailableError, match="host key"):
+            await fetch(connect(remote | {"known_hosts": file}), openssh.url + "a")
+    assert openssh.logins() == 0
+
+
+async def test_a_key_that_is_missing_locked_or_wrong_is_named(openssh, remote, connect, home):
+    key = home / "key"
+    clients = connect(remote | {"key": key})
+    with pytest.raises(UnavailableError, match=f"cannot read {key}"):
+        await fetch(clients, openssh.url + "a")
+    asyncssh.generate_private_key("ssh-ed25519").write_private_key(key)
+    with pytest.raises(UnavailableError, match="login was refused"):
+        await fetch(clients, openssh.url + "a")
+    asyncssh.read_private_key(openssh.key).write_private_key(key, "pkcs8-pem", "unlock")
+    with pytest.raises(UnavailableError, match=f"cannot use the key {key}"):
+        await fetch(clients, openssh.url + "a")
+    assert await fetch(connect(remote | {"key": key, "passphrase": "unlock"}), openssh.url + "a") == b"a"
+
+
+async def test_a_password_logs_in_and_a_tilde_is_the_logins_directory(serve, connect, home):
+    remote = await serve(lambda channel: asyncssh.SFTPServer(channel, chroot=os.fsencode(home)))
+    assert await fetch(connect(remote), remote["url"] + "/~/a") == b"a"
+    with pytest.raises(UnavailableError, match="login was refused"):
+        await connect(remote | {"password": "wrong"}).get(Endpoint.parse(remote["url"])).probe()
+
+
+@pytest.mark.parametrize("call", ["open", "fstat", "read", "close"])
+async def test_each_request_has_a_deadline(serve, connect, home, call):
+    thaw = asyncio.Event()
+
+    async def freeze(self, *arguments):
+        await thaw.wait()
+        return getattr(asyncssh.SFTPServer, call)(self, *arguments)
+
+    remote = await serve(type("Frozen", (asyncssh.SFTPServer,), {call: freeze}))
+    clients = connect(remote | {"timeout": 0.3})
+
+    async def times_out():
+        with pytest.raises((CutError, UnavailableError), match="in time") as raised:
+            await fetch(clients, f"{remote['url']}{home}/a")
+        return raised.type is CutError  # on a loaded machine, the login may be what is late
+
+    await eventually_async(times_out)
+    thaw.set()
+
+
+async def test_a_size_that_is_too_small_does_not_shorten_the_file(serve, connect, home):
+    class Sizeless(asyncssh.SFTPServer):
+        def fstat(self, file):
+            return asyncssh.SFTPAttrs(size=0)
+
+    remote = await serve(Sizeless)
+    (home / "a").write_bytes(content := os.urandom(100_000))
+    assert await fetch(connect(remote), f"{remote['url']}{home}/a") == content
+
+
+async def test_a_file_written_this_second_has_no_version_to_resume(openssh, remote, connect, monkeypatch):
+    written = (openssh.directory / "a").stat().st_mtime
+    monkeypatch.setattr("time.time", lambda: written)
+    await fetch(connect(remote), openssh.url + "a", sink := Memory())
+    assert sink.version is None
+
+
+async def test_an_idle_connection_is_closed_and_opened_again_when_needed(
+    openssh, remote, connect, monkeypatch
+):
+    monkeypatch.setattr(network, "IDLE", 0.05)
+    clients = connect(remote)
+    await fetch(clients, openssh.url + "a")
+    await eventually_async(lambda: len(openssh.child.family()) == 1)
+    assert await fetch(clients, openssh.url + "a") == b"a"
+    assert openssh.logins() == 2
