@@ -161,7 +161,7 @@ async def test_a_password_needs_no_quoting(rabbitmq, vhost):
     ("arguments", "clash"),
     [
         ({}, False),
-        ({"x-message-ttl": 10**7, "x-queue-type": "quorum"}, False),
+        ({"x-expires": 7 * 86_400_000, "x-queue-type": "quorum"}, False),
         ({"x-expires": 300_000}, True),
     ],
 )

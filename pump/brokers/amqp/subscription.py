@@ -87,7 +87,7 @@ class AmqpSubscription:
             self._spare = None
             if self.created:
                 raise self._explain(refusal) from None
-            if _matters(str(refusal)):
+            if _matters(str(refusal), arguments):
                 self.clash = (
                     f'queue "{name}" is used as it is, which is not as the settings ask ({refusal}); '
                     "to change it, drain the flow and delete the queue"
@@ -143,10 +143,10 @@ def _arguments(queue: Queue) -> FieldTable:
     return arguments
 
 
-def _matters(refusal: str) -> bool:
-    """A queue that never expires is no worse than the one asked for."""
+def _matters(refusal: str, arguments: FieldTable) -> bool:
+    """Only what was asked for does, and a queue that never expires is no worse than one that does."""
     never_expires = "'x-expires'" in refusal and refusal.endswith("current is none")
-    return refusal.startswith("PRECONDITION_FAILED") and not never_expires
+    return any(f"'{name}'" in refusal for name in arguments) and not never_expires
 
 
 async def _never_called(message: AbstractIncomingMessage) -> None:
