@@ -9,6 +9,10 @@ class SettingsError(PumpError):
     """The settings must be mended before pump can start."""
 
 
+class InUseError(PumpError):
+    """Another process owns the state directory: ask that one."""
+
+
 class PermanentError(PumpError):
     """Trying again cannot help: the item goes to the dead list."""
 
@@ -33,6 +37,10 @@ class UnavailableError(TransientError):
         self.retry_after = retry_after
 
 
+class Interrupted(Exception):
+    """A step did not run, through no fault of the item: it goes back to the queue as it was."""
+
+
 class Reject(Exception):
     """Raised by a hook to end an item without a retry."""
 
@@ -42,6 +50,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, PumpError | Reject):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Text from a feed, made safe for one line of a terminal, a log or a database."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def missing_extra(extra: str, purpose: str) -> SettingsError:

@@ -73,6 +73,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     attempts: int = 0  # failures so far
     topic: str = ""  # verdicts only
     source: str = ""  # verdicts only: which of the flow's sources brought it
+    record: bytes = b""  # DELIVERED only: the packed item, for a replay. Never shown: it may hold a password
     time: float = msgspec.field(default_factory=time.time)
 
 

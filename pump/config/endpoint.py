@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
-DEFAULT_PORTS = {
-    **{"http": 80, "https": 443, "sftp": 22, "ftp": 21, "ftps": 21, "amqp": 5672, "amqps": 5671},
-    **{"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443, "postgresql": 5432},
-}
+DEFAULT_PORTS = {"http": 80, "https": 443, "sftp": 22, "ftp": 21, "ftps": 21, "postgresql": 5432}
+DEFAULT_PORTS |= {"amqp": 5672, "amqps": 5671, "mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _PASSWORD = re.compile(r"(?<=://)([^/:@]*):[^/]*@")
+_URL = re.compile(r"""://[^\s"']+""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +72,8 @@ def redact(url: str) -> str:
     """A quoted URL as it may be shown: no password, and no query, which may be a signature."""
     url = url.partition("?")[0]
     return _PASSWORD.sub(r"\1@", url) if "@" in url else url
+
+
+def hide_secrets(text: str) -> str:
+    """Any text, with each URL in it redacted."""
+    return _URL.sub(lambda url: redact(url[0]), text)

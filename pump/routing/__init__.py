@@ -1,0 +1,1 @@
+"""Decisions about announcements. They take values and a time, and return values."""

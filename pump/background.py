@@ -1,0 +1,119 @@
+"""Three ways to have work done elsewhere: in a task, on a thread, or together with other work."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@contextlib.asynccontextmanager
+async def running(coroutine: Coroutine[Any, Any, T], name: str) -> AsyncIterator[asyncio.Task[T]]:
+    """Run a task beside the block. It is cancelled when the block ends, and its error is raised then."""
+    task = asyncio.create_task(coroutine, name=name)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+
+@contextlib.asynccontextmanager
+async def at_most(seconds: float | None) -> AsyncIterator[None]:
+    """Cut the block short after this long, and go on."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield
+
+
+async def wait_for(event: asyncio.Event, timeout: float | None) -> bool:
+    """Wait until the event is set or the time is up, then clear it. Return whether it was set."""
+    if not event.is_set():
+        async with at_most(timeout):
+            await event.wait()
+    was_set = event.is_set()
+    event.clear()
+    return was_set
+
+
+def ready(source: asyncio.Queue[T], limit: int) -> list[T]:
+    """What is in the queue now, up to a limit."""
+    return [source.get_nowait() for _ in range(min(limit, source.qsize()))]
+
+
+def _resolve(future: asyncio.Future[R], result: R | Exception) -> None:
+    if future.done():
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)
+
+
+class Thread:
+    """Runs calls one at a time, in order. Unlike an executor's thread, a stuck one cannot hold up an exit."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def call(self, function: Callable[..., R], *arguments: Any) -> asyncio.Future[R]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[R] = loop.create_future()
+
+        def call() -> None:
+            result: R | Exception
+            try:
+                result = function(*arguments)
+            except (StopIteration, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+                result = RuntimeError(f"the call raised {error!r}")  # a future cannot carry these
+            except Exception as error:
+                result = error
+            with contextlib.suppress(RuntimeError):  # the loop has ended without waiting for this call
+                loop.call_soon_threadsafe(_resolve, future, result)
+
+        self._calls.put(call)
+        return future
+
+    def close(self) -> None:
+        """End the thread after the calls that it has been given."""
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+
+
+class Batcher(Generic[T, R]):
+    """Serves many callers with one call: whatever arrives during a call goes into the next.
+
+    `handle` returns a result or an exception for each request. `serve` must be running.
+    """
+
+    def __init__(self, handle: Callable[[list[T]], Awaitable[Sequence[R | Exception]]], limit: int) -> None:
+        self._handle = handle
+        self._limit = limit
+        self._waiting: asyncio.Queue[tuple[T, asyncio.Future[R]]] = asyncio.Queue()
+
+    def submit(self, request: T) -> asyncio.Future[R]:
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((request, future))
+        return future
+
+    async def serve(self) -> None:
+        while True:
+            batch = [await self._waiting.get(), *ready(self._waiting, self._limit - 1)]
+            if batch := [(request, future) for request, future in batch if not future.cancelled()]:
+                results: Sequence[R | Exception]
+                try:
+                    results = await self._handle([request for request, _ in batch])
+                except Exception as error:
+                    results = [error] * len(batch)
+                for (_, future), result in zip(batch, results, strict=True):
+                    _resolve(future, result)

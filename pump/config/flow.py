@@ -1,0 +1,136 @@
+"""Settings for one feed."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from pump.config.brokers import BrokerSource, Publish
+from pump.config.mask import Mask, Placement
+from pump.config.places import PollSource, ScheduleSource, Send, WatchSource
+from pump.config.types import ANY_CASE, ONE_OR_MORE, Duration, Model, Name, Period, TransferUrl
+
+
+def _kind_of_source(source: Any) -> str:
+    keys = type(source).model_fields if isinstance(source, Model) else source
+    if not isinstance(keys, dict):
+        return "<broker>"
+    return next((f"<{key}>" for key in ("watch", "poll", "schedule") if key in keys), "<broker>")
+
+
+SourceSettings = Annotated[
+    Annotated[BrokerSource, Tag("<broker>")]
+    | Annotated[WatchSource, Tag("<watch>")]
+    | Annotated[PollSource, Tag("<poll>")]
+    | Annotated[ScheduleSource, Tag("<schedule>")],
+    Discriminator(_kind_of_source),
+]
+OperationName = Annotated[Literal["create", "remove", "rename", "link", "directory"], ANY_CASE]
+
+
+class Flow(Placement):
+    """Sources, masks, transfer, hooks, tasks and outputs for one feed."""
+
+    name: Name
+    """The journal keeps the flow's work under this name."""
+    source: Annotated[tuple[SourceSettings, ...], ONE_OR_MORE] = ()
+    """Where announcements come from. With none, the flow takes only what is posted or announced to it."""
+    mask: Annotated[tuple[Mask, ...], ONE_OR_MORE] = ()
+    """Which files are wanted, and where they go."""
+    accept_unmatched: bool | None = None
+    """Whether to accept files that no mask matches. Default: only if no mask accepts."""
+    sundew_extension: bool = False
+    """Masks see `:` and the announcement's Sundew extension after the URL, as they do in sr3."""
+    max_age: Period | None = None
+    """Reject announcements that were published longer ago than this."""
+    max_file_age: Period | None = None
+    """Reject files that were last modified longer ago than this."""
+    min_file_age: Period | None = None
+    """Hold files back until they were last modified this long ago."""
+    operations: Annotated[frozenset[OperationName], ONE_OR_MORE] = frozenset({"create"})
+    """What to obey; the rest is skipped. Give all five to mirror a tree."""
+    origins: Annotated[tuple[TransferUrl, ...], ONE_OR_MORE] = ()
+    """If set, the only URL prefixes that are fetched. `file:` URLs always need an entry."""
+    download: bool = True
+    """If false, only hooks and outputs run."""
+    verify: Annotated[Literal["checksum", "size", "none"], ANY_CASE] = "checksum"
+    """What a download must match. What is republished always carries the true size and digest."""
+    duplicates: Annotated[Literal["drop", "keep"], ANY_CASE] = "drop"
+    """`"keep"` takes every announcement, even of content that was delivered before."""
+    remember: Duration = 86_400
+    """How long finished files are remembered, to tell duplicates and older versions."""
+    give_up: Duration = 86_400
+    """How long after its first failure an item goes to the dead list."""
+    hooks: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """Python to call, each as `"module:Class"`."""
+    hook_timeout: Period = 300
+    """The time limit of one call of a hook."""
+    tasks: Annotated[tuple[Name | tuple[Name, ...], ...], ONE_OR_MORE] = ()
+    """Tasks to run on each file, in order. Those of an inner list run in parallel."""
+    send: Annotated[tuple[Send, ...], ONE_OR_MORE] = ()
+    """Where each file is uploaded."""
+    publish: Annotated[tuple[Publish, ...], ONE_OR_MORE] = ()
+    """Where each file is announced onward."""
+    discard: bool = False
+    """Delete the local copy once every step has run on it. The origin's file is never touched."""
+    expect_every: Period | None = None
+    """Raise an alarm when nothing has been received for this long."""
+    batch: int = Field(100, ge=1, le=2000)
+    """How many items each stage holds, and the broker's prefetch."""
+    overflow: Annotated[Literal["broker", "journal"], ANY_CASE] | None = None
+    """Where a backlog waits. Default: `"journal"` for MQTT and `anonymous`, whose queues are short."""
+    spool: int = Field(1_000_000, ge=1)
+    """Intake stops while this many items are unfinished."""
+    max_messages: int = Field(0, ge=0)
+    """Admit this many items, and stop when each has finished or failed once. 0: no limit."""
+
+    @cached_property
+    def masks(self) -> tuple[Mask, ...]:
+        """The masks with what they inherit, then one for the files that none of them matches."""
+        accepting = self.accept_unmatched
+        if accepting is None:
+            accepting = not any(mask.accept for mask in self.mask)
+        rest = Mask.model_validate({"accept" if accepting else "reject": ""})
+        return tuple(mask.below(self) for mask in (*self.mask, rest))
+
+    @cached_property
+    def roots(self) -> frozenset[Path]:
+        """Every directory that the flow may write in."""
+        roots = (mask.root for mask in self.masks if mask.accept and self.download)
+        return frozenset(Path(root) for root in roots if root)
+
+    def base_dir(self, publish: Publish) -> Path | None:
+        """The directory that an output's `base_url` serves."""
+        return publish.base_dir or (Path(self.root) if self.root else None)
+
+    @model_validator(mode="after")
+    def _every_file_has_a_place(self) -> Self:
+        for number, mask in enumerate(self.masks, start=1):
+            which = f"mask {number}" if number <= len(self.mask) else "files that no mask matches"
+            if mask.accept and self.download and mask.directory is None:
+                raise ValueError(f'"directory" is missing for {which}: set it, or set download = false')
+            try:
+                if mask.accept:
+                    mask.require_fields(mask.groups)
+            except ValueError as error:
+                raise ValueError(f"{which}: {error}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _outputs_have_files(self) -> Self:
+        if not self.download and (self.send or self.discard):
+            raise ValueError(f'"{"send" if self.send else "discard"}" needs download = true')
+        for number, publish in enumerate(self.publish, start=1):
+            if not (publish.base_url and self.download):
+                continue
+            if self.discard and not self.send:
+                raise ValueError(f"publish {number}: base_url would announce files that discard deletes")
+            base = self.base_dir(publish)
+            for root in self.roots:
+                if base is None or not root.is_relative_to(base):
+                    raise ValueError(
+                        f"publish {number}: files land in {root}, so base_dir must be that directory "
+                        "or one above it: the one that base_url serves"
+                    )
+        return self

@@ -1,0 +1,158 @@
+"""An accepted announcement on its way, and the steps that it passes through."""
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pump.announcement import Announcement, Checksum, Message, Operation
+from pump.config.endpoint import redact
+from pump.errors import PermanentError
+from pump.events import Event, Kind
+from pump.routing.masks import contain
+from pump.routing.origins import Trust
+from pump.routing.versions import Mark, Version
+
+ADMIT = "admit"  # the step at which a refusal failed
+LAND = "land"  # the step that puts the file in place
+LOCAL = ""  # the origin of an item that needs no server
+
+
+class Link(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One URL from which an item's file can be had."""
+
+    url: str
+    origin: str
+    trust: Trust
+
+
+class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Changes whenever a local file does."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What was true of a local file when it was last read."""
+
+    stamp: Stamp
+    checksum: Checksum | None
+
+
+class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
+    """An accepted announcement, where its file goes, and how far it has come.
+
+    The journal stores these by field name: fields may be added, but not renamed.
+    """
+
+    flow: str
+    announcement: Announcement
+    link: Link  # the one being tried
+    root: str = ""
+    location: str = ""  # `path` as text; empty if the flow does not download
+    old_location: str = ""  # where a renamed file may still be
+    target: str = ""  # where it landed, even if a later step has moved it
+    file: File | None = None  # as it landed
+    key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
+    rank: float | None = None
+    done: set[str] = set()
+    swept: int = 0  # no claim up to this one has left a temporary file
+
+    # Given by the journal with each claim.
+    id: int = 0
+    claim: int = 0
+    attempts: int = 0  # failures so far
+    failing_since: float | None = None
+    superseded: bool = False
+
+    @property
+    def path(self) -> Path | None:
+        """The local file, or None if the flow does not download. It can be set to another within the root."""
+        return Path(self.location) if self.location else None
+
+    @path.setter
+    def path(self, path: str | os.PathLike[str]) -> None:
+        if not self.root:
+            raise PermanentError("item.path cannot be set in a flow that does not download")
+        wanted = Path(os.path.normpath(Path(self.root, path)))
+        if not wanted.is_relative_to(self.root):
+            raise PermanentError(f"item.path must stay within {self.root}, and {wanted} does not")
+        self.location = contain(self.root, str(wanted.relative_to(self.root)))
+
+    @property
+    def local_path(self) -> str:
+        """The path below the mask's root, or the announced one if the flow does not download."""
+        return self.location[len(self.root) :].lstrip("/") or self.rel_path
+
+    @property
+    def url(self) -> str:
+        return self.link.url
+
+    @property
+    def rel_path(self) -> str:
+        return self.announcement.rel_path
+
+    @property
+    def size(self) -> int | None:
+        """The announced size until the file has landed, then its true one."""
+        return self.file.stamp.size if self.file else self.announcement.size
+
+    @property
+    def operation(self) -> Operation:
+        return self.announcement.operation
+
+    @property
+    def is_file(self) -> bool:
+        """Whether the item brings a file, not a removal, a link or a directory."""
+        return self.announcement.operation in (Operation.CREATE, Operation.RENAME)
+
+    @property
+    def landed(self) -> bool:
+        return LAND in self.done
+
+    @property
+    def version(self) -> Version:
+        return Version(Mark.of(self.announcement), self.rank, self.id)
+
+    def event(self, kind: Kind, detail: str = "", *, step: str = "", size: int = 0) -> Event:
+        subject, published = redact(self.link.url), self.announcement.published
+        return Event(
+            kind, self.flow, subject, detail, self.id, self.location, step, size, published, self.attempts
+        )
+
+    def __repr__(self) -> str:
+        return f"<Item {self.id} of {self.flow}: {redact(self.url)}>"
+
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(Item).decode
+
+
+class Refusal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An arrival that could not become an item, kept as it came."""
+
+    trust: Trust
+    message: Message | None = None
+    announcement: Announcement | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something done to each item. If it raises, the item is retried from here."""
+
+    name: str  # kept in the journal once the step is done, so it must not depend on the step's position
+    run: Callable[[Item], Awaitable[None]]
+    lasting: bool = False  # progress is saved before and after it, so that a crash does not repeat it
+    files_only: bool = True  # removals, links and directories pass it by
+
+
+Stage = tuple[Step, ...]  # steps that run side by side, and each succeed or fail alone
