@@ -1,0 +1,116 @@
+"""The transaction that comes before an ack."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from pump.config.endpoint import redact
+from pump.errors import printable
+from pump.events import Kind
+from pump.item import ADMIT, Item, Refusal, pack
+from pump.journal import routes
+from pump.journal.database import Transaction, for_all, insert_all
+from pump.routing.versions import Mark, Version, judge
+
+_REMEMBERED = """
+    SELECT key, mark, rank, item FROM versions
+    WHERE (keep_until >= ? OR EXISTS (SELECT 1 FROM items WHERE id = item)) AND key IN ({})
+"""
+
+unpack_mark = msgspec.msgpack.Decoder(Mark).decode
+
+
+class Candidate(NamedTuple):
+    """An item that a mask has accepted, and when it may first be tried."""
+
+    item: Item
+    due: float
+
+
+class Refused(NamedTuple):
+    """An arrival for the dead list."""
+
+    refusal: Refusal
+    subject: str
+    reason: str
+
+
+class Verdict(NamedTuple):
+    """ACCEPTED and the new item's id, or DUPLICATE or STALE and the id of the item that makes it so."""
+
+    kind: Kind
+    item: int
+
+
+def admit(
+    transaction: Transaction, flow: str, candidates: Sequence[Candidate], now: float, keep_until: float
+) -> list[Verdict]:
+    keys = [item.key for item, _ in candidates if item.key]
+    rows = for_all(transaction, _REMEMBERED, keys, now)
+    known = {key: Version(unpack_mark(mark), rank, item) for key, mark, rank, item in rows}
+    verdicts, accepted, duplicates = [], [], []
+    for number, (item, due) in zip(_new_ids(transaction, len(candidates)), candidates, strict=True):
+        kind, version = Kind.ACCEPTED, Version(Mark.of(item.announcement), item.rank, number)
+        if item.key:
+            kind, version = judge(known.get(item.key), version)
+            known[item.key] = version
+        verdicts.append(Verdict(kind, version.item))
+        if kind is Kind.ACCEPTED:
+            accepted.append((number, item, due))
+        elif kind is Kind.DUPLICATE:
+            duplicates.append((version.item, item, due))
+    insert_all(
+        transaction,
+        "INSERT INTO items (id, flow, key, record, subject) VALUES {}",
+        [(number, flow, item.key, pack(item), redact(item.url)) for number, item, _ in accepted],
+    )
+    routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in accepted])
+    insert_all(
+        transaction,
+        "INSERT INTO versions VALUES {} ON CONFLICT (key) DO UPDATE SET"
+        " mark = excluded.mark, rank = excluded.rank, item = excluded.item, keep_until = excluded.keep_until",
+        [(key, pack(mark), rank, item, keep_until) for key, (mark, rank, item) in known.items()],
+    )
+    _help_unfinished(transaction, flow, duplicates, now)
+    return verdicts
+
+
+def _help_unfinished(
+    transaction: Transaction, flow: str, duplicates: list[tuple[int, Item, float]], now: float
+) -> None:
+    """A duplicate brings its URL to an item that has not landed, and new life to a dead one."""
+    sql = "SELECT id, landed, dead FROM items WHERE superseded = 0 AND id IN ({})"
+    unfinished = for_all(transaction, sql, [number for number, _, _ in duplicates])
+    unlanded = {number for number, landed, _ in unfinished if not landed}
+    fallbacks = [(number, item, due) for number, item, due in duplicates if number in unlanded]
+    routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in fallbacks])
+    revive(transaction, [number for number, _, dead in unfinished if dead], now)
+
+
+def revive(transaction: Transaction, items: Sequence[int], now: float) -> None:
+    """Try these items now, and give them their full time again."""
+    for_all(transaction, "UPDATE items SET dead = 0, failing_since = NULL WHERE id IN ({})", items)
+    for_all(transaction, "UPDATE routes SET due = ? WHERE item IN ({})", items, now)
+
+
+def refuse(transaction: Transaction, flow: str, refused: Sequence[Refused], now: float) -> range:
+    numbers = _new_ids(transaction, len(refused))
+    insert_all(
+        transaction,
+        "INSERT INTO items (id, flow, record, subject, dead, attempts, failing_since, step, error) VALUES {}",
+        [
+            (number, flow, pack(refusal), printable(subject), 1, 1, now, ADMIT, printable(reason))
+            for number, (refusal, subject, reason) in zip(numbers, refused, strict=True)
+        ],
+    )
+    return numbers
+
+
+def _new_ids(transaction: Transaction, count: int) -> range:
+    if not count:
+        return range(0)
+    [(last,)] = transaction.execute(
+        "UPDATE journal SET last_item = last_item + ? RETURNING last_item", (count,)
+    )
+    return range(last - count + 1, last + 1)

@@ -1,0 +1,140 @@
+"""The journal as one flow sees it. Each method is a whole transaction."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from pump.item import ADMIT, Item, Refusal
+from pump.journal import admission, progress, routes, targets
+from pump.journal.admission import Candidate, Refused, Verdict
+from pump.journal.database import Database, Transaction, Work, for_all
+from pump.journal.progress import End, Outcome
+from pump.journal.targets import Grant
+
+_FORGET_AT_ONCE = 2000
+
+
+class Claimed(NamedTuple):
+    fresh: list[Item]
+    retried: list[Item]
+
+
+class Items:
+    """One flow's unfinished items, and the versions that it remembers."""
+
+    def __init__(self, database: Database, flow: str, remember: float) -> None:
+        self._database = database
+        self._flow = flow
+        self._remember = remember
+        self._lock = f"flow {flow}"
+
+    async def admit(
+        self, candidates: Sequence[Candidate], refused: Sequence[Refused], now: float
+    ) -> tuple[list[Verdict], range]:
+        """Return a verdict on each candidate, and the ids under which the refused are in the dead list."""
+
+        def work(transaction: Transaction) -> tuple[list[Verdict], range]:
+            verdicts = admission.admit(transaction, self._flow, candidates, now, now + self._remember)
+            return verdicts, admission.refuse(transaction, self._flow, refused, now)
+
+        return await self._database.run(work, lock=self._lock)
+
+    async def claim(self, origin: str, now: float, *, limit: int, retries: int, first: int = 0) -> Claimed:
+        """Take up to `limit` items that are due, fresh ones before retried ones.
+
+        At most `retries` are retried ones, and `first` of those go before any fresh.
+        """
+
+        def work(transaction: Transaction) -> Claimed:
+            def take(limit: int, *, retried: bool) -> list[Item]:
+                place = self._database.owner, self._flow, origin
+                return routes.claim(transaction, *place, retried=retried, due_by=now, limit=limit)
+
+            retried = take(min(first, retries), retried=True)
+            fresh = take(limit - len(retried), retried=False)
+            retried += take(min(limit - len(fresh), retries) - len(retried), retried=True)
+            return Claimed(fresh, retried)
+
+        return await self._database.run(work)
+
+    async def hold(self, items: Sequence[Item], now: float) -> list[Grant]:
+        """Ask for the items' paths."""
+        return await self._database.run(
+            lambda t: targets.hold(t, items, now + self._remember), lock="targets"
+        )
+
+    async def advance(self, item: Item, now: float) -> bool:
+        """Save an item's progress and keep the claim. Return False if the claim has ended."""
+        return await self._database.run(lambda t: progress.advance(t, self._flow, item, now), lock=self._lock)
+
+    async def settle(self, outcomes: Sequence[Outcome], now: float) -> list[End]:
+        """End claims, and return how each really ended."""
+        return await self._database.run(
+            lambda t: progress.settle(t, self._flow, outcomes, now), lock=self._lock
+        )
+
+    async def release_all(self) -> None:
+        """End all of this process's claims, as a crash would."""
+        sql = "UPDATE items SET owner = NULL WHERE owner = ? AND flow = ?"
+        await self._database.run(
+            lambda t: t.execute(sql, (self._database.owner, self._flow)), lock=self._lock
+        )
+
+    async def hurry(self, origin: str, now: float) -> None:
+        """Make everything that waits for another try at this origin due."""
+        sql = "UPDATE routes SET due = ? WHERE flow = ? AND origin = ? AND retried = 1 AND due > ?"
+        await self._database.run(lambda t: t.execute(sql, (now, self._flow, origin, now)), lock=self._lock)
+
+    async def survey(self) -> dict[str, float]:
+        """When the first waiting item is due at each origin that has one."""
+        return await self._database.run(lambda transaction: routes.survey(transaction, self._flow))
+
+    async def count(self, *, since: int = 0, dead_too: bool = False) -> int:
+        """How many items are unfinished, from this id on."""
+        sql = f"SELECT count(*) FROM items WHERE flow = ? AND dead IN (0, {int(dead_too)}) AND id >= ?"
+        [(count,)] = await self._database.run(lambda t: t.execute(sql, (self._flow, since)))
+        return int(count)
+
+    async def any_untried(self, *, since: int, down: Collection[str]) -> bool:
+        """Whether an item from this id on has neither finished nor failed, and its origin is up."""
+        sql = f"""
+            SELECT 1 FROM items JOIN routes ON item = id
+            WHERE items.flow = ? AND dead = 0 AND id >= ? AND attempts = 0
+            AND (owner IS NOT NULL OR origin NOT IN ({",".join(["'-'", *"?" * len(down)])})) LIMIT 1
+        """
+        return bool(await self._database.run(lambda t: t.execute(sql, (self._flow, since, *down))))
+
+    async def revived_refusals(self) -> dict[int, Refusal]:
+        """Refused arrivals that an operator wants judged again. They stay until they are `dismiss`ed."""
+        sql = f"SELECT id, record FROM items WHERE flow = ? AND dead = 0 AND step = '{ADMIT}' LIMIT 500"
+        rows = await self._database.run(lambda transaction: transaction.execute(sql, (self._flow,)))
+        return {number: msgspec.msgpack.decode(record, type=Refusal) for number, record in rows}
+
+    async def dismiss(self, refusals: Sequence[int]) -> None:
+        sql = "DELETE FROM items WHERE id IN ({})"
+        await self._database.run(lambda transaction: for_all(transaction, sql, refusals), lock=self._lock)
+
+
+async def forget(database: Database, now: float) -> None:
+    """Drop the versions and targets of finished items whose time is up, a slice at a time."""
+    for table, user in (("versions", "item"), ("targets", "holder")):
+        start: bytes | None = b""
+        while start is not None:
+            start = await database.run(_slice_forgetter(table, user, start, now))
+
+
+def _slice_forgetter(table: str, user: str, start: bytes, now: float) -> Work[bytes | None]:
+    """Walking the table spares each file's commit an index on `keep_until`."""
+
+    def work(transaction: Transaction) -> bytes | None:
+        ahead = f"SELECT key FROM {table} WHERE key >= ? ORDER BY key LIMIT 1 OFFSET {_FORGET_AT_ONCE}"
+        end = next((key for (key,) in transaction.execute(ahead, (start,))), None)
+        transaction.execute(
+            f"DELETE FROM {table} WHERE key >= ? AND key < ? AND keep_until < ?"
+            f" AND NOT EXISTS (SELECT 1 FROM items WHERE id = {table}.{user})",
+            (start, end or b"\xff" * 17, now),
+        )
+        return end
+
+    return work

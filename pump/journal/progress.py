@@ -1,0 +1,125 @@
+"""How a claim ends. This is the one table of an item's transitions:
+
+| from    | by                      | to                                                     |
+|---------|-------------------------|--------------------------------------------------------|
+| (none)  | admit                   | waiting                                                |
+| waiting | claim                   | claimed                                                |
+| claimed | FINISH                  | (none)                                                 |
+| claimed | RETRY                   | waiting, until `due`                                   |
+| claimed | RELEASE, or owner gone  | waiting, as before                                     |
+| claimed | BURY                    | dead, or waiting if only this URL was at fault         |
+| dead    | duplicate, `retry now`  | waiting                                                |
+| any     | a newer version lands   | marked superseded: its next or present claim finishes it |
+| any     | `retry drop`            | (none)                                                 |
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from pump.errors import printable
+from pump.item import LOCAL, Item, pack
+from pump.journal import routes, targets
+from pump.journal.database import Transaction, for_all
+
+
+class End(Enum):
+    FINISH = auto()
+    RETRY = auto()
+    RELEASE = auto()
+    BURY = auto()
+    LOST = auto()  # only as a result: the claim had ended already
+
+
+class Outcome(NamedTuple):
+    item: Item
+    end: End
+    step: str = ""
+    error: str = ""
+    due: float | None = None  # RETRY
+    link_at_fault: bool = False  # BURY: another URL may still work
+
+
+def settle(transaction: Transaction, flow: str, outcomes: Sequence[Outcome], now: float) -> list[End]:
+    """End the claims, and return how each really ended. A superseded item finishes whatever it hoped for."""
+    superseded = routes.standing(transaction, [outcome.item for outcome in outcomes])
+    ends, finished, landed = [], [], []
+    for outcome in outcomes:
+        item = outcome.item
+        if (item.id, item.claim) not in superseded:
+            ends.append(End.LOST)
+            continue
+        if outcome.end is End.FINISH or superseded[item.id, item.claim]:
+            ends.append(End.FINISH)
+            finished.append(item)
+        else:
+            ends.append(_put_back(transaction, flow, outcome, now))
+        if item.landed:
+            landed.append(item)
+    remove(transaction, finished)
+    _supersede(transaction, flow, landed, now)
+    return ends
+
+
+def advance(transaction: Transaction, flow: str, item: Item, now: float) -> bool:
+    """Save an item's progress and keep the claim. Return False if the claim has ended."""
+    if (item.id, item.claim) not in routes.standing(transaction, [item]):
+        return False
+    transaction.execute(
+        "UPDATE items SET record = ?, landed = ? WHERE id = ?", (pack(item), int(item.landed), item.id)
+    )
+    if item.landed:
+        routes.replace(transaction, [routes.local(item.id, flow, now)])
+        _supersede(transaction, flow, [item], now)
+    return True
+
+
+def remove(transaction: Transaction, items: Sequence[Item]) -> None:
+    numbers = [item.id for item in items]
+    for_all(transaction, "DELETE FROM items WHERE id IN ({})", numbers)
+    routes.remove(transaction, numbers)
+    targets.give_back(transaction, [item for item in items if item.location and not item.target])
+
+
+def _put_back(transaction: Transaction, flow: str, outcome: Outcome, now: float) -> End:
+    item, end = outcome.item, outcome.end
+    _reroute(transaction, flow, outcome, now)
+    if end is End.BURY and outcome.link_at_fault:
+        others = transaction.execute("SELECT 1 FROM routes WHERE item = ? AND due IS NOT NULL", (item.id,))
+        end = End.RETRY if others else End.BURY
+    if end is End.BURY:
+        transaction.execute("UPDATE routes SET due = NULL WHERE item = ?", (item.id,))
+    transaction.execute(
+        "UPDATE items SET owner = NULL, record = ?, landed = ?, dead = ? WHERE id = ?",
+        (pack(item), int(item.landed), int(end is End.BURY), item.id),
+    )
+    if end is not End.RELEASE:
+        transaction.execute(
+            "UPDATE items SET attempts = ?, failing_since = ?, step = ?, error = ? WHERE id = ?",
+            (item.attempts, item.failing_since, outcome.step, printable(outcome.error), item.id),
+        )
+    return end
+
+
+def _reroute(transaction: Transaction, flow: str, outcome: Outcome, now: float) -> None:
+    item, failed = outcome.item, outcome.end is not End.RELEASE
+    due = outcome.due if failed else now
+    if item.landed:
+        routes.replace(transaction, [routes.local(item.id, flow, due, retried=failed)])
+    elif item.target and item.link.origin:  # it landed once, but its file has gone
+        transaction.execute("DELETE FROM routes WHERE item = ? AND origin = ?", (item.id, LOCAL))
+        routes.add(transaction, [routes.row(item.id, flow, item.link, due, retried=failed)])
+    if failed and not item.landed:
+        sql = "UPDATE routes SET retried = 1, due = ? WHERE item = ? AND link = ?"
+        transaction.execute(sql, (due, item.id, routes.key(item.link)))
+
+
+def _supersede(transaction: Transaction, flow: str, landed: Sequence[Item], now: float) -> None:
+    """Older versions go to the local queue, whose claimant clears up after them and tells of their end."""
+    newest = {item.key: item.id for item in sorted(landed, key=lambda item: item.id) if item.key}
+    rows = for_all(
+        transaction, "SELECT id, key FROM items WHERE superseded = 0 AND key IN ({})", list(newest)
+    )
+    older = [number for number, key in rows if number < newest[key]]
+    for_all(transaction, "UPDATE items SET superseded = 1, dead = 0 WHERE id IN ({})", older)
+    routes.replace(transaction, [routes.local(number, flow, now) for number in older])
