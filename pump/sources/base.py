@@ -35,6 +35,10 @@ class Source(Protocol):
     def exclusive(self) -> bool:
         """Whether only one of the pumps that share a journal may read it at a time."""
 
+    @property
+    def short_queue(self) -> bool:
+        """Whether it drops what is not taken soon, so that a backlog is safer in the journal."""
+
     def open(self) -> AbstractAsyncContextManager[Feed]:
         """Connect, or raise TransientError."""
 

@@ -1,0 +1,31 @@
+"""What the commands share: the settings argument, and output for people or for programs."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from pump.config.settings import Settings
+from pump.errors import printable
+
+settings_argument = click.argument(
+    "settings", metavar="SETTINGS", callback=lambda _context, _parameter, file: Settings.load(file)
+)
+flow_option = click.option("--flow", metavar="NAME", help="Only this flow.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that nothing wraps or cuts, so that they can be searched. Text from a feed stays text."""
+    lines = [[h.upper() for h in headings], *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [min(60, max(map(len, column))) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,92 @@
+"""`pump retry`."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import click
+
+from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
+from pump.config.settings import Settings
+from pump.config.types import format_duration
+from pump.journal.retries import Listed, Selection
+from pump.service.commands.retries import drop_items, list_items, revive_items
+from pump.service.control import ask
+
+
+def _selecting(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the settings, and a `selection` made of the options that narrow it."""
+
+    @settings_argument
+    @click.argument("ids", metavar="[ID]...", type=click.IntRange(1, 2**63 - 1), nargs=-1)
+    @flow_option
+    @click.option("--dead", "state", flag_value="dead", default=None, help="Only dead items.")
+    @click.option("--waiting", "state", flag_value="waiting", default=None, help="Only unfinished items.")
+    @click.option(
+        "--match", metavar="TEXT", default="", help="Only items with this text in their URL or error."
+    )
+    @functools.wraps(function)
+    def selecting(
+        ids: tuple[int, ...],
+        flow: str | None,
+        state: Literal["waiting", "dead"] | None,
+        match: str,
+        **rest: Any,
+    ) -> None:
+        function(selection=Selection(flow=flow, state=state, ids=ids, text=match), **rest)
+
+    return selecting
+
+
+@click.group()
+def retry() -> None:
+    """See and steer the waiting and dead items, whether pump is running or not."""
+
+
+@retry.command("list")
+@_selecting
+@click.option(
+    "--limit", type=click.IntRange(1), default=10_000, show_default=True, help="Show at most this many."
+)
+@json_option
+def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -> None:
+    """List them, oldest first."""
+    items = asyncio.run(ask(settings, list_items, selection=selection, limit=limit + 1))
+    if as_json:
+        print_json(items[:limit])
+    elif items:
+        rows = (
+            (i.id, i.flow, i.state, i.step, i.attempts, _next_try(i), i.url, i.error) for i in items[:limit]
+        )
+        print_table(("id", "flow", "state", "step", "attempts", "next try", "url", "error"), rows)
+    else:
+        click.echo("No waiting or dead items.")
+    if len(items) > limit:
+        click.echo(f"There are more than these {limit:,}: raise --limit.", err=True)
+
+
+def _next_try(item: Listed) -> str:
+    if item.next_try is None:
+        return "-" if item.state == "dead" else "under way"
+    return f"in {format_duration(wait)}" if (wait := item.next_try - time.time()) > 0 else "due"
+
+
+@retry.command()
+@_selecting
+def now(settings: Settings, selection: Selection) -> None:
+    """Try them again at once, dead ones too."""
+    click.echo(f"{count(asyncio.run(ask(settings, revive_items, selection=selection)), 'item')} made due.")
+
+
+@retry.command()
+@_selecting
+@click.option("--all", "everything", is_flag=True, help="Waiting items too.")
+def drop(settings: Settings, selection: Selection, everything: bool) -> None:
+    """Forget them for good: the dead ones, unless ids, --waiting or --all say otherwise."""
+    if not (everything or selection.ids or selection.state):
+        selection = Selection(flow=selection.flow, state="dead", text=selection.text)
+    dropped = asyncio.run(ask(settings, drop_items, selection=selection))
+    noun = f"{selection.state} item" if selection.state else "item"
+    click.echo(f"{count(dropped, noun)} dropped.")

@@ -1,0 +1,64 @@
+"""When an origin is paused as a whole, and when it is well again. It is told the time."""
+
+from dataclasses import dataclass, field
+
+from pump.retry import LONGEST_DELAY
+
+SILENCE = 2.0
+PROBE_INTERVAL = 2.0
+SERVER_ERRORS = 3
+
+
+@dataclass
+class Health:
+    trouble: str = ""  # why it is paused
+    paused_at: float = 0.0
+    silent: bool = False  # whether saying nothing is all that it has done wrong
+    next_probe: float = 0.0
+    open_requests: int = 0
+    heard_at: float = 0.0
+    _failing_urls: set[str] = field(default_factory=set)
+
+    def ask(self, now: float) -> None:
+        if not self.open_requests:
+            self.heard_at = now
+        self.open_requests += 1
+
+    def stop_asking(self) -> None:
+        self.open_requests -= 1
+
+    def hear(self, now: float, asked_at: float) -> None:
+        """Bytes or an answer came. After a refusal, those of a request from before it prove nothing."""
+        self.heard_at = now
+        if self.silent or asked_at >= self.paused_at:
+            self.trouble, self.silent = "", False
+            self._failing_urls.clear()
+
+    def notice_silence(self, now: float) -> None:
+        if self.open_requests and not self.trouble and now - self.heard_at >= SILENCE:
+            self._pause(f"it has sent nothing for {SILENCE:.0f} s", now)
+            self.silent = True
+
+    def refuse(self, cause: str, now: float, retry_after: float | None = None) -> None:
+        self._pause(cause, now)
+        self.next_probe = max(self.next_probe, now + min(retry_after or 0, LONGEST_DELAY))
+
+    def blame_itself(self, url: str, cause: str, now: float) -> None:
+        """One file's 5xx is that file's trouble. Several in a row are the server's."""
+        self.heard_at = now
+        if len(self._failing_urls) < SERVER_ERRORS:
+            self._failing_urls.add(url)
+        if len(self._failing_urls) >= SERVER_ERRORS or self.trouble:
+            self._pause(cause, now)
+
+    def take_probe(self, now: float) -> bool:
+        """Whether it is time to try one item."""
+        if now < self.next_probe:
+            return False
+        self.next_probe = now + PROBE_INTERVAL
+        return True
+
+    def _pause(self, cause: str, now: float) -> None:
+        if not self.trouble:
+            self.paused_at, self.next_probe = now, now + PROBE_INTERVAL / 2
+        self.trouble, self.silent = cause, False

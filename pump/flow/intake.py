@@ -1,0 +1,192 @@
+"""From the sources into the journal. The one ack in pump is here."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from pump.announcement import Message
+from pump.config.flow import Flow
+from pump.errors import TransientError
+from pump.events import Event, Kind
+from pump.flow.context import Context
+from pump.flow.lanes import Lanes
+from pump.flow.screen import Arrival, Screen, Screened
+from pump.item import Refusal
+from pump.journal.admission import Refused, Verdict
+from pump.journal.items import Items
+from pump.retry import backoff
+from pump.routing.origins import Trust
+from pump.sources.base import Feed, Source
+
+LONGEST_RECONNECT = 5.0
+
+
+@dataclass
+class Inlet:
+    """A source, and how it is doing."""
+
+    source: Source
+    feed: Feed | None = None  # while it is connected
+    trouble: str = ""  # why it is not
+    tried: bool = False  # whether the first attempt to connect is over
+    standby: bool = False  # another pump has it
+    asking_since: float | None = None  # while it waits for the source, and not for the pipeline
+
+
+class Intake:
+    def __init__(
+        self, flow: Flow, context: Context, items: Items, lanes: Lanes, sources: Sequence[Source]
+    ) -> None:
+        self._flow = flow
+        self._context = context
+        self._items = items
+        self._lanes = lanes
+        self._screen = Screen(flow)
+        self._unfinished = flow.spool  # at least as many as there are; counted again when it reaches `spool`
+        self.inlets = [Inlet(source) for source in sources]
+        self.busy = asyncio.Lock()  # held from a take to its ack
+        self.admitted = 0
+        self.first_admitted = 0  # an item's id
+
+    @property
+    def reached_limit(self) -> bool:
+        return 0 < self._flow.max_messages <= self.admitted
+
+    async def read(self, inlet: Inlet) -> None:
+        """Keep a source connected and take from it, until `max_messages` is reached."""
+        async with AsyncExitStack() as stack:
+            if inlet.source.exclusive:
+                inlet.standby = True
+                await stack.enter_async_context(
+                    self._context.journal.lead(f"{self._flow.name} {inlet.source.name}")
+                )
+                inlet.standby = False
+            failures = 0
+            while not self.reached_limit:
+                opened = time.monotonic()
+                try:
+                    await self._connect_and_take(inlet)
+                except TransientError as error:
+                    if str(error) != inlet.trouble:
+                        self._emit(Kind.DISCONNECTED, inlet, str(error))
+                    inlet.trouble, inlet.tried = str(error), True
+                    failures = 1 if time.monotonic() - opened > LONGEST_RECONNECT else failures + 1
+                    await asyncio.sleep(backoff(failures, longest=LONGEST_RECONNECT))
+
+    async def _connect_and_take(self, inlet: Inlet) -> None:
+        source, overflow = inlet.source, self._flow.overflow
+        runs_ahead = overflow == "journal" if overflow else source.short_queue
+        async with source.open() as feed:
+            inlet.feed, inlet.trouble, inlet.tried = feed, "", True
+            self._emit(Kind.CONNECTED, inlet)
+            try:
+                while not self.reached_limit:
+                    await self._lanes.wait_for_room(runs_ahead)
+                    room = await self._wait_for_spool()
+                    inlet.asking_since = time.monotonic()
+                    arrivals = await feed.take(min(room, self._allowance()))
+                    inlet.asking_since = None
+                    await self._lanes.wait_for_room(
+                        runs_ahead=True
+                    )  # the flow may have been paused meanwhile
+                    async with self.busy:
+                        # With several sources, another may have used up `max_messages` during the take.
+                        allowed = arrivals[: self._allowance()]
+                        await self.admit(allowed, feed.trust, source.name)
+                        if len(allowed) < len(arrivals):
+                            raise TransientError("max_messages left no room for all that was taken")
+                        await feed.ack()
+            finally:
+                inlet.feed = inlet.asking_since = None
+
+    def _allowance(self) -> int:
+        batch, limit = self._flow.batch, self._flow.max_messages
+        return max(0, min(batch, limit - self.admitted)) if limit else batch
+
+    async def _wait_for_spool(self) -> int:
+        """Return how many more items may be admitted, once any may."""
+        spool, warned = self._flow.spool, False
+        while self._unfinished >= spool:
+            began = time.monotonic()
+            self._unfinished = await self._items.count()
+            if self._unfinished > spool - max(1, spool // 100):  # a margin, so that counting is rare
+                self._unfinished = spool
+                if not warned and spool > 10 * self._flow.batch:
+                    detail = f"intake has stopped: about {spool:,} items are unfinished, which is the spool"
+                    self._context.events.emit(Event(Kind.ALARM, self._flow.name, "spool", detail))
+                warned = True
+                await asyncio.sleep(max(0.02, 50 * (time.monotonic() - began)))
+        return spool - self._unfinished
+
+    async def admit(
+        self, arrivals: Sequence[Arrival], trust: Trust, source: str, *, provisional: bool = False
+    ) -> list[Event]:
+        """Return the verdict on each arrival, once the journal has all that must be kept.
+
+        A provisional item is admitted only if no version of its file is known, and any later one replaces it.
+        """
+        now = time.time()
+        screened = [self._screen.judge(arrival, trust, now) for arrival in arrivals]
+        candidates = [candidate for each in screened for candidate in each.candidates]
+        refused = [
+            _refused(arrival, each, trust)
+            for arrival, each in zip(arrivals, screened, strict=True)
+            if each.kind is Kind.REFUSED
+        ]
+        for item, _ in candidates if provisional else ():
+            item.rank = 0.0
+        verdicts, dead = (
+            await self._items.admit(candidates, refused, now) if candidates or refused else ([], range(0))
+        )
+        for (item, due), verdict in zip(candidates, verdicts, strict=True):
+            if verdict.kind is not Kind.STALE:
+                self._lanes.expect(item.link.origin, fresh=verdict.kind is Kind.ACCEPTED and due <= now)
+            self._unfinished += verdict.kind is Kind.ACCEPTED
+
+        events, position, dead_ids = [], 0, iter(dead)
+        for arrival, each in zip(arrivals, screened, strict=True):
+            verdict = Verdict(each.kind, next(dead_ids) if each.kind is Kind.REFUSED else 0)
+            if each.candidates:
+                verdict, position = verdicts[position], position + len(each.candidates)
+            events.append(self._report(arrival, each, verdict, source))
+        return events
+
+    def _report(self, arrival: Arrival, screened: Screened, verdict: Verdict, source: str) -> Event:
+        kind, announcement = verdict.kind, screened.announcement
+        if kind is Kind.ACCEPTED or (kind is Kind.REFUSED and announcement):
+            self.admitted += 1
+            self.first_admitted = min(self.first_admitted or verdict.item, verdict.item)
+        event = Event(
+            kind,
+            self._flow.name,
+            screened.subject,
+            screened.detail,
+            verdict.item,
+            screened.candidates[0].item.location if screened.candidates else "",
+            published=announcement.published if announcement else 0.0,
+            topic=".".join(arrival.topic),
+            source=source,
+        )
+        self._context.events.emit(event)
+        return event
+
+    async def reconsider(self) -> None:
+        """Judge again the refused arrivals that an operator has revived."""
+        refusals = await self._items.revived_refusals()
+        for refusal in refusals.values():
+            arrivals = [arrival for arrival in (refusal.message, refusal.announcement) if arrival]
+            await self.admit(arrivals, refusal.trust, "the dead list")
+        if refusals:
+            await self._items.dismiss(list(refusals))
+
+    def _emit(self, kind: Kind, inlet: Inlet, detail: str = "") -> None:
+        self._context.events.emit(Event(kind, self._flow.name, inlet.source.name, detail))
+
+
+def _refused(arrival: Arrival, screened: Screened, trust: Trust) -> Refused:
+    if isinstance(arrival, Message):
+        return Refused(Refusal(trust, message=arrival), screened.subject, screened.detail)
+    subject = screened.subject if screened.announcement else arrival.rel_path[:4096]
+    return Refused(Refusal(trust, announcement=screened.announcement), subject, screened.detail)

@@ -1,0 +1,74 @@
+"""The requests to one origin, and what they show of its health."""
+
+import asyncio
+from time import monotonic
+
+from pump.errors import CutError, Interrupted, PermanentError, ServerError, TransientError, UnavailableError
+from pump.flow.health import Health
+
+
+class Origin:
+    def __init__(self, name: str, changed: asyncio.Event) -> None:
+        self.name = name
+        self.health = Health()
+        self.changed = changed  # set when it is paused or resumed
+        self.unanswered: dict[Request, None] = {}  # oldest first
+
+    def free_a_connection(self) -> None:
+        """Withdraw the newest unanswered request, to probe with. The others keep their deadlines."""
+        if len(self.unanswered) > 1:
+            self.unanswered.popitem()[0].withdraw()
+
+
+class Request:
+    """`async with Request(origin, url) as request:` goes around one call to the origin."""
+
+    def __init__(self, origin: Origin, url: str) -> None:
+        self._origin = origin
+        self._health = origin.health
+        self._url = url
+        self._scope = asyncio.timeout(None)
+
+    async def __aenter__(self) -> "Request":
+        self._asked_at = monotonic()
+        self._health.ask(self._asked_at)
+        self._origin.unanswered[self] = None
+        await self._scope.__aenter__()
+        return self
+
+    def hear(self) -> None:
+        self._origin.unanswered.pop(self, None)
+        if self._health.trouble:
+            self._origin.changed.set()
+        self._health.hear(monotonic(), self._asked_at)
+
+    def look_away(self) -> None:
+        """Pump is not reading for a while, so silence is not the origin's fault."""
+        self._health.stop_asking()
+
+    def look_back(self) -> None:
+        self._health.ask(monotonic())
+
+    def withdraw(self) -> None:
+        self._scope.reschedule(0)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: object
+    ) -> None:
+        self._origin.unanswered.pop(self, None)
+        self._health.stop_asking()
+        try:
+            await self._scope.__aexit__(kind, error, None)
+        except TimeoutError:
+            raise Interrupted from None
+        match error:
+            case UnavailableError():
+                self._health.refuse(str(error), monotonic(), error.retry_after)
+            case ServerError() | CutError():
+                self._health.blame_itself(self._url, str(error), monotonic())
+            case PermanentError():
+                pass  # a guard refused it: the origin was perhaps never asked
+            case None | TransientError():
+                self.hear()
+        if self._health.trouble:
+            self._origin.changed.set()

@@ -1,0 +1,107 @@
+"""What is ready to be put in an item's place. Each kind knows how; the methods block, and run on a thread."""
+
+import os
+from dataclasses import dataclass
+
+from pump.announcement import Checksum
+from pump.errors import Interrupted
+from pump.flow import tree
+from pump.flow.tree import Tree
+from pump.item import LAND, File, Item, Stamp
+
+
+@dataclass(slots=True, eq=False)
+class Parcel:
+    """By itself: an item that landed under an earlier claim, and only needs to hold its path again."""
+
+    item: Item
+    temporary: str
+
+    @property
+    def directory(self) -> str:
+        return (self.item.target or self.item.location).rpartition("/")[0] or "/"
+
+    @property
+    def transferred(self) -> int:
+        return 0
+
+    def prepare(self, directories: Tree) -> int | None:
+        """Get ready, before the path is asked for. Return an open file if it is still to be synced."""
+        return None
+
+    def put(self) -> bool:
+        """Change the path, which the item now holds. Return whether its directory must be synced."""
+        if self.item.is_file and not os.path.lexists(self.item.location) and _only_landed(self.item):
+            self.item.done.discard(LAND)
+            self.item.location, self.item.file = self.item.target, None
+            raise Interrupted  # somebody has deleted the file before any step has seen it: fetch it again
+        return False
+
+
+def _only_landed(item: Item) -> bool:
+    return all(step == LAND or step.startswith("after_accept") for step in item.done)
+
+
+@dataclass(slots=True, eq=False)
+class Written(Parcel):
+    """A verified file under its temporary name, synced."""
+
+    checksum: Checksum | None
+    size: int
+
+    @property
+    def transferred(self) -> int:
+        return self.size
+
+    def put(self) -> bool:
+        location = self.item.location
+        try:
+            os.rename(self.temporary, location)
+        except IsADirectoryError:
+            os.rmdir(location)  # only an empty one gives way
+            os.rename(self.temporary, location)
+        self.item.file = File(Stamp.of(os.stat(location)), self.checksum)
+        return True
+
+
+@dataclass(slots=True, eq=False)
+class Small(Written):
+    """A verified file that is still in memory, to be written and synced with many others."""
+
+    body: bytes
+    mtime: float | None
+
+    def prepare(self, directories: Tree) -> int:
+        descriptor = create(self.temporary, self.item)
+        try:
+            written = 0
+            while written < len(self.body):
+                written += os.write(descriptor, self.body[written:])
+            if self.mtime is not None:
+                os.utime(descriptor, (self.mtime, self.mtime))
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self.body = b""
+        return descriptor
+
+
+@dataclass(slots=True, eq=False)
+class Present(Parcel):
+    """The right file is in place already."""
+
+    file: File
+
+    def put(self) -> bool:
+        tree.confine(self.item.root, self.directory)
+        if not os.path.exists(self.item.location) or Stamp.of(os.stat(self.item.location)) != self.file.stamp:
+            raise Interrupted  # another version has landed since it was read
+        self.item.file = self.file
+        return True
+
+
+def create(path: str, item: Item) -> int:
+    """Open a new file. An announced mode can only narrow what the umask allows, and never locks pump out."""
+    mode = item.announcement.mode
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    return os.open(path, flags, 0o666 if mode is None else mode & 0o777 | 0o600)

@@ -1,0 +1,97 @@
+"""Announcing a delivered file onward. What is said is true of the file as it is now."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pump.announcement import Announcement, Operation, encode, topic_for
+from pump.brokers import open_broker, split_topic
+from pump.config.brokers import Publish
+from pump.config.flow import Flow
+from pump.config.remote import Remotes
+from pump.errors import PermanentError
+from pump.flow.reading import examine
+from pump.item import File, Item, Stamp
+
+_CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
+
+
+class Output:
+    """One [[flow.publish]]."""
+
+    def __init__(self, settings: Publish, flow: Flow, remotes: Remotes) -> None:
+        self._settings = settings
+        self._base_dir = str(flow.base_dir(settings) or "").rstrip("/")
+        self._topic = split_topic(settings.url, settings.topic or "")
+        broker = open_broker(settings.url, remotes, mqtt_version=settings.mqtt_version)
+        self._publisher = broker.publisher(settings.exchange)
+        self.probe = self._publisher.connect
+        self.close = self._publisher.close
+        details = (settings.exchange, settings.topic or settings.topic_prefix, settings.format)
+        self.name = " ".join(filter(None, ("publish", str(settings.url), *details)))
+
+    async def deliver(self, item: Item) -> None:
+        if self._settings.base_url and item.location:
+            await self.announce(await self._local_copy(item))
+        else:
+            await self.announce(self._original(item))
+
+    async def announce(self, announcement: Announcement) -> None:
+        format, prefix = self._settings.format, self._settings.topic_prefix
+        if format == "wnm" and announcement.operation in (Operation.LINK, Operation.MKDIR, Operation.RMDIR):
+            return  # it has no words for these
+        topic = self._topic or topic_for(announcement, format, prefix)
+        await self._publisher.publish(encode(announcement, format, topic))
+
+    def _original(self, item: Item) -> Announcement:
+        """The file stays where it was announced, but a download has shown what is really there."""
+        changes: dict[str, Any] = {"base_url": self._settings.base_url} if self._settings.base_url else {}
+        if item.file:
+            changes |= {"size": item.file.stamp.size, "checksum": item.file.checksum}
+        return msgspec.structs.replace(item.announcement, **changes) if changes else item.announcement
+
+    async def _local_copy(self, item: Item) -> Announcement:
+        changes: dict[str, Any] = {
+            "base_url": self._settings.base_url,
+            "rel_path": self._below_base(item.location),
+            "leading_slash": False,
+            "retrieve_path": None,
+            "rename": None,
+        }
+        if item.is_file:
+            file = await self._as_it_is(item)
+            changes |= {"size": file.stamp.size, "checksum": file.checksum, "tag": None, "content": None}
+            if item.announcement.mtime is None or file is not item.file:
+                changes["mtime"] = file.stamp.mtime_ns / 1e9
+            if 0 < file.stamp.size <= self._settings.inline:
+                changes["content"] = await asyncio.to_thread(Path(item.location).read_bytes)
+        if item.operation is Operation.RENAME:
+            old_path = self._below_base(item.old_location) if item.old_location else None
+            changes |= {"old_path": old_path, "operation": Operation.RENAME if old_path else Operation.CREATE}
+        return msgspec.structs.replace(item.announcement, **changes)
+
+    def _below_base(self, location: str) -> str:
+        if not location.startswith(f"{self._base_dir}/"):
+            raise PermanentError(f"{location} is not in base_dir, which is {self._base_dir}")
+        return location[len(self._base_dir) + 1 :]
+
+    async def _as_it_is(self, item: Item) -> File:
+        try:
+            stamp = Stamp.of(os.stat(item.location))
+        except FileNotFoundError:
+            raise PermanentError(
+                f"{item.location} is gone, so it cannot be announced: a hook that moves it must set item.path"
+            ) from None
+        method = item.file.checksum.method if item.file and item.file.checksum else None
+        if not self._carries(method):
+            method = "sha512"
+        elif item.file and item.file.stamp == stamp:
+            return item.file
+        return await asyncio.to_thread(examine, item.location, method or "sha512")
+
+    def _carries(self, method: str | None) -> bool:
+        """Whether every reader of the format can verify this digest."""
+        return method in _CARRIED.get(self._settings.format, {"sha256", "sha384", "sha512"})

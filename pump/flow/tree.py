@@ -1,0 +1,82 @@
+"""The directories below a root. Everything here blocks, and runs on a thread."""
+
+import contextlib
+import os
+import stat
+
+from pump.errors import PermanentError
+from pump.item import Item
+from pump.routing.masks import TEMPORARY_PREFIX
+
+REMEMBERED = 10_000
+
+
+def temporary(journal: str, location: str, item: int, claim: int) -> str:
+    """The hidden name under which one claim writes an item's file, beside its final name."""
+    return f"{location.rpartition('/')[0]}/{TEMPORARY_PREFIX}{journal}-{item}-{claim}.part"
+
+
+def sweep(journal: str, item: Item) -> None:
+    """Delete what the item's claims, this one included, have left. Nobody ever sweeps a whole directory."""
+    for claim in range(item.swept + 1, item.claim + 1) if item.location else ():
+        remove(temporary(journal, item.target or item.location, item.id, claim))
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)
+
+
+def confine(root: str, directory: str) -> bool:
+    """Return whether the directory exists. Raise PermanentError if a link leads it out of the root."""
+    path = root
+    for name in filter(None, directory[len(root) :].split("/")):
+        path = f"{path}/{name}"
+        try:
+            is_link = stat.S_ISLNK(os.lstat(path).st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        if is_link and not is_inside(root, path):
+            raise PermanentError(f"{path} is a link that leads out of {root}")
+    return path != root or os.path.isdir(root)
+
+
+def is_inside(root: str, path: str) -> bool:
+    real_root = os.path.realpath(root)
+    return os.path.commonpath([real_root, os.path.realpath(path)]) == real_root
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Tree:
+    """Makes directories, and knows which of them would outlast a power cut."""
+
+    def __init__(self) -> None:
+        self._anchored: set[str] = set()  # their own entries, and all those above them, are on disk
+
+    def make(self, root: str, directory: str) -> None:
+        if not confine(root, directory):
+            self._anchored = set()  # this may be one that was deleted, with any number above it
+            os.makedirs(directory, exist_ok=True)
+
+    def sync(self, directories: set[str]) -> None:
+        """Put the directories' entries on disk, and the way to them too."""
+        anchored, loose = self._anchored, set[str]()
+        for directory in directories:
+            while directory not in anchored and directory not in loose and directory != "/":
+                loose.add(directory)
+                directory = os.path.dirname(directory)
+        for directory in directories:
+            sync(directory)
+        for parent in {os.path.dirname(directory) for directory in loose} - directories:
+            with contextlib.suppress(PermissionError):  # then pump did not make anything in it either
+                sync(parent)
+        if len(anchored) > REMEMBERED:
+            anchored.clear()
+        anchored |= loose

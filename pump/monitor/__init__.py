@@ -1,0 +1,1 @@
+"""Whatever reads events: logs, counters, history, metrics and the status page."""

@@ -1,0 +1,54 @@
+"""Events as log records: one line each, on the logger "pump"."""
+
+import logging
+
+from pump.errors import printable
+from pump.events import Event, Kind
+
+logger = logging.getLogger("pump")
+logger.addHandler(logging.NullHandler())
+
+_LEVELS = (
+    dict.fromkeys(Kind, logging.INFO)
+    | dict.fromkeys(
+        (Kind.ACCEPTED, Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE, Kind.LANDED, Kind.STEP_DONE),
+        logging.DEBUG,
+    )
+    | dict.fromkeys(
+        (
+            Kind.RETRY,
+            Kind.DISCONNECTED,
+            Kind.QUEUE_LOST,
+            Kind.ORIGIN_PAUSED,
+            Kind.JOB_RETRY,
+            Kind.SET_EXPIRED,
+        ),
+        logging.WARNING,
+    )
+    | dict.fromkeys(
+        (Kind.REFUSED, Kind.DEAD, Kind.JOURNAL_FAILED, Kind.HOOK_FAILED, Kind.JOB_DEAD, Kind.ALARM),
+        logging.ERROR,
+    )
+)
+
+
+def describe(event: Event) -> str:
+    """One line, whatever a feed has put into the event."""
+    text = f"{event.flow or 'pump'}: {event.kind.replace('_', ' ')}"
+    if event.subject:
+        text += f" {event.subject}"
+    if event.path and event.kind in (Kind.DELIVERED, Kind.LANDED, Kind.ACCEPTED):
+        text += f" -> {event.path}"
+    if event.step:
+        text += f" [{event.step}]"
+    if event.kind is Kind.RETRY:
+        text += f" after attempt {event.attempts}"
+    return printable(f"{text}: {event.detail}" if event.detail else text)
+
+
+def log(event: Event) -> None:
+    if logger.isEnabledFor(level := _LEVELS[event.kind]):
+        # Made directly, which spares a walk up the stack for each file.
+        logger.handle(
+            logger.makeRecord(logger.name, level, "", 0, describe(event), (), None, extra={"event": event})
+        )

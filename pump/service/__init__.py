@@ -1,0 +1,1 @@
+"""A whole pump: the journal, the flows and the workflow, and the ways to reach them."""

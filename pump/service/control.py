@@ -1,0 +1,175 @@
+"""Commands. They reach a running pump through its control socket, or else open the journal themselves."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+import typing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import msgspec
+
+from pump.config.settings import Settings
+from pump.errors import InUseError, PumpError, explain, printable
+from pump.journal import Journal, open_journal
+
+if typing.TYPE_CHECKING:
+    from pump.service.runtime import Runtime
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SOCKET = "control.sock"
+LONGEST_REQUEST = 16 * 1024 * 1024
+STARTING = 10.0  # how long a pump may hold the journal before it answers
+
+
+@dataclass(frozen=True, slots=True)
+class Desk:
+    """What a command works with."""
+
+    settings: Settings
+    journal: Journal
+    runtime: "Runtime | None" = None  # None if no pump is running
+
+    @property
+    def running(self) -> "Runtime":
+        if self.runtime is None:
+            raise PumpError(f"no pump is running on the state directory {self.settings.state}")
+        return self.runtime
+
+
+Command = Callable[Concatenate[Desk, P], Awaitable[R]]
+
+
+class _Request(msgspec.Struct):
+    command: str
+    arguments: dict[str, Any]
+
+
+class _Reply(msgspec.Struct):
+    result: Any = None
+    error: str | None = None
+
+
+_COMMANDS: dict[str, Command[..., Any]] = {}
+
+
+def command(function: Command[P, R]) -> Command[P, R]:
+    """Offer a function on the control socket. Its other parameters are keywords that JSON can carry."""
+    _COMMANDS[function.__name__] = function
+    return function
+
+
+async def ask(settings: Settings, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+    """Run a command in the running pump, or here if there is none."""
+    deadline = time.monotonic() + STARTING
+    while True:
+        if connection := await _connect(settings.state):
+            result = await _converse(connection, _Request(function.__name__, arguments))
+            return cast(R, msgspec.convert(result, typing.get_type_hints(function)["return"]))
+        try:
+            async with open_journal(settings) as journal:
+                return await function(Desk(settings, journal), *args, **arguments)
+        except InUseError:
+            if time.monotonic() > deadline:
+                raise PumpError(f"a pump holds {settings.state}, but does not answer on its socket") from None
+            await asyncio.sleep(0.05)
+
+
+async def is_running(state: Path) -> bool:
+    if connection := await _connect(state):
+        connection[1].close()
+    return connection is not None
+
+
+async def _connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
+    try:
+        with _address(state) as address:
+            return await asyncio.open_unix_connection(address)
+    except (FileNotFoundError, ConnectionRefusedError):
+        return None
+    except OSError as error:
+        raise PumpError(f"cannot reach pump at {state / SOCKET}: {error.strerror}") from None
+
+
+async def _converse(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: _Request) -> Any:
+    reader, writer = connection
+    with contextlib.closing(writer):
+        try:
+            writer.write(msgspec.json.encode(request) + b"\n")
+            reply = msgspec.json.decode(await reader.read(), type=_Reply)
+        except (OSError, msgspec.DecodeError):
+            raise PumpError("pump stopped before it had answered") from None
+    if reply.error is not None:
+        raise PumpError(reply.error)
+    return reply.result
+
+
+@contextlib.contextmanager
+def _address(state: Path) -> Iterator[str]:
+    """A socket's path may have only about 100 bytes, so a deep directory is named by its descriptor."""
+    if len(os.fsencode(state / SOCKET)) < 100:
+        yield str(state / SOCKET)
+        return
+    descriptor = os.open(state, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _listening(state: Path) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as listener:
+        (state / SOCKET).unlink(missing_ok=True)  # its pump is gone, since this one holds the lock
+        with _address(state) as address:
+            listener.bind(address)
+        try:
+            (state / SOCKET).chmod(0o600)  # before anyone can connect
+            listener.listen()
+            yield listener
+        finally:
+            (state / SOCKET).unlink(missing_ok=True)
+
+
+@contextlib.asynccontextmanager
+async def serving(state: Path, desk: Callable[[], Desk]) -> AsyncIterator[None]:
+    """Answer commands from the directory's owner: a line of JSON in, one JSON document out."""
+    conversations: set[asyncio.Task[None]] = set()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        conversations.add(task := asyncio.create_task(_answer(desk(), reader, writer), name="command"))
+        task.add_done_callback(conversations.discard)
+
+    with _listening(state) as listener:
+        server = await asyncio.start_unix_server(accept, sock=listener, limit=LONGEST_REQUEST)
+        try:
+            yield
+        finally:
+            server.close()
+            for task in conversations:
+                task.cancel()
+            await asyncio.gather(*conversations, return_exceptions=True)
+
+
+async def _answer(desk: Desk, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        try:
+            if not (line := await reader.readline()):
+                return
+            request = msgspec.json.decode(line, type=_Request)
+            function = _COMMANDS[request.command]
+            types = typing.get_type_hints(function)
+            arguments = {
+                name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()
+            }
+            reply = msgspec.json.encode(_Reply(await function(desk, **arguments)))
+        except Exception as error:
+            reply = msgspec.json.encode(_Reply(error=printable(explain(error))))
+        writer.write(reply)
+        await writer.drain()

@@ -1,0 +1,57 @@
+"""What is opened around a runtime, in order."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from pump.background import running
+from pump.config.settings import Settings
+from pump.errors import InUseError
+from pump.events import Events
+from pump.flow.handoff import Handoff
+from pump.journal import Journal, open_journal
+from pump.journal.items import forget
+from pump.monitor.log import log
+from pump.plugins import importable
+from pump.service import commands, control
+from pump.service.runtime import Runtime
+
+COMMAND_LASTS = 3.0
+FORGET_INTERVAL = 600.0
+
+
+@asynccontextmanager
+async def opened(
+    settings: Settings, events: Events, *, handoff: Handoff | None, instance: int
+) -> AsyncIterator[Runtime]:
+    """A runtime that answers commands, and is ready to run."""
+    async with AsyncExitStack() as stack:
+        stack.enter_context(events.listening(log))
+        stack.enter_context(importable(settings.plugins))
+        journal = await _take_journal(settings, events, stack)
+        await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
+        runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
+        commands.offer_all()
+        await stack.enter_async_context(
+            control.serving(settings.state, lambda: control.Desk(runtime.context.settings, journal, runtime))
+        )
+        yield runtime
+
+
+async def _take_journal(settings: Settings, events: Events, stack: AsyncExitStack) -> Journal:
+    """A command may have the journal for a moment. Only another pump is a reason not to start."""
+    deadline = time.monotonic() + COMMAND_LASTS
+    while True:
+        try:
+            return await stack.enter_async_context(open_journal(settings, events))
+        except InUseError:
+            if time.monotonic() > deadline or await control.is_running(settings.state):
+                raise
+            await asyncio.sleep(0.05)
+
+
+async def _keep_forgetting(journal: Journal) -> None:
+    while True:
+        await asyncio.sleep(FORGET_INTERVAL)
+        await forget(journal.database, time.time())

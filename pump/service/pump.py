@@ -1,0 +1,140 @@
+"""The face that pump shows to an application."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from pump.announcement import Announcement, validate
+from pump.background import running
+from pump.config.settings import Settings
+from pump.errors import PumpError
+from pump.events import Event, Events
+from pump.flow.handoff import Handoff
+from pump.item import Item
+from pump.routing.origins import Trust
+from pump.service.lifecycle import opened
+from pump.service.preflight import preflight
+from pump.service.runtime import Runtime
+
+
+class Pump:
+    """Runs every flow and task of its settings: `await pump.run()`, or `async with pump:` beside other work.
+
+    It takes no signals, configures no logging, prints nothing, and leaves no task behind.
+    `hooks` are called in every flow, after the flow's own. `files` makes `files()` the last step of each.
+    """
+
+    def __init__(
+        self, settings: Settings, *, hooks: Iterable[object] = (), files: bool = False, instance: int = 0
+    ) -> None:
+        self.settings = settings
+        self.events = Events()
+        self._hooks = list(hooks)
+        self._handoff = Handoff() if files else None
+        self._instance = instance
+        self._runtime: Runtime | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._ready = asyncio.Event()
+        self._stopping = False
+
+    async def run(self) -> None:
+        """Return after `stop`, or when every flow has done its `max_messages`. Cancelling also stops it."""
+        async with self:
+            assert self._task
+            await asyncio.wait([self._task])
+
+    def stop(self) -> None:
+        """Begin to stop. What is unfinished a few seconds later stays in the journal for the next run."""
+        self._stopping = True
+        if self._handoff:
+            self._handoff.close(abandon=False)
+        if self._runtime:
+            self._runtime.stop()
+        if self._task and not self._ready.is_set():
+            self._task.cancel()  # a hook's on_start may be taking its time
+
+    @property
+    def runtime(self) -> Runtime:
+        if self._runtime is None or self._task is None or self._task.done():
+            raise PumpError("the pump is not running: use it inside `async with`")
+        return self._runtime
+
+    @property
+    def left(self) -> int:
+        """After a run with `max_messages`: how many of its items are unfinished or dead."""
+        return sum(pipeline.left for pipeline in self._runtime.pipelines.values()) if self._runtime else 0
+
+    async def announce(self, *announcements: Announcement | str, flow: str | None = None) -> list[Event]:
+        """Give a flow announcements, or just URLs. Return the verdict on each, once it is in the journal."""
+        arrivals = [_of_url(each) if isinstance(each, str) else each for each in announcements]
+        for arrival in arrivals:
+            validate(arrival)
+        runtime = self.runtime
+        await self._ready.wait()
+        intake = runtime.pipelines[runtime.context.settings.find_flow(flow).name].intake
+        return await intake.admit(arrivals, Trust.PRIVATE, "the application")
+
+    def files(self) -> AsyncIterator[Item]:
+        """Each delivered file. It counts as done when the loop asks for the next, and comes again if not."""
+        if self._handoff is None:
+            raise PumpError("files() needs Pump(settings, files=True)")
+        return aiter(self._handoff)
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise PumpError("a Pump runs only once: make a new one")
+        preflight(self.settings)
+        self._task = asyncio.create_task(self._live(), name="pump")
+        try:
+            async with running(self._ready.wait(), "pump starting") as ready:
+                await asyncio.wait([self._task, ready], return_when=asyncio.FIRST_COMPLETED)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        if self._task.done():
+            await self.__aexit__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        assert self._task
+        self.stop()
+        if self._handoff:
+            self._handoff.close(abandon=True)
+        try:
+            await asyncio.wait([self._task])
+        except asyncio.CancelledError:  # told twice: stop without clearing up
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            raise
+        if not self._task.cancelled():
+            self._task.result()
+
+    async def _live(self) -> None:
+        try:
+            async with opened(
+                self.settings, self.events, handoff=self._handoff, instance=self._instance
+            ) as runtime:
+                self._runtime = runtime
+                if not self._stopping:
+                    await runtime.run(self._hooks, self._ready.set)
+        except ExceptionGroup as group:
+            raise _first(group) from None
+        finally:
+            if self._handoff:
+                self._handoff.close(abandon=False)
+
+
+def _of_url(url: str) -> Announcement:
+    parts = urlsplit(url)
+    path = parts.path.lstrip("/")
+    return Announcement(
+        base_url=f"{parts.scheme}://{parts.netloc}/",
+        rel_path=unquote(path),
+        retrieve_path=f"{path}?{parts.query}" if parts.query else None,
+    )
+
+
+def _first(error: Exception) -> Exception:
+    """The error that brought a tree of task groups down."""
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
