@@ -13,7 +13,7 @@ from pump.config.flow import Flow
 from pump.config.remote import Remote
 from pump.config.types import suggest
 from pump.errors import SettingsError
-from pump.importer.flows import flow
+from pump.importer.flows import flows
 from pump.importer.lines import Line
 from pump.importer.logins import Logins
 from pump.importer.options import HOOK, KNOWN, NO_EQUIVALENT, NOT_NEEDED
@@ -30,12 +30,16 @@ def convert(file: Path, component: str | None = None) -> str:
     if config.component not in ("watch", "post", "poll") and "broker" not in config.options:
         raise SettingsError(f"{file}: there is no broker line, here or in {config.home / 'default.conf'}")
     logins = Logins(config)
-    flows = [flow(config, logins)]
-    table = {"housekeeping": config.options.duration("housekeeping"), "remote": logins.remotes, "flow": flows}
+    tables = flows(config, logins)
+    table = {
+        "housekeeping": config.options.duration("housekeeping"),
+        "remote": logins.remotes,
+        "flow": tables,
+    }
     body = "\n".join(table_lines(table)).lstrip()
     unset = sorted({name for name in _ENVIRONMENT.findall(body) if name not in os.environ})
     if unset:
-        config.notes.append(f"pump will not start without these environment variables: {', '.join(unset)}")
+        config.note(f"pump will not start without these environment variables: {', '.join(unset)}")
     _check(file, body)
     return "\n".join([*_heading(config), "", body, ""])
 

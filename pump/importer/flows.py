@@ -24,7 +24,15 @@ _EVENTS = {
 _OUTGOING = "outgoing"
 
 
-def flow(config: Config, logins: Logins) -> Table:
+def flows(config: Config, logins: Logins) -> list[Table]:
+    """One flow, or one for each directory that is watched or polled."""
+    table = _flow(config, logins)
+    if config.component not in _SOURCES or not table["source"]:
+        return [table]
+    return [_one_directory(config, logins, table, *each) for each in enumerate(table["source"], start=1)]
+
+
+def _flow(config: Config, logins: Logins) -> Table:
     options = config.options
     download = options.flag("download")
     table: Table = {"name": re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", config.file.stem)[:64]}
@@ -45,8 +53,6 @@ def flow(config: Config, logins: Logins) -> Table:
     elif not download:
         for publish in table["publish"]:
             publish["base_dir"] = None
-    if config.component == "poll":
-        _adjust_poll(config, logins, table)
     table["operations"] = _operations(config, table["publish"])
     _tidy_masks(table)
     return table
@@ -96,13 +102,9 @@ def _settle_directories(config: Config, masks: list[Table]) -> None:
     for mask in _accepting(masks):
         if re.match(r"\.?/*($|\{)", mask["directory"]):
             mask["directory"] = posixpath.normpath(f"data/{mask['directory']}")
-            note = 'pump does not write straight into the current or root directory: files go below "data"'
+            config.note('pump keeps out of the current and root directories: files go below "data"')
         elif not mask["directory"].startswith(("/", "~", "$")):
-            note = "a relative directory starts from the settings file's, and not from the current directory"
-        else:
-            continue
-        if note not in config.notes:
-            config.notes.append(note)
+            config.note("a relative directory starts from the settings file's, not from the current one")
 
 
 def _tidy_masks(table: Table) -> None:
@@ -150,7 +152,7 @@ def _send(config: Config, logins: Logins, table: Table) -> None:
 def _watched(config: Config, logins: Logins) -> list[Table]:
     if config.component == "watch":
         _required(config, "path")
-    return [{"watch": line.text()} for line in _lines(config, "path")]
+    return [{"watch": posixpath.expanduser(line.text())} for line in _lines(config, "path")]
 
 
 def _adjust_watch(config: Config, table: Table) -> None:
@@ -173,8 +175,6 @@ def _polled(config: Config, logins: Logins) -> list[Table]:
     for line in lines:
         if re.search(r"\$\{(YYYY|MM|DD|HH|JJJ|%)", line.text()):
             raise line.error("pump polls a fixed directory: name the one above the date, and add a mask")
-        if line.text().strip("/"):
-            line.note("pump announces the same URLs, but paths that start below this directory")
     return [
         {
             "poll": "/".join(filter(None, (str(url).removesuffix("/"), path))) + "/",
@@ -185,17 +185,25 @@ def _polled(config: Config, logins: Logins) -> list[Table]:
     ]
 
 
-def _adjust_poll(config: Config, logins: Logins, table: Table) -> None:
-    """Paths start below the polled directory, so that goes into the base URL and the topic."""
-    server = str(logins.server(config.options["pollUrl"])).removesuffix("/")
-    first, *others = (source["poll"].removeprefix(server) for source in table["source"])
+def _one_directory(config: Config, logins: Logins, table: Table, number: int, source: Table) -> Table:
+    """pump's paths start below the directory, so what sr3 had before that goes into base URL and topic."""
+    outputs = []
     for publish in table["publish"]:
-        base_url = (publish["base_url"] or server).removesuffix("/")
-        if others and base_url != server:
-            raise config.options["post_baseUrl"].error("with this, give each path a configuration of its own")
-        publish["base_url"] = None if base_url == server else base_url + first
-        if not others and first != "/":
-            publish["topic_prefix"] = (publish["topic_prefix"].replace(".", "/") + first).strip("/")
+        base_url = publish["base_url"]
+        if "watch" in source:
+            top = (publish["base_dir"] or "").rstrip("/")
+            above = f"{source['watch']}/".removeprefix(f"{top}/")
+        else:
+            above = source["poll"].removeprefix(str(logins.server(config.options["pollUrl"])).rstrip("/"))
+        publish = publish | {"base_dir": None}
+        if above := above.strip("/"):
+            slash = "" if source.get("watch") == above and above.startswith("${") else "/"  # as in ${HOME}
+            publish["base_url"] = base_url and f"{base_url.removesuffix('/')}{slash}{above}"
+            publish["topic_prefix"] = f"{publish['topic_prefix'].replace('.', '/')}/{above}"
+            config.note(f"URLs and topics are as before, but announced paths no longer start with {above}")
+        outputs.append(publish)
+    name = table["name"] if number == 1 else f"{table['name'][:60]}-{number}"
+    return table | {"name": name, "source": [source], "publish": outputs}
 
 
 _SOURCES = {"watch": _watched, "post": _watched, "poll": _polled}

@@ -12,7 +12,6 @@ _CLOCK = {"YYYYMMDD": "%Y%m%d", "YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H"
 _RECEIVED = {"RYYYY": "%Y", "RMM": "%m", "RDD": "%d", "RHH": "%H", "RMN": "%M", "RSS": "%S"}
 _OFFSET = re.compile(r"(YYYYMMDD|YYYY|MM|JJJ)-\d+\w|%[o+-]+\d\w*(%.*)")
 _FIELDS = {
-    "SOURCE": "{source}",
     **dict.fromkeys(("BUP", "baseUrlPath"), "/{base_url_path}"),
     **dict.fromkeys(("BUPL", "baseUrlPathLast"), "{base_url_name}"),
 }
@@ -170,8 +169,29 @@ def _field(config: Config, line: Line, name: str, groups: range) -> str:
             return f"{{{groups[number - 1] if number else 0}}}"
         line.note(f"${{{name}}} is left out where a mask has no such group; sr3 made a directory {{{name}}}")
         return ""
+    if name == "SOURCE":
+        return _source(config, line)
     if name in _OPTIONS:
         return _literal(config.options.text(_OPTIONS[name]))
     if name in _PIECES or name in _FIELDS:
         return _FIELDS.get(name, f"{{{name}}}")
     return _literal(config.expand(f"${{{name}}}", config.options))
+
+
+def _source(config: Config, line: Line) -> str:
+    """On arrival, sr3 replaces a message's source with one of its own, unless it is told not to."""
+    options = config.options
+    if options.flag("sourceFromMessage"):
+        return "{source}"
+    name = options.text("source")
+    if not name and options.flag("sourceFromExchange"):
+        exchange = re.match(
+            "xs_([^_]+)", config.expand(options.text("exchange", "xs_${BROKER_USER}"), options)
+        )
+        name = exchange[1] if exchange else "anonymous"
+    user = "${POST_BROKER_USER}" if config.outputs else "${BROKER_USER}"
+    name = config.expand(name or user, options)
+    if name == "anonymous":
+        line.note('${SOURCE} is now what the message says. If sr3 made a directory "anonymous", write that')
+        return "{source}"
+    return _literal(name)

@@ -50,6 +50,10 @@ class Config:
     declared: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def expand(self, text: str, options: Options) -> str:
         """Fill in sr3's own variables: what `declare env` set, and the options so far."""
 
@@ -85,7 +89,7 @@ def read(file: Path, component: str | None) -> Config:
     options = _read(file, "flow", home).options
     signs = {"pollUrl": "poll", "sendTo": "sender", "path": "watch"}
     config = _read(file, next((signs[option] for option in signs if option in options), "subscribe"), home)
-    config.notes.append(f"taken for a {config.component} configuration; if it is not, give --component")
+    config.note(f"taken for a {config.component} configuration; if it is not, give --component")
     return config
 
 

@@ -210,6 +210,19 @@ def test_a_watch_skips_files_in_flight(home):
     assert home.convert(text + "inflight .tmp", "watch")["mask"] == [{"reject": r"\.tmp$"}, {"accept": ".*"}]
 
 
+def test_each_watched_directory_keeps_its_urls_and_topics(home):
+    home.convert(
+        "post_broker amqp://a\npost_baseUrl https://a/\npost_baseDir /w\npath /w\npath /w/x/y", "watch"
+    )
+    assert [
+        (flow.name, flow.publish[0].base_url, flow.publish[0].topic_prefix) for flow in home.settings.flow
+    ] == [
+        ("case", "https://a/", "v03"),
+        ("case-2", "https://a/x/y", "v03/x/y"),
+    ]
+    assert "no longer start with x/y" in home.notes
+
+
 def test_a_poll_keeps_its_urls_and_topics(home):
     flow = home.convert("post_broker amqp://me@a\npollUrl sftp://me@b/\npath /out/2.5km\nsleep 120", "poll")
     assert flow["source"] == [{"poll": "sftp://me@b/out/2.5km/", "every": "2m"}]

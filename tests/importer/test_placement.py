@@ -79,6 +79,8 @@ def test_sr3s_unsafe_places_are_refused(home, name):
         ("directory /d/${A1}${A2}${ii}/${Gg}/${BBB}/${1}; accept .*/(..)/ WHATFN", BULLETIN,
          "/d/CN31/00/RRA/SA/SACN31_CWAO_051200_RRA_12345"),
         ("declare env SITE=/d; directory ${SITE}/${CONFIG}/${BROKER_USER}", "a", "/d/case/anonymous/a"),
+        ("directory /d/${SOURCE}; source mine", "a", "/d/mine/a"),
+        ("directory /d/${SOURCE}; sourceFromExchange; exchange xs_you_2", "a", "/d/you/a"),
         ("directory ${PBD}/x; post_baseDir /www", "a", "/www/x/a"),
     ],
 )  # fmt: skip

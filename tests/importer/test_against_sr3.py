@@ -1,0 +1,152 @@
+"""sr3 runs a configuration and pump runs its import, on real servers."""
+
+import shutil
+
+import pytest
+
+from tests.servers.rabbitmq import PASSWORD
+from tests.support.feed import Collector, Feed, listing, missing, publish, v02, v03
+from tests.support.process import PumpProcess, run_pump
+from tests.support.sr3 import Sr3
+
+PATHS = [
+    "20240105/WXO-DD/model/2.5km/00/TMP_AGL-2m.grib2",
+    "20240105/WXO-DD/model/2.5km/00/UGRD_AGL-10m.grib2",
+    "20240105/WXO-DD/model/2.5km/00/UGRD_AGL-10m.grib2.tmp",
+    "20240105/WXO-DD/bulletins/SACN31_CWAO_051200_RRA_12345:ucar:Direct",
+    "20240105/WXO-DD/obs/Québec/été+1.xml",
+    "20240105/WXO-DD/obs/last.xml",
+]
+
+# Each configuration, and how many of the files it takes. Every one takes the last.
+CONFIGURATIONS = {
+    "datamart": (
+        r"""
+topic_prefix v02.post
+subtopic *.WXO-DD.#
+mirror
+strip 3
+reject .*\.tmp$
+directory ${DATA}/${1}
+accept .*/(\d{8})/.*TMP.*
+directory ${DATA}/rest
+""",
+        5,
+    ),
+    "sorted": (
+        r"""
+subtopic #
+acceptUnmatched False
+directory ${DATA}/${T1}${T2}/${CCCC}/${YY}${GG}
+accept .*/bulletins/.* WHATFN:TIME
+directory ${DATA}/flat
+strip .*WXO-DD/
+flatten _
+accept .*TMP.*|.*\.xml
+""",
+        4,
+    ),
+    "unmasked": ("subtopic *.*.obs.#\ndirectory ${DATA}/${CONFIG}/${SOURCE}", 2),
+}
+
+
+@pytest.fixture
+def sr3(tmp_path, vhost):
+    user = Sr3(tmp_path / "home", vhost)
+    user.env |= {"DATA": str(tmp_path / "data"), "USER": "me"}
+    return user
+
+
+def imported(sr3, name):
+    env = sr3.env | {"BROKER_PASSWORD": PASSWORD, "XDG_CACHE_HOME": ""}
+    result = run_pump("import", sr3.home / f".config/sr3/{name}.conf", env=env)
+    assert result.returncode == 0, result.stderr
+    assert PASSWORD not in result.stdout
+    return PumpProcess(sr3.home / "pump", result.stdout, env=env)
+
+
+def bound_queue(vhost):
+    return next((queue for queue in vhost.queues() if queue.startswith("q_") and vhost.bindings(queue)), None)
+
+
+def tree(directory):
+    return {path: (directory / path).read_bytes() for path in listing(directory)}
+
+
+def wait_for(process, directory, count):
+    process.eventually(lambda: sum(".pump-" not in path for path in listing(directory)) >= count)
+
+
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_sr3_and_pump_make_the_same_tree(name, sr3, vhost, nginx, tmp_path):
+    configuration, count = CONFIGURATIONS[name]
+    data, feed = tmp_path / "data", Feed(nginx.directory, nginx.url, vhost)
+    files = [feed.write(path, path.encode()) for path in PATHS]
+    messages = [v03(file, nginx.url, source="radar") for file in files]
+    for file in files:  # as Datamart writes them, with a leading slash
+        message = v02(file, nginx.url)
+        messages.append(message._replace(body=message.body.replace(b" 20240105/", b" /20240105/")))
+
+    with sr3.instance(f"subscribe/{name}", f"exchange xpublic\n{configuration}") as subscriber:
+        subscriber.eventually(lambda: bound_queue(vhost))
+        publish(vhost, messages)
+        wait_for(subscriber, data, count)
+        subscriber.stop()
+    expected = tree(data)
+    shutil.rmtree(data)
+
+    publish(vhost, messages)
+    with imported(sr3, f"subscribe/{name}") as pump:
+        wait_for(pump, data, count)
+        assert pump.stop() == 0
+    assert tree(data) == expected
+
+
+def test_pump_takes_over_sr3s_queue_and_loses_nothing(sr3, vhost, nginx, tmp_path):
+    data, feed = tmp_path / "data", Feed(nginx.directory, nginx.url, vhost)
+    files = feed.write_many(300)
+    configuration = "exchange xpublic\nexpire 1h\nsubtopic obs.#\nmirror True\ndirectory ${DATA}"
+    with sr3.instance("subscribe/obs", configuration) as subscriber:
+        queue = subscriber.eventually(lambda: bound_queue(vhost))
+        feed.announce(files[:50])
+        subscriber.eventually(lambda: not missing(files[:50], data))
+        subscriber.stop()
+    feed.announce(files[50:])
+    with imported(sr3, "subscribe/obs") as pump:
+        pump.eventually(lambda: not missing(files, data))
+    assert vhost.queues() == [queue]
+    assert vhost.bindings(queue) == {("xpublic", "v03.obs.#")}
+
+
+def test_an_imported_sarra_announces_what_sr3_announced(sr3, vhost, nginx, tmp_path):
+    feed, output = Feed(nginx.directory, nginx.url, vhost), Collector(vhost, "xs_out")
+    configuration = f"""
+exchange xpublic
+subtopic #
+strip 1
+directory ${{DATA}}/in
+post_broker {sr3.broker}
+post_exchange xs_out
+post_baseUrl https://relay.example.org/
+post_baseDir ${{DATA}}
+"""
+    with sr3.instance("sarra/relay", configuration) as sarra:
+        sarra.eventually(lambda: bound_queue(vhost))
+        file = feed.post("top/obs/a.txt", b"data")
+        sarra.eventually(output.messages)
+        sarra.stop()
+    shutil.rmtree(tmp_path / "data")
+    feed.announce([file])
+    with imported(sr3, "sarra/relay") as pump:
+        pump.eventually(lambda: len(output.messages()) == 2)
+    keys = "baseUrl", "relPath", "size", "identity"
+    theirs, ours = ([each.topic, *map(each.fields.get, keys)] for each in output.messages())
+    assert ours == theirs
+
+
+def test_a_configuration_that_cannot_be_imported_ends_with_its_line(tmp_path):
+    (tmp_path / "bad.conf").write_text("broker amqps://example.org\naccept (")
+    result = run_pump("import", tmp_path / "bad.conf", env={"HOME": str(tmp_path)})
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "bad.conf:2: accept" in result.stderr
+    assert "Traceback" not in result.stderr
