@@ -16,6 +16,7 @@ from pump.routing.origins import Trust
 from pump.routing.versions import Mark, Version
 
 ADMIT = "admit"  # the step at which a refusal failed
+ORDER = "order"  # the step at which an item waits for earlier ones at related paths
 LAND = "land"  # the step that puts the file in place
 LOCAL = ""  # the origin of an item that needs no server
 
@@ -60,6 +61,8 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
     root: str = ""
     location: str = ""  # `path` as text; empty if the flow does not download
     old_location: str = ""  # where a renamed file may still be
+    follows: str = ""  # for each half of a rename, the URL of the other
+    watched: str = ""  # the source's own file, if the flow does not download it
     target: str = ""  # where it landed, even if a later step has moved it
     file: File | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
@@ -76,8 +79,8 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
 
     @property
     def path(self) -> Path | None:
-        """The local file, or None if the flow does not download. It can be set to another within the root."""
-        return Path(self.location) if self.location else None
+        """The local file, if there is one. A downloaded one can be given another place within the root."""
+        return Path(path) if (path := self.location or self.watched) else None
 
     @path.setter
     def path(self, path: str | os.PathLike[str]) -> None:
@@ -112,8 +115,7 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
 
     @property
     def is_file(self) -> bool:
-        """Whether the item brings a file, not a removal, a link or a directory."""
-        return self.announcement.operation in (Operation.CREATE, Operation.RENAME)
+        return self.announcement.is_file
 
     @property
     def landed(self) -> bool:

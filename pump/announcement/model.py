@@ -64,6 +64,13 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     extra: dict[str, Any] = {}  # every other field, kept for republishing
 
     @property
+    def is_file(self) -> bool:
+        """Whether it brings a file, not a removal, a link or a directory."""
+        if self.operation is Operation.RENAME:
+            return not (self.renames_directory or self.link_target)
+        return self.operation is Operation.CREATE
+
+    @property
     def url(self) -> str:
         """Where to fetch the file, quoted."""
         scheme, separator, rest = self.base_url.partition("://")

@@ -49,7 +49,7 @@ class Flow(Placement):
     min_file_age: Period | None = None
     """Hold files back until they were last modified this long ago."""
     operations: Annotated[frozenset[OperationName], ONE_OR_MORE] = frozenset({"create"})
-    """What to obey; the rest is skipped. Give all five to mirror a tree."""
+    """What to obey; all five mirror a tree. The rest is skipped, but a renamed file is still a new file."""
     origins: Annotated[tuple[TransferUrl, ...], ONE_OR_MORE] = ()
     """If set, the only URL prefixes that are fetched. `file:` URLs always need an entry."""
     download: bool = True
@@ -100,6 +100,11 @@ class Flow(Placement):
         roots = (mask.root for mask in self.masks if mask.accept and self.download)
         return frozenset(Path(root) for root in roots if root)
 
+    @property
+    def has_local_files(self) -> bool:
+        """Whether each item has a `path`."""
+        return self.download or (bool(self.source) and all(isinstance(s, WatchSource) for s in self.source))
+
     def base_dir(self, publish: Publish) -> Path | None:
         """The directory that an output's `base_url` serves."""
         return publish.base_dir or (Path(self.root) if self.root else None)
@@ -119,8 +124,10 @@ class Flow(Placement):
 
     @model_validator(mode="after")
     def _outputs_have_files(self) -> Self:
-        if not self.download and (self.send or self.discard):
-            raise ValueError(f'"{"send" if self.send else "discard"}" needs download = true')
+        if self.discard and not self.download:
+            raise ValueError('"discard" needs download = true: it deletes only pump\'s own copy')
+        if self.send and not self.has_local_files:
+            raise ValueError('"send" needs download = true, unless every source is a watched directory')
         for number, publish in enumerate(self.publish, start=1):
             if not (publish.base_url and self.download):
                 continue

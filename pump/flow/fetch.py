@@ -7,19 +7,20 @@ import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from pump.announcement import Checksum
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.errors import CutError, Interrupted, ServerError, TransientError, UnavailableError
 from pump.events import Kind
-from pump.flow import operations, tree
+from pump.flow import operations, order, tree
 from pump.flow.context import Context
 from pump.flow.download import Download
 from pump.flow.endings import Endings
 from pump.flow.landing import Landing
 from pump.flow.origin import Origin, Request
-from pump.flow.parcel import Parcel, Present, Written
+from pump.flow.parcel import Parcel, Present
 from pump.flow.reading import examine
-from pump.item import LAND, Item, Step
+from pump.item import LAND, ORDER, File, Item, Step
 from pump.journal.items import Items
 from pump.routing.origins import Guard
 
@@ -43,6 +44,7 @@ class Fetch:
         self._landing = landing
         self._onward = onward
         self._endings = endings
+        self._mirrors = flow.operations != {"create"}
         self._digest = "sha512" if flow.publish else None
 
     async def work(self, item: Item, origin: Origin) -> None:
@@ -53,6 +55,9 @@ class Fetch:
             item.swept = item.claim - 1
             if item.superseded:
                 return self._endings.finish(item, Kind.SUPERSEDED)
+            if self._mirrors:
+                step = ORDER
+                await order.wait_for_turn(item, self._flow, self._items)
             location = item.location
             for hook in () if item.landed else self._after_accept:
                 step = hook.name
@@ -90,10 +95,20 @@ class Fetch:
         )
         if item.landed:
             return Parcel(item, temporary)
+        if "link" in self._flow.operations:
+            await order.refuse_links(item)
         if not item.is_file:
-            return operations.parcel_for(item, temporary)
-        if item.announcement.checksum and (found := await self._find_on_disk(item, temporary)):
+            return operations.parcel_for(item, temporary, self._flow)
+        if found := await self._in_place(item, temporary) or await self._renamed(item, temporary):
             return found
+        try:
+            return await self._download(item, origin, temporary)
+        except TransientError:
+            if found := await self._renamed(item, temporary, on_trust=True):  # the origin may not serve it
+                return found
+            raise
+
+    async def _download(self, item: Item, origin: Origin, temporary: str) -> Parcel:
         download = Download(item, temporary, self._landing.directories, self._flow.verify, self._digest)
         try:
             if item.announcement.content is None:
@@ -120,41 +135,29 @@ class Fetch:
                     raise
                 furthest = download.offset
 
-    async def _find_on_disk(self, item: Item, temporary: str) -> Parcel | None:
-        """The right bytes may be in place already, or under the name that the file had before."""
-        with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
-            if _may_be(item, item.location) and (
-                found := await asyncio.to_thread(_in_place, item, temporary)
-            ):
-                return found
-            if item.old_location and _may_be(item, item.old_location):
-                return await asyncio.to_thread(self._from_old_name, item, temporary)
+    async def _in_place(self, item: Item, temporary: str) -> Parcel | None:
+        checksum = item.announcement.checksum
+        if checksum and os.access(item.location, os.F_OK):
+            with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
+                if file := await asyncio.to_thread(_examine_if_alike, item, checksum):
+                    return Present(item, temporary, file)
         return None
 
-    def _from_old_name(self, item: Item, temporary: str) -> Written | None:
-        assert item.announcement.checksum
-        tree.confine(item.root, os.path.dirname(item.old_location))
-        self._landing.directories.make(item.root, os.path.dirname(temporary))
-        os.link(item.old_location, temporary)
-        file = None
-        try:
-            file = examine(temporary, item.announcement.checksum.method, sync=True)
-        finally:
-            if not (is_right := file is not None and file.checksum == item.announcement.checksum):
-                os.unlink(temporary)
-        return Written(item, temporary, item.announcement.checksum, 0) if is_right else None
+    async def _renamed(self, item: Item, temporary: str, *, on_trust: bool = False) -> Parcel | None:
+        if item.old_location:
+            with contextlib.suppress(OSError, TransientError):
+                directories = self._landing.directories
+                return await asyncio.to_thread(
+                    operations.take_renamed, item, temporary, directories, on_trust=on_trust
+                )
+        return None
 
 
-def _may_be(item: Item, path: str) -> bool:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return False
-    return stat.S_ISREG(status.st_mode) and item.announcement.size in (None, status.st_size)
-
-
-def _in_place(item: Item, temporary: str) -> Present | None:
-    assert item.announcement.checksum
+def _examine_if_alike(item: Item, checksum: Checksum) -> File | None:
+    """The file at the item's path, if it has this checksum."""
     tree.confine(item.root, os.path.dirname(item.location))
-    file = examine(item.location, item.announcement.checksum.method, sync=True)
-    return Present(item, temporary, file) if file.checksum == item.announcement.checksum else None
+    status = os.lstat(item.location)
+    if not stat.S_ISREG(status.st_mode) or item.announcement.size not in (None, status.st_size):
+        return None
+    file = examine(item.location, checksum.method, sync=True)
+    return file if file.checksum == checksum else None

@@ -41,14 +41,18 @@ class Output:
 
     async def announce(self, announcement: Announcement) -> None:
         format, prefix = self._settings.format, self._settings.topic_prefix
-        if format == "wnm" and announcement.operation in (Operation.LINK, Operation.MKDIR, Operation.RMDIR):
-            return  # it has no words for these
+        if format == "wnm" and not (announcement.is_file or announcement.operation is Operation.REMOVE):
+            return  # it has no words for links and directories
         topic = self._topic or topic_for(announcement, format, prefix)
         await self._publisher.publish(encode(announcement, format, topic))
 
     def _original(self, item: Item) -> Announcement:
         """The file stays where it was announced, but a download has shown what is really there."""
         changes: dict[str, Any] = {"base_url": self._settings.base_url} if self._settings.base_url else {}
+        if item.watched and self._settings.base_url and self._settings.base_dir:
+            rel_path = self._below_base(item.watched)
+            above = rel_path.removesuffix(item.rel_path)
+            changes |= {"rel_path": rel_path, "old_path": (old := item.announcement.old_path) and above + old}
         if item.file:
             changes |= {"size": item.file.stamp.size, "checksum": item.file.checksum}
         return msgspec.structs.replace(item.announcement, **changes) if changes else item.announcement
@@ -68,9 +72,17 @@ class Output:
                 changes["mtime"] = file.stamp.mtime_ns / 1e9
             if 0 < file.stamp.size <= self._settings.inline:
                 changes["content"] = await asyncio.to_thread(Path(item.location).read_bytes)
-        if item.operation is Operation.RENAME:
-            old_path = self._below_base(item.old_location) if item.old_location else None
-            changes |= {"old_path": old_path, "operation": Operation.RENAME if old_path else Operation.CREATE}
+        if item.operation is Operation.RENAME and item.old_location:
+            changes["old_path"] = self._below_base(item.old_location)
+        elif item.operation is Operation.RENAME:  # the old name was never here
+            kind = (
+                Operation.CREATE
+                if item.is_file
+                else Operation.LINK
+                if item.announcement.link_target
+                else Operation.MKDIR
+            )
+            changes |= {"operation": kind, "old_path": None, "renames_directory": False}
         return msgspec.structs.replace(item.announcement, **changes)
 
     def _below_base(self, location: str) -> str:

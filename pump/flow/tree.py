@@ -10,6 +10,8 @@ from pump.routing.masks import TEMPORARY_PREFIX
 
 REMEMBERED = 10_000
 
+_GONE = (FileNotFoundError, NotADirectoryError)
+
 
 def temporary(journal: str, location: str, item: int, claim: int) -> str:
     """The hidden name under which one claim writes an item's file, beside its final name."""
@@ -23,7 +25,7 @@ def sweep(journal: str, item: Item) -> None:
 
 
 def remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    with contextlib.suppress(*_GONE):
         os.unlink(path)
 
 
@@ -34,7 +36,7 @@ def confine(root: str, directory: str) -> bool:
         path = f"{path}/{name}"
         try:
             is_link = stat.S_ISLNK(os.lstat(path).st_mode)
-        except (FileNotFoundError, NotADirectoryError):
+        except _GONE:
             return False
         if is_link and not is_inside(root, path):
             raise PermanentError(f"{path} is a link that leads out of {root}")
@@ -73,9 +75,10 @@ class Tree:
                 loose.add(directory)
                 directory = os.path.dirname(directory)
         for directory in directories:
-            sync(directory)
+            with contextlib.suppress(*_GONE):  # a later item has removed it
+                sync(directory)
         for parent in {os.path.dirname(directory) for directory in loose} - directories:
-            with contextlib.suppress(PermissionError):  # then pump did not make anything in it either
+            with contextlib.suppress(*_GONE, PermissionError):  # then pump did not make anything in it either
                 sync(parent)
         if len(anchored) > REMEMBERED:
             anchored.clear()

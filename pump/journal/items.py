@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from pump.item import ADMIT, Item, Refusal
+from pump.item import ADMIT, ORDER, Item, Refusal
 from pump.journal import admission, progress, routes, targets
 from pump.journal.admission import Candidate, Refused, Verdict
 from pump.journal.database import Database, Transaction, Work, for_all
@@ -104,6 +104,15 @@ class Items:
             AND (owner IS NOT NULL OR origin NOT IN ({",".join(["'-'", *"?" * len(down)])})) LIMIT 1
         """
         return bool(await self._database.run(lambda t: t.execute(sql, (self._flow, since, *down))))
+
+    async def any_ahead(self, item: Item, at: Sequence[str], below: Sequence[str]) -> bool:
+        """Whether an earlier item at one of these URLs, or below one of those, is yet to end a try."""
+        places = ["subject = ?"] * len(at) + [f"substr(subject, 1, {len(url)}) = ?" for url in below]
+        sql = f"""
+            SELECT 1 FROM items WHERE flow = ? AND dead = 0 AND id < ?
+            AND (attempts = 0 OR step = '{ORDER}' OR owner IS NOT NULL) AND ({" OR ".join(places)}) LIMIT 1
+        """
+        return bool(await self._database.run(lambda t: t.execute(sql, (self._flow, item.id, *at, *below))))
 
     async def revived_refusals(self) -> dict[int, Refusal]:
         """Refused arrivals that an operator wants judged again. They stay until they are `dismiss`ed."""

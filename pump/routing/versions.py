@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from pump.announcement import Announcement, Checksum, Operation
+from pump.announcement import Announcement, Checksum
 from pump.events import Kind
 
 CLOCK_TOLERANCE = 60.0
@@ -35,9 +35,8 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, announcement: Announcement) -> Self:
         a = announcement
-        is_file = a.operation in (Operation.CREATE, Operation.RENAME)
         checksum = a.checksum and Checksum(a.checksum.method, a.checksum.digest[:20])
-        kind = "" if is_file else f"{a.operation} {a.link_target or ''}"
+        kind = "" if a.is_file else f"{a.operation} {a.link_target or a.old_path or ''}"
         return cls(kind, checksum, a.tag, a.size, a.mtime, a.published)
 
     def same_content(self, other: "Mark") -> bool:
