@@ -1,0 +1,364 @@
+"""Durable runs of tasks. This is the one table of a job's transitions:
+
+| from       | by                                  | to                          |
+|------------|-------------------------------------|-----------------------------|
+| (none)     | a start of its task                 | open                        |
+| (none)     | a worker started by hand            | held: no pump will claim it |
+| open       | claim                               | open, with an owner         |
+| with owner | release, or owner gone              | open, as before             |
+| with owner | a failure, with attempts left       | open, from `due`            |
+| with owner | success, or the last failure        | done, or dead               |
+| held, dead | the end of a worker started by hand | done, or dead               |
+| dead       | `retry now`, or its item's return   | open                        |
+| dead       | a new job for the same work         | dropped                     |
+| open, dead | `retry drop`                        | dropped                     |
+"""
+
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+from pump.config.triggers import Key, comparable, describe
+from pump.errors import printable
+from pump.events import Event, Kind
+from pump.journal.database import Database, Row, Transaction, for_all, insert_all
+from pump.journal.retries import Listed, Selection
+from pump.routing.versions import digest
+
+LOCK = "workflow"  # for every change to jobs, outcomes and sets: one may lead to any other
+
+_JOB = "id, run, root, task, item, flow, subject, record, claim, attempts, due"
+_VIEW = "id, task, flow, item, subject, state, owner, attempts, due, changed, outcome, error, output"
+
+
+class State(StrEnum):
+    OPEN = "open"
+    HELD = "held"
+    DONE = "done"
+    DEAD = "dead"
+    DROPPED = "dropped"
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a job is to do. The journal stores these by field name."""
+
+    key: Key = {}
+    each: Key = {}  # from `for_each`
+    fields: Key = {}  # what else its trigger has told
+    base_path: str = ""
+    files: tuple[str, ...] = ()
+    scan: bool = False  # it only finds the files, and leaves jobs for them in its place
+    again: bool = False  # the scan also takes files that are done
+    alone: bool = False  # nothing follows it
+
+    def identity(self, task: str) -> bytes:
+        """A file's job is the same work on any date, and so is a scan's call of a plugin."""
+        about = self.files[:1] or (describe(comparable(self.key)),)
+        return digest(task, describe(self.each), *map(ascii, about))
+
+
+class Job(msgspec.Struct, frozen=True):
+    id: int
+    run: int
+    root: int
+    task: str
+    item: int
+    flow: str
+    subject: str
+    order: Order
+    claim: int
+    attempts: int
+    due: float
+
+    def event(self, kind: Kind, detail: str = "", attempts: int = 0) -> Event:
+        path = self.order.files[0] if len(self.order.files) == 1 else ""
+        return Event(kind, self.flow, self.subject, detail, self.item, path, self.task, attempts=attempts)
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """How one attempt ended."""
+
+    outcome: str
+    error: str = ""
+    message: str = ""  # the type of a worker's last message
+    output: str = ""
+    final: bool = False  # trying again cannot help
+
+
+class JobView(msgspec.Struct, frozen=True):
+    """A job, as an operator sees it. Its texts may come from a feed."""
+
+    id: int
+    task: str
+    flow: str
+    item: int
+    subject: str  # its item's URL, or else its file or key
+    state: Literal["waiting", "running", "held", "done", "dead", "dropped"]
+    attempts: int  # failures so far
+    due: float
+    changed: float  # when it was made, started or ended
+    outcome: str
+    error: str
+    output: str
+
+
+def new_ids(transaction: Transaction, count: int) -> range:
+    """No item has one of these, so an id is enough for `pump retry`."""
+    sql = "UPDATE journal SET last_item = last_item + ? RETURNING last_item"
+    [(last,)] = transaction.execute(sql, (count,))
+    return range(last - count + 1, last + 1)
+
+
+def add(
+    transaction: Transaction,
+    task: str,
+    orders: Sequence[Order],
+    now: float,
+    *,
+    run: int,
+    root: int,
+    item: tuple[int, str, str] = (0, "", ""),
+    state: State = State.OPEN,
+) -> None:
+    """`item` is the id, flow and subject of the item that waits for these jobs."""
+    number, flow, subject = item
+    identities = [order.identity(task) for order in orders]
+    if not number and state is State.OPEN:
+        sql = "UPDATE jobs SET state = 'dropped' WHERE state = 'dead' AND item = 0 AND identity IN ({})"
+        for_all(transaction, sql, identities)
+    rows = [
+        (
+            job,
+            run,
+            root,
+            task,
+            identity,
+            number,
+            flow,
+            subject or _subject(order),
+            _pack(order),
+            state.value,
+            now,
+            now,
+        )
+        for job, identity, order in zip(new_ids(transaction, len(orders)), identities, orders, strict=True)
+    ]
+    columns = "id, run, root, task, identity, item, flow, subject, record, state, due, changed"
+    insert_all(transaction, f"INSERT INTO jobs ({columns}) VALUES {{}}", rows)
+
+
+def _subject(order: Order) -> str:
+    about = order.files[0] if len(order.files) == 1 else describe(order.key)
+    return printable(f"{about} {describe(order.each)}".strip())
+
+
+def select(transaction: Transaction, where: str, *parameters: object) -> list[Job]:
+    return [_job(row) for row in transaction.execute(f"SELECT {_JOB} FROM jobs WHERE {where}", parameters)]
+
+
+def _job(row: Row) -> Job:
+    number, run, root, task, item, flow, subject, record, claim, attempts, due = row
+    return Job(number, run, root, task, item, flow, subject, _unpack(record), claim, attempts, due)
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Order).decode
+
+
+def any_open(transaction: Transaction, task: str | None = None) -> bool:
+    """Whether a job waits or runs: any at all, or one of this task that no item waits for."""
+    narrowing, parameters = ("AND task = ? AND item = 0", [task]) if task else ("", [])
+    return bool(
+        transaction.execute(f"SELECT 1 FROM jobs WHERE state = 'open' {narrowing} LIMIT 1", parameters)
+    )
+
+
+def claims(transaction: Transaction) -> list[tuple[int, int, str]]:
+    """The id, claim and task of each job that some pump is running."""
+    return transaction.execute("SELECT id, claim, task FROM jobs WHERE owner IS NOT NULL")
+
+
+def waiting(
+    transaction: Transaction, task: str, now: float, limit: int, runs: Collection[int], root: int
+) -> list[Job]:
+    """The task's due jobs that have no item or are of these runs. If there is a `root`, only its chain's."""
+    mine = f"(item = 0 OR run IN ({','.join(map(str, [0, *runs]))}))" + (
+        f" AND root = {root}" if root else ""
+    )
+    where = f"state = 'open' AND task = ? AND owner IS NULL AND due <= ? AND {mine} ORDER BY due, id LIMIT ?"
+    # A scan waits for the task's earlier jobs, or it would take their files too.
+    earlier = (
+        "SELECT 1 FROM jobs WHERE state = 'open' AND task = ? AND item = 0 AND run < ?"
+        f" AND (owner IS NOT NULL OR {mine}) LIMIT 1"
+    )
+    return [
+        job
+        for job in select(transaction, where, task, now, limit + _SCANS_AHEAD)
+        if not (job.order.scan and transaction.execute(earlier, (task, job.run)))
+    ][:limit]
+
+
+_SCANS_AHEAD = 20
+
+
+def claim(transaction: Transaction, owner: str, jobs: Sequence[Job], now: float) -> list[Job]:
+    sql = "UPDATE jobs SET owner = ?, claim = claim + 1, changed = ? WHERE id IN ({})"
+    for_all(transaction, sql, [job.id for job in jobs], owner, now)
+    return [msgspec.structs.replace(job, claim=job.claim + 1) for job in jobs]
+
+
+def stands(transaction: Transaction, job: Job) -> bool:
+    """Whether the job is still this claimant's."""
+    sql = "SELECT 1 FROM jobs WHERE id = ? AND claim = ? AND owner IS NOT NULL" + transaction.for_update
+    return bool(transaction.execute(sql, (job.id, job.claim)))
+
+
+def release(transaction: Transaction, job: Job) -> None:
+    transaction.execute("UPDATE jobs SET owner = NULL WHERE id = ? AND claim = ?", (job.id, job.claim))
+
+
+def release_all(transaction: Transaction, owner: str) -> None:
+    transaction.execute("UPDATE jobs SET owner = NULL WHERE owner = ?", (owner,))
+
+
+def end(transaction: Transaction, job: Job, state: State, ending: Ending, now: float, due: float) -> None:
+    transaction.execute(
+        "UPDATE jobs SET owner = NULL, state = ?, attempts = attempts + ?, due = ?, changed = ?,"
+        " outcome = ?, message = ?, error = ?, output = ? WHERE id = ?",
+        (
+            *(state.value, int(state is not State.DONE), due, now),
+            *(ending.outcome, ending.message, printable(ending.error), ending.output, job.id),
+        ),
+    )
+
+
+def remove(transaction: Transaction, job: Job) -> None:
+    transaction.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
+
+
+def endings(transaction: Transaction, run: int) -> list[Ending] | None:
+    """The different ways in which a run's jobs have ended, or None unless they all have."""
+    unended = "SELECT 1 FROM jobs WHERE run = ? AND state IN ('open', 'held', 'dropped') LIMIT 1"
+    if transaction.execute(unended, (run,)):
+        return None
+    sql = "SELECT outcome, min(error), message FROM jobs WHERE run = ? GROUP BY outcome, message"
+    return [Ending(*row) for row in transaction.execute(sql, (run,))]
+
+
+def resume(transaction: Transaction, item: int, task: str, now: float) -> int | None:
+    """The run that an item has had of a task, if any. Its dead jobs get their attempts anew."""
+    transaction.execute(
+        "UPDATE jobs SET state = 'open', attempts = 0, due = ? WHERE item = ? AND task = ? AND state = 'dead'",
+        (now, item, task),
+    )
+    rows = transaction.execute("SELECT run FROM jobs WHERE item = ? AND task = ? LIMIT 1", (item, task))
+    return int(rows[0][0]) if rows else None
+
+
+def forget(transaction: Transaction, before: float, items_before: float, limit: int) -> int:
+    """Delete finished jobs that nothing waits for. Dead ones stay until they, or their items, are dealt with."""
+    sql = """
+        DELETE FROM jobs WHERE id IN (
+            SELECT id FROM jobs AS old WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?
+        ) RETURNING id
+    """
+    gone = "item > 0 AND NOT EXISTS (SELECT 1 FROM items WHERE items.id = old.item)"
+    over = "item = 0 AND NOT EXISTS (SELECT 1 FROM jobs WHERE run = old.run AND state IN ('open', 'dead'))"
+    return len(
+        transaction.execute(sql.format("'open', 'done', 'dead'", gone), (items_before, limit))
+        + transaction.execute(sql.format("'held', 'done', 'dropped'", over), (before, limit))
+    )
+
+
+class Jobs:
+    """The jobs, as an operator sees and steers them."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def counts(self) -> dict[str, dict[str, int]]:
+        """By task: how many jobs are `waiting`, `running` and `dead`."""
+        sql = f"SELECT task, state, count(*), count(owner) FROM jobs WHERE {_UNFINISHED} GROUP BY task, state"
+        counts: dict[str, dict[str, int]] = {}
+        for task, state, total, running in await self._database.read(lambda t: t.execute(sql)):
+            own = counts.setdefault(task, {"waiting": 0, "running": 0, "dead": 0})
+            own |= (
+                {"dead": total} if state == State.DEAD else {"waiting": total - running, "running": running}
+            )
+        return counts
+
+    async def unfinished(self, limit: int) -> list[JobView]:
+        """The running, then the dead, then the waiting."""
+        return await self._view(f"{_UNFINISHED} ORDER BY owner IS NULL, state, id LIMIT ?", limit)
+
+    async def latest(self, task: str | None, limit: int) -> list[JobView]:
+        """The newest first, finished ones too."""
+        narrowing, parameters = ("task = ?", [task]) if task else ("1 = 1", [])
+        return await self._view(f"{narrowing} ORDER BY id DESC LIMIT ?", *parameters, limit)
+
+    async def chain(self, root: int) -> list[JobView]:
+        """The jobs of a run and of all that has followed it."""
+        return await self._view("root = ? ORDER BY id", root)
+
+    async def _view(self, where: str, *parameters: object) -> list[JobView]:
+        rows = await self._database.read(
+            lambda t: t.execute(f"SELECT {_VIEW} FROM jobs WHERE {where}", parameters)
+        )
+        return [_view(row) for row in rows]
+
+    # For `pump retry`. A job that has an item is steered through that item.
+
+    async def find(self, selection: Selection, limit: int) -> list[Listed]:
+        where, parameters = _selected(selection)
+        return [_listed(job) for job in await self._view(f"{where} ORDER BY id LIMIT ?", *parameters, limit)]
+
+    async def revive(self, selection: Selection, now: float) -> int:
+        changes = "attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END, state = 'open', due = ?"
+        return await self._update(selection, changes, now)
+
+    async def drop(self, selection: Selection, now: float) -> int:
+        """A running job loses its claim, and its pump ends it."""
+        return await self._update(selection, "state = 'dropped', owner = NULL, changed = ?", now)
+
+    async def _update(self, selection: Selection, changes: str, now: float) -> int:
+        where, parameters = _selected(selection)
+        sql = f"UPDATE jobs SET {changes} WHERE {where} RETURNING id"
+        return len(await self._database.run(lambda t: t.execute(sql, (now, *parameters)), lock=LOCK))
+
+
+_UNFINISHED = (
+    "state IN ('open', 'dead') AND (item = 0 OR EXISTS (SELECT 1 FROM items WHERE items.id = jobs.item))"
+)
+
+
+def _selected(selection: Selection) -> tuple[str, list[object]]:
+    where, parameters = selection.where()
+    table = (
+        "SELECT id, flow, task || ' ' || subject AS subject, task || ' ' || subject || ' ' || error AS error,"
+        " CASE state WHEN 'dead' THEN 1 ELSE 0 END AS dead FROM jobs WHERE item = 0 AND state IN ('open', 'dead')"
+    )
+    return f"id IN (SELECT id FROM ({table}) AS listed WHERE {where})", parameters
+
+
+def _view(row: Row) -> JobView:
+    number, task, flow, item, subject, state, owner, *rest = row
+    if state == State.OPEN:
+        state = "waiting" if owner is None else "running"
+    return JobView(number, task, flow, item, subject, state, *rest)
+
+
+def _listed(job: JobView) -> Listed:
+    return Listed(
+        id=job.id,
+        flow="",
+        state="dead" if job.state == "dead" else "waiting",
+        url=job.subject,
+        path=None,
+        step=f"task {job.task}",
+        attempts=job.attempts,
+        error=job.error,
+        failing_since=job.changed if job.attempts else None,
+        next_try=job.due if job.state == "waiting" else None,
+    )

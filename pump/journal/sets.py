@@ -1,0 +1,167 @@
+"""Sets and their members. This is the one table of a set's transitions:
+
+| from          | by                                          | to       |
+|---------------|---------------------------------------------|----------|
+| (none)        | its first member, its schedule, a backfill  | open     |
+| open          | its deadline                                | expired  |
+| open, expired | its last required member                    | complete |
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from operator import methodcaller
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from pump.config.sets import FileSet
+from pump.config.settings import Settings
+from pump.config.triggers import Key, describe
+from pump.item import ADMIT, Item, unpack
+from pump.journal.database import Database, Transaction, insert_all
+from pump.routing.versions import digest
+
+SetState = Literal["open", "expired", "complete"]
+MemberState = Literal["done", "under way", "failed", "missing", "optional"]
+
+_ITEMS_AT_ONCE = 2000
+
+
+class Cycle(NamedTuple):
+    """One key of a set."""
+
+    id: bytes
+    name: str
+    key: Key
+    state: SetState
+    opened: float
+    changed: float
+    deadline: float | None
+    fetch_due: float | None
+    backfill: int
+
+
+class SetView(msgspec.Struct, frozen=True, kw_only=True):
+    """One key of a set, as an operator sees it. The key's values come from a feed."""
+
+    name: str
+    flow: str
+    key: Key
+    state: SetState
+    opened: float
+    changed: float
+    deadline: float | None
+    have: int  # of the required members
+    required: int
+    missing: list[str]  # the required members that are not done
+    axes: dict[str, tuple[str, ...]]  # a member's name is one value of each, joined by "/"
+    members: dict[str, MemberState]  # in the order of the axes; the last varies fastest
+
+
+def select(transaction: Transaction, where: str, *parameters: object) -> list[Cycle]:
+    rows = transaction.execute(f"SELECT {', '.join(Cycle._fields)} FROM sets WHERE {where}", parameters)
+    return [Cycle(number, name, msgspec.msgpack.decode(key), *rest) for number, name, key, *rest in rows]
+
+
+def ensure(transaction: Transaction, spec: FileSet, key: Key, since: float, now: float) -> Cycle:
+    """The set of this key, which is opened if it is new."""
+    number = digest(spec.name, describe(key))
+    fetch_due = now + spec.quiet if spec.fetch_missing else None
+    transaction.execute(
+        "INSERT INTO sets VALUES (?, ?, ?, 'open', ?, ?, ?, ?, 0) ON CONFLICT (id) DO NOTHING",
+        (number, spec.name, msgspec.msgpack.encode(key), since, now, since + spec.deadline, fetch_due),
+    )
+    return select(transaction, "id = ?", number)[0]
+
+
+def update(transaction: Transaction, cycle: Cycle, **changes: object) -> None:
+    columns = ", ".join(f"{column} = ?" for column in changes)
+    transaction.execute(f"UPDATE sets SET {columns} WHERE id = ?", (*changes.values(), cycle.id))
+
+
+def add_members(transaction: Transaction, cycle: Cycle, members: Sequence[str]) -> int:
+    """Return how many the set then has."""
+    sql = "INSERT INTO members VALUES {} ON CONFLICT (set_id, name) DO NOTHING"
+    insert_all(transaction, sql, [(cycle.id, member) for member in members])
+    [(count,)] = transaction.execute("SELECT count(*) FROM members WHERE set_id = ?", (cycle.id,))
+    return int(count)
+
+
+def members(transaction: Transaction, cycle: Cycle) -> set[str]:
+    return {name for (name,) in transaction.execute("SELECT name FROM members WHERE set_id = ?", (cycle.id,))}
+
+
+def missing(transaction: Transaction, spec: FileSet, cycle: Cycle) -> list[str]:
+    have = members(transaction, cycle)
+    return [member for member in spec.required if member not in have]
+
+
+def forget(transaction: Transaction, before: float, now: float) -> None:
+    old = "changed < ? AND (deadline IS NULL OR deadline < ?)"
+    transaction.execute(
+        f"DELETE FROM members WHERE set_id IN (SELECT id FROM sets WHERE {old})", (before, now)
+    )
+    transaction.execute(f"DELETE FROM sets WHERE {old}", (before, now))
+
+
+def identify(spec: FileSet, item: Item) -> tuple[Key, str] | None:
+    """A file is the member that it landed as, whatever a task has renamed it to since."""
+    landed_as = item.target[len(item.root) :].lstrip("/")
+    return (spec.identify(landed_as) if landed_as else None) or spec.identify(item.local_path)
+
+
+async def unfinished(database: Database, flow: str) -> AsyncIterator[list[tuple[Item, bool]]]:
+    """A flow's unfinished files, and whether each is dead, a slice at a time."""
+    sql = f"""
+        SELECT id, record, dead FROM items WHERE flow = ? AND id > ? AND step <> '{ADMIT}'
+        ORDER BY id LIMIT {_ITEMS_AT_ONCE}
+    """
+    last = 0
+    while rows := await database.read(methodcaller("execute", sql, (flow, last))):
+        last = rows[-1][0]
+        yield [(item, bool(dead)) for _, record, dead in rows if (item := unpack(record)).is_file]
+
+
+async def overview(
+    database: Database, settings: Settings, limit: int, name: str | None = None
+) -> list[SetView]:
+    """The open sets, then those that ended last."""
+    names = [name] if name else list(settings.sets)
+
+    def work(transaction: Transaction) -> list[tuple[Cycle, set[str]]]:
+        where = f"name IN ({','.join('?' * len(names))}) ORDER BY state <> 'open', opened DESC LIMIT ?"
+        return [(cycle, members(transaction, cycle)) for cycle in select(transaction, where, *names, limit)]
+
+    cycles = await database.read(work) if names else []
+    coming: dict[tuple[str, str], dict[str, MemberState]] = {}
+    for spec in (settings.sets[each] for each in {c.name for c, _ in cycles if c.state != "complete"}):
+        # A glance must stay cheap, so members far back in a long queue show as missing.
+        async for items in unfinished(database, settings.find_flow(spec.flow).name):
+            for item, dead in items:
+                if found := identify(spec, item):
+                    states = coming.setdefault((spec.name, describe(found[0])), {})
+                    states[found[1]] = "failed" if dead else "under way"
+            break
+    return [_view(settings, c, have, coming.get((c.name, describe(c.key)), {})) for c, have in cycles]
+
+
+def _view(settings: Settings, cycle: Cycle, have: set[str], coming: dict[str, MemberState]) -> SetView:
+    spec = settings.sets[cycle.name]
+    lacking = [member for member in spec.required if member not in have]
+    states: dict[str, MemberState] = dict.fromkeys(spec.roster, "optional")
+    states.update(dict.fromkeys(lacking, "missing"))
+    states.update(coming)
+    states.update(dict.fromkeys(have.intersection(states), "done"))
+    return SetView(
+        name=cycle.name,
+        flow=settings.find_flow(spec.flow).name,
+        key=cycle.key,
+        state=cycle.state,
+        opened=cycle.opened,
+        changed=cycle.changed,
+        deadline=cycle.deadline,
+        have=len(spec.required) - len(lacking),
+        required=len(spec.required),
+        missing=lacking,
+        axes=spec.axes,
+        members=states,
+    )
