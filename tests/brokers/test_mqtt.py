@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client, MQTTv5
@@ -16,6 +17,8 @@ from pump.errors import PermanentError, SettingsError, TransientError, Unavailab
 from tests.brokers.conftest import bodies, broker_at, numbered, publish, publishing, receive
 from tests.servers.base import HOST
 from tests.servers.mosquitto import Mosquitto
+from tests.support import feed
+from tests.support.sr3 import Sr3
 
 QUEUE = Queue(name="q_test", exchange=None, topics=("#",))
 
@@ -37,9 +40,9 @@ async def test_the_topic_is_spelt_as_sr3_does_and_never_breaks_the_link(mosquitt
     topics = [("v03", "2.5km", "a\nb\uffff"), ("v03",) * 300]
     async with broker.subscribe(
         replace(QUEUE, topics=("xs/v03/%23%2B", "+/v03/2.5km/#", "xs/v03/v03/#"))
-    ) as feed:
+    ) as subscription:
         await publish(broker, [Message(b"", topic) for topic in [("v03", "#+"), *topics]], "xs")
-        assert [message.topic for message in await receive(feed, 3)] == [
+        assert [message.topic for message in await receive(subscription, 3)] == [
             ("xs", "v03", "#+"),
             ("xs", "v03", "2.5km", "a%0Ab%EF%BF%BF"),
             ("xs", *["v03"] * 127),
@@ -146,3 +149,21 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setattr(brokers, "find_spec", lambda name: None)
     with pytest.raises(SettingsError, match=r'pip install ".\[mqtt\]"'):
         broker_at("mqtt://broker.invalid")
+
+
+async def test_sr3_downloads_what_is_published_in_either_format(mosquitto, nginx, tmp_path):
+    def address(password=mosquitto.password, port=None):
+        return mosquitto.url if password else mosquitto.url.replace(f":{mosquitto.password}", "")
+
+    origin = feed.Feed(nginx.directory, nginx.url)
+    files = {feed.v02: origin.write("2.5km/a.txt", b"v02"), feed.v03: origin.write("obs/b.txt", b"v03")}
+    sent = [encode(file, nginx.url) for encode, file in files.items()]
+    broker = broker_at(mosquitto.url)
+    async with broker.subscribe(Queue(name="q_sr3_i01", exchange="xs", topics=("v03/#",), share="q_sr3")):
+        await publish(
+            broker, [Message(m.body, ("v03", "any"), m.headers, m.content_type) for m in sent], "xs"
+        )
+    lines = ["exchange xs", "topicPrefix v03", "queueName q_sr3", "subtopic #", "mirror True"]
+    configuration = "\n".join([*lines, f"directory {tmp_path / 'data'}", "accept .*"])
+    with Sr3(tmp_path, SimpleNamespace(address=address)).instance("subscribe/mqtt", configuration) as sr3:
+        sr3.eventually(lambda: not feed.missing(files.values(), tmp_path / "data"))
