@@ -1,0 +1,67 @@
+import pytest
+
+from pump import Announcement, Checksum, Kind, Operation
+from pump.routing.versions import Answer, Mark, Tenure, Version, contest, judge, rank
+
+
+def mark(published=1.0, digest=None, method="md5", **fields):
+    checksum = Checksum(method, digest) if digest else None
+    return Mark.of(
+        Announcement(base_url="http://a", rel_path="x", published=published, checksum=checksum, **fields)
+    )
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (mark(1, b"a"), mark(2, b"a"), True),
+        (mark(1, b"a", size=1, mtime=5), mark(1, b"b", size=1, mtime=5), False),
+        (mark(1, b"a", size=1, mtime=5), mark(2, b"b", "sha512", size=1, mtime=5), True),
+        (mark(1, size=1, mtime=5), mark(1, size=1, mtime=6), False),
+        (mark(1, size=1), mark(2, size=1), False),
+        (mark(1, size=1), mark(1), True),
+        (mark(1, size=1), mark(1, size=2), False),
+        (mark(1, tag="v1"), mark(2, tag="v1"), True),
+        (mark(1), mark(1, operation=Operation.REMOVE), False),
+    ],
+)
+def test_content_is_compared_by_the_best_evidence_that_both_have(one, other, same):
+    assert one.same_content(other) is other.same_content(one) is same
+
+
+def verdicts(*arrivals, now=1000):
+    known, kinds = None, []
+    for number, (content, published) in enumerate(arrivals):
+        kind, known = judge(known, Version(mark(published, content.encode()), rank(published, now), number))
+        kinds.append(kind)
+    return " ".join(kinds[1:])
+
+
+def test_versions_in_order_and_out_of_it():
+    assert verdicts(("a", 1), ("b", 2), ("a", 3)) == "accepted accepted"
+    assert verdicts(("b", 2), ("a", 1)) == Kind.STALE
+    assert verdicts(("a", 1), ("b", 1)) == Kind.ACCEPTED
+    assert verdicts(("a", 1), ("a", 3), ("b", 2)) == "duplicate stale"
+
+
+def test_a_time_in_the_future_blocks_nothing_and_erases_nothing():
+    assert verdicts(("a", 5), ("b", 1e9), ("c", 4), ("d", 6)) == "accepted stale accepted"
+    assert verdicts(("a", 5), ("a", 1e9), ("b", 6)) == "duplicate accepted"
+
+
+@pytest.mark.parametrize(
+    ("published", "content", "tenure", "answer"),
+    [
+        (3, b"b", Tenure.LANDED, Answer.GRANTED),
+        (3, b"b", Tenure.IN_DOUBT, Answer.GRANTED),
+        (3, b"b", Tenure.HOLDING, Answer.BUSY),
+        (1, b"b", Tenure.LANDED, Answer.SUPERSEDED),
+        (1, b"b", Tenure.IN_DOUBT, Answer.BLOCKED),
+        (1, b"a", Tenure.LANDED, Answer.GRANTED),
+    ],
+)
+def test_an_item_never_replaces_what_a_later_one_landed(published, content, tenure, answer):
+    there = Version(mark(2, b"a"), 2, 1)
+    found, after = contest(there, tenure, Version(mark(published, content), published, 2))
+    assert found is answer
+    assert after.rank >= there.rank
