@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import inspect
-import traceback
+import math
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from pump.background import Batcher, Thread, running
-from pump.errors import PermanentError, PumpError, Reject, SettingsError, TransientError, explain
+from pump.errors import PermanentError, PumpError, Reject, SettingsError, TransientError
+from pump.flow.processes import Pool, blame
 from pump.item import Item, Step
 from pump.plugins import find
 
@@ -49,12 +50,17 @@ class Hook:
         _require_methods(hook, self.name)
         self._hook = hook
         self._turn = asyncio.Lock()
+        self._pool: Pool | None = None
 
     @contextlib.asynccontextmanager
     async def started(self, timeout: float) -> AsyncIterator["Hook"]:
         """A class is instantiated on that thread too, since what it opens may be tied to its thread."""
-        with contextlib.closing(Thread(f"pump hook {self.name}")) as self._thread:
+        async with contextlib.AsyncExitStack() as stack:
+            self._thread = stack.enter_context(contextlib.closing(Thread(f"pump hook {self.name}")))
             try:
+                if size := max(map(self.processes, ITEM_STAGES)):
+                    pool = Pool(self._hook, self.name, size)  # copied before on_start opens anything
+                    self._pool = await stack.enter_async_context(pool.started(timeout))
                 if isinstance(self._hook, type):
                     self._hook = await self._call(self._hook, timeout)
                 await self.tell("on_start", timeout)
@@ -65,8 +71,13 @@ class Hook:
     def method(self, stage: str) -> Callable[..., Any] | None:
         return getattr(self._hook, stage, None)
 
-    async def tell(self, stage: str, timeout: float, *arguments: object) -> None:
-        if method := self.method(stage):
+    def processes(self, stage: str) -> int:
+        return getattr(self.method(stage), "pump_processes", 0)
+
+    async def tell(self, stage: str, timeout: float, *arguments: Any) -> None:
+        if self._pool and arguments and self.processes(stage):
+            await self._pool.call(stage, timeout, *arguments)
+        elif method := self.method(stage):
             await self._call(method, timeout, *arguments)
 
     async def _call(self, method: Callable[..., Any], timeout: float, *arguments: object) -> object:
@@ -91,8 +102,7 @@ class Hook:
                 and task.cancelling()
             ):
                 raise
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raise TransientError(f"{explain(error)} ({place.filename}, line {place.lineno})") from error
+            raise TransientError(blame(error)) from error
 
     def _on_thread(self, method: Callable[..., Any], *arguments: object) -> Awaitable[object]:
         """The turn passes on when the call really ends, even if its caller has stopped waiting."""
@@ -118,8 +128,10 @@ async def steps_of(
         name = f"{stage} {hook.name}" + (f" {seen[hook.name]}" if seen[hook.name] > 1 else "")
         run: Callable[[Any], Awaitable[None]] = partial(hook.tell, stage, timeout)
         if getattr(method, "pump_batched", False):
-            batcher = Batcher[Item, None](partial(_call_with_all, run), batch)
-            await stack.enter_async_context(running(batcher.serve(), name))
+            callers = hook.processes(stage) or 1  # each process gets its share of what is ready
+            batcher = Batcher[Item, None](partial(_call_with_all, run), math.ceil(batch / callers))
+            for _ in range(callers):
+                await stack.enter_async_context(running(batcher.serve(), name))
             run = batcher.submit
         steps.append(Step(name, run, files_only=False))
     return steps

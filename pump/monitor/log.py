@@ -1,14 +1,16 @@
-"""Events as log records: one line each, on the logger "pump"."""
+"""Events as log records: one line each, on the logger "pump.events"."""
 
+import functools
 import logging
+import time
 
 from pump.errors import printable
 from pump.events import Event, Kind
 
-logger = logging.getLogger("pump")
-logger.addHandler(logging.NullHandler())
+logging.getLogger("pump").addHandler(logging.NullHandler())
+logger = logging.getLogger("pump.events")
 
-_LEVELS = (
+LEVELS = (
     dict.fromkeys(Kind, logging.INFO)
     | dict.fromkeys(
         (Kind.ACCEPTED, Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE, Kind.LANDED, Kind.STEP_DONE),
@@ -32,6 +34,16 @@ _LEVELS = (
 )
 
 
+def timestamp(seconds: float) -> str:
+    """ISO 8601 in UTC, to the millisecond."""
+    return f"{_second(int(seconds))}.{int(seconds % 1 * 1000):03}Z"
+
+
+@functools.lru_cache(maxsize=4)
+def _second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
 def describe(event: Event) -> str:
     """One line, whatever a feed has put into the event."""
     text = f"{event.flow or 'pump'}: {event.kind.replace('_', ' ')}"
@@ -47,7 +59,7 @@ def describe(event: Event) -> str:
 
 
 def log(event: Event) -> None:
-    if logger.isEnabledFor(level := _LEVELS[event.kind]):
+    if logger.isEnabledFor(level := LEVELS[event.kind]):
         # Made directly, which spares a walk up the stack for each file.
         logger.handle(
             logger.makeRecord(logger.name, level, "", 0, describe(event), (), None, extra={"event": event})

@@ -13,6 +13,10 @@ class Figures:
     transferred: int = 0
     lag_sum: float = 0.0  # of files that were delivered at the first try
     lag_count: int = 0
+    last_delivered: Event | None = None
+    last_failure: Event | None = None
+    last_dead: Event | None = None
+    failed_in_a_row: int = 0  # files, since one was delivered
 
     @property
     def received(self) -> int:
@@ -38,15 +42,31 @@ class Figures:
 
 
 class Tally:
-    """A listener."""
+    """`note` is a listener."""
 
     def __init__(self) -> None:
         self.flows = defaultdict[str, Figures](Figures)
 
-    def __call__(self, event: Event) -> None:
+    def note(self, event: Event) -> None:
         figures = self.flows[event.flow]
         figures.counts[event.kind] += 1
+        if event.kind in _TELLING:
+            _note_more(figures, event)
+
+
+_TELLING = frozenset({Kind.LANDED, Kind.DELIVERED, Kind.RETRY, Kind.DEAD, Kind.REFUSED})
+
+
+def _note_more(figures: Figures, event: Event) -> None:
+    if event.kind is Kind.LANDED:
         figures.transferred += event.size
-        if event.kind is Kind.DELIVERED and not event.attempts:
-            figures.lag_sum += event.time - event.published
+    elif event.kind is Kind.DELIVERED:
+        figures.last_delivered, figures.failed_in_a_row = event, 0
+        if not event.attempts:
+            figures.lag_sum += max(0.0, event.time - event.published)
             figures.lag_count += 1
+    else:
+        figures.last_failure = event
+        figures.failed_in_a_row += event.attempts <= 1
+        if event.kind is not Kind.RETRY:
+            figures.last_dead = event

@@ -32,10 +32,17 @@ async def opened(
         journal = await _take_journal(settings, events, stack)
         await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
         runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
+        await stack.enter_async_context(runtime.watch.watching())
+
+        def desk() -> control.Desk:
+            return control.Desk(runtime.context.settings, journal, runtime)
+
         commands.offer_all()
-        await stack.enter_async_context(
-            control.serving(settings.state, lambda: control.Desk(runtime.context.settings, journal, runtime))
-        )
+        await stack.enter_async_context(control.serving(settings.state, desk))
+        if settings.monitor:
+            from pump.service import web  # aiohttp's server and Prometheus's client cost time and memory
+
+            runtime.monitor_url = await stack.enter_async_context(web.serving(settings.monitor, desk))
         yield runtime
 
 

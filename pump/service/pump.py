@@ -12,7 +12,10 @@ from pump.errors import PumpError
 from pump.events import Event, Events
 from pump.flow.handoff import Handoff
 from pump.item import Item
+from pump.monitor.status import Status
 from pump.routing.origins import Trust
+from pump.service.commands.status import read_status
+from pump.service.control import Desk
 from pump.service.lifecycle import opened
 from pump.service.preflight import preflight
 from pump.service.runtime import Runtime
@@ -54,6 +57,41 @@ class Pump:
         if self._task and not self._ready.is_set():
             self._task.cancel()  # a hook's on_start may be taking its time
 
+    async def reload(self, settings: Settings | None = None) -> list[str]:
+        """Take up other settings, or read the file again. Return the flows that were started or stopped.
+
+        If it raises PumpError, the running settings are kept.
+        """
+
+        def load() -> Settings:
+            if settings:
+                return settings
+            if self.settings.file is None:
+                raise PumpError("these settings came from no file: give reload() the new ones")
+            return Settings.load(self.settings.file)
+
+        runtime = await self._when_ready()
+        touched = await runtime.reload(load)
+        self.settings = runtime.context.settings
+        return touched
+
+    async def drain(self) -> None:
+        """Begin to drain: it stops once its sources are empty, and each item has finished or failed."""
+        (await self._when_ready()).drain()
+
+    async def status(self) -> Status:
+        """What `pump status` shows."""
+        return await read_status(Desk(self.settings, self.runtime.context.journal, self.runtime))
+
+    async def _until_started(self) -> None:
+        if self._task and not self._ready.is_set():
+            async with running(self._ready.wait(), "pump starting") as ready:
+                await asyncio.wait([self._task, ready], return_when=asyncio.FIRST_COMPLETED)
+
+    async def _when_ready(self) -> Runtime:
+        await self._until_started()
+        return self.runtime
+
     @property
     def runtime(self) -> Runtime:
         if self._runtime is None or self._task is None or self._task.done():
@@ -70,8 +108,7 @@ class Pump:
         arrivals = [_of_url(each) if isinstance(each, str) else each for each in announcements]
         for arrival in arrivals:
             validate(arrival)
-        runtime = self.runtime
-        await self._ready.wait()
+        runtime = await self._when_ready()
         intake = runtime.pipelines[runtime.context.settings.find_flow(flow).name].intake
         return await intake.admit(arrivals, Trust.PRIVATE, "the application")
 
@@ -87,8 +124,7 @@ class Pump:
         preflight(self.settings)
         self._task = asyncio.create_task(self._live(), name="pump")
         try:
-            async with running(self._ready.wait(), "pump starting") as ready:
-                await asyncio.wait([self._task, ready], return_when=asyncio.FIRST_COMPLETED)
+            await self._until_started()
         except BaseException:
             await self.__aexit__()
             raise

@@ -1,16 +1,19 @@
-"""A pump's parts, started and stopped in order."""
+"""A pump's parts, started, replaced and stopped in order."""
 
 import asyncio
+import dataclasses
+import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AsyncExitStack
 
 from pump.announcement import Announcement
-from pump.background import at_most, running
+from pump.background import at_most, running, wait_for
 from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
-from pump.errors import PumpError, Reject
+from pump.config.types import TRANSFER_SCHEMES
+from pump.errors import PumpError
 from pump.events import Event, Events, Kind
 from pump.flow.assembly import Additions
 from pump.flow.context import Context
@@ -18,12 +21,19 @@ from pump.flow.handoff import Handoff
 from pump.flow.hooks import Hook, find_hook
 from pump.flow.pipeline import CLEARING_UP, POLL, Pipeline
 from pump.journal import Journal
-from pump.monitor.tally import Tally
+from pump.monitor.watch import Watch
 from pump.routing.origins import Trust
+from pump.service import changes
+from pump.service.hooking import Hooks
+from pump.service.preflight import preflight
+from pump.service.steering import Pauses, is_drained
 from pump.transfer import Clients
 from pump.workflow import Workflow
 
 FIRST_CONNECTION = 10.0
+DRAIN_INTERVAL = 0.25
+
+logger = logging.getLogger("pump")
 
 
 class Runtime:
@@ -33,47 +43,161 @@ class Runtime:
         remotes = Remotes(settings.remote)
         self.context = Context(settings, journal, events, remotes, Clients(remotes), instance)
         self.workflow = Workflow(settings, journal, events, self._fetch_for_set)
-        self.tally = Tally()
         self.pipelines: dict[str, Pipeline] = {}
+        self.watch = Watch(settings, journal, events, self.pipelines, instance)
+        self.tally = self.watch.tally
+        self.monitor_url: str | None = None
+        self.pauses = Pauses()
         self._handoff = handoff
+        self._hooks = Hooks(events, lambda: self.context.settings.housekeeping)
+        self._common: list[Hook] = []
+        self._clients = [self.context.clients]  # earlier ones too: flows that a reload spared have them
+        self._group = asyncio.TaskGroup()
+        self._flows: dict[str, asyncio.Task[None]] = {}
+        self._changing = asyncio.Lock()
+        self._stirred = asyncio.Event()  # set when it may be time to end
         self._stop = asyncio.Event()
 
     def stop(self) -> None:
         self._stop.set()
 
+    def drain(self) -> None:
+        """Stop once nothing is left to take or to try."""
+        if self.pauses.held:
+            raise PumpError("something is paused, so a drain would never end: `pump resume` first")
+        self.watch.declare(draining=True)
+        self._stirred.set()
+        logger.info("draining")
+
     async def run(self, hooks: Sequence[object], on_ready: Callable[[], object]) -> None:
-        """Return when stopped, or when every flow has done its `max_messages`."""
+        """Return when stopped or drained, or when every flow has done its `max_messages`."""
         settings = self.context.settings
         async with AsyncExitStack() as stack:
-            stack.enter_context(self.context.events.listening(self.tally))
             stack.push_async_callback(self._close_clients)
+            stack.push_async_callback(self._hooks.stop)
             timeout = max((flow.hook_timeout for flow in settings.flow), default=300)
-            common = await stack.enter_async_context(self._started(hooks, "", timeout))
-            for flow in settings.flow:
-                own = [find_hook(spec) for spec in flow.hooks]
-                started = await stack.enter_async_context(self._started(own, flow.name, flow.hook_timeout))
-                handoff = self._handoff.step if self._handoff else None
-                additions = Additions([*started, *common], self.workflow.stages(flow), handoff)
-                self.pipelines[flow.name] = Pipeline(flow, self.context, additions)
-            async with asyncio.TaskGroup() as group:
-                flows = [group.create_task(self._run(p), name=name) for name, p in self.pipelines.items()]
+            self._common = [await self._hooks.get(n, hook, "", timeout) for n, hook in enumerate(hooks)]
+            pipelines = [
+                self._build(flow, self.context, await self._hooks_of(flow)) for flow in settings.flow
+            ]
+            async with self._group as group:
+                for pipeline in pipelines:
+                    self._launch(pipeline)
                 group.create_task(self.workflow.run(), name="workflow")
-                async with running(self._oversee(flows, on_ready), "oversight"):
+                async with running(self._oversee(on_ready), "oversight"):
                     await self._stop.wait()
                 for pipeline in self.pipelines.values():
                     pipeline.stop()
                 self.workflow.stop()
 
-    async def _oversee(self, flows: list[asyncio.Task[None]], on_ready: Callable[[], object]) -> None:
+    async def reload(self, load: Callable[[], Settings]) -> list[str]:
+        """Return the flows that were touched. If it raises PumpError, everything runs as it did."""
+        if self._stop.is_set():
+            raise PumpError("the pump is stopping")
+        change = self._group.create_task(self._reload(load), name="reload")
+        async with running(self._stop.wait(), "reload's watch for a stop") as stopping:
+            await asyncio.wait([change, stopping], return_when=asyncio.FIRST_COMPLETED)
+        if change.cancel():  # a new hook's on_start may be taking its time
+            raise PumpError("the pump is stopping")
+        if isinstance(result := change.result(), PumpError):
+            raise result
+        return result
+
+    async def _reload(self, load: Callable[[], Settings]) -> list[str] | PumpError:
+        async with self._changing:
+            hooks = self._hooks.keys
+            try:
+                context, pipelines = await self._prepare(load())
+            except PumpError as error:
+                await self._hooks.stop(keep=hooks)
+                self.watch.declare(reload_error=str(error))
+                detail = f"the running settings were kept: {error}"
+                self.context.events.emit(Event(Kind.ALARM, subject="reload", detail=detail))
+                return error
+            touched = await self._switch(context, pipelines)
+        self.watch.declare(reload_error="")
+        logger.info("reloaded the settings; flows started or stopped: %s", ", ".join(touched) or "none")
+        return touched
+
+    async def _prepare(self, new: Settings) -> tuple[Context, list[Pipeline]]:
+        """All of a reload that can fail comes before anything is stopped."""
+        old = self.context.settings
+        changes.require_reloadable(old, new)
+        preflight(new)
+        context = dataclasses.replace(self.context, settings=new, remotes=Remotes(new.remote))
+        if any(remote.url.scheme in TRANSFER_SCHEMES for remote in changes.changed_remotes(old, new)):
+            context = dataclasses.replace(context, clients=Clients(context.remotes))
+        hooks = [
+            (flow, await self._hooks_of(flow)) for flow in new.flow if changes.must_restart(flow, old, new)
+        ]
+        try:
+            self.workflow.reconfigure(new)
+            return context, [self._build(flow, context, own) for flow, own in hooks]
+        except PumpError:
+            self.workflow.reconfigure(old)
+            raise
+
+    async def _switch(self, context: Context, pipelines: list[Pipeline]) -> list[str]:
+        flows = {flow.name: flow for flow in context.settings.flow}
+        touched = {pipeline.flow.name for pipeline in pipelines} | (self.pipelines.keys() - flows.keys())
+        ending = touched & self.pipelines.keys()
+        for name in ending:
+            self.pipelines[name].stop()
+        if ending:
+            await asyncio.wait([self._flows[name] for name in ending])
+        for name in ending - flows.keys():
+            del self.pipelines[name], self._flows[name]
+        self.context = context
+        if context.clients not in self._clients:
+            self._clients.append(context.clients)
+        self.watch.follow(context.settings)
+        self.pauses.keep_only(flows)
+        for pipeline in pipelines if not self._stop.is_set() else ():
+            self._launch(pipeline)
+        keys = [key for flow in flows.values() for key in _hook_keys(flow)]
+        await self._hooks.stop(keep={*range(len(self._common)), *keys})
+        return sorted(touched)
+
+    async def _hooks_of(self, flow: Flow) -> list[Hook]:
+        return [
+            await self._hooks.get(key, find_hook(spec), flow.name, flow.hook_timeout)
+            for key, spec in zip(_hook_keys(flow), flow.hooks, strict=True)
+        ]
+
+    def _build(self, flow: Flow, context: Context, hooks: list[Hook]) -> Pipeline:
+        handoff = self._handoff.step if self._handoff else None
+        return Pipeline(
+            flow, context, Additions([*hooks, *self._common], self.workflow.stages(flow), handoff)
+        )
+
+    def _launch(self, pipeline: Pipeline) -> None:
+        name = pipeline.flow.name
+        self.pauses.apply(pipeline)
+        self.pipelines[name] = pipeline
+        self._flows[name] = self._group.create_task(self._run(pipeline), name=name)
+        self._flows[name].add_done_callback(lambda _: self._stirred.set())
+
+    async def _oversee(self, on_ready: Callable[[], object]) -> None:
         inlets = [inlet for pipeline in self.pipelines.values() for inlet in pipeline.intake.inlets]
         async with at_most(FIRST_CONNECTION):  # so that what is announced after the start finds a queue
             while not all(inlet.tried or inlet.standby for inlet in inlets):
                 await asyncio.sleep(POLL)
         on_ready()
-        if flows:
-            await asyncio.wait(flows)
-            await self.workflow.idle()
-            self.stop()
+        while True:
+            await wait_for(self._stirred, DRAIN_INTERVAL if self.watch.process.draining else None)
+            if await self._is_done():
+                await self.workflow.idle()
+                if self.watch.process.draining:
+                    await asyncio.sleep(DRAIN_INTERVAL)  # for what a broker had sent already
+                if await self._is_done():  # a set may have asked for more files
+                    return self.stop()
+
+    async def _is_done(self) -> bool:
+        async with self._changing:
+            active = [self.pipelines[name] for name, task in self._flows.items() if not task.done()]
+            if not self.watch.process.draining:
+                return bool(self._flows) and not active
+        return all([await is_drained(pipeline) for pipeline in active])
 
     async def _run(self, pipeline: Pipeline) -> None:
         async with running(self._report(pipeline.flow), f"{pipeline.flow.name} housekeeping"):
@@ -90,36 +214,13 @@ class Runtime:
                 line = figures.since(then, max(time.monotonic() - began, 0.001))
                 self.context.events.emit(Event(Kind.HOUSEKEEPING, flow.name, detail=line))
 
-    @asynccontextmanager
-    async def _started(
-        self, objects: Sequence[object], flow: str, timeout: float
-    ) -> AsyncIterator[list[Hook]]:
-        async def tell(hook: Hook, stage: str, timeout: float) -> None:
-            try:
-                await hook.tell(stage, timeout)
-            except (PumpError, Reject) as error:
-                self.context.events.emit(Event(Kind.HOOK_FAILED, flow, hook.name, str(error), step=stage))
-
-        async def keep_house(hook: Hook) -> None:
-            while True:
-                await asyncio.sleep(self.context.settings.housekeeping)
-                await tell(hook, "on_housekeeping", timeout)
-
-        async def stop(hook: Hook) -> None:
-            async with at_most(CLEARING_UP):  # its thread may be stuck in an earlier call
-                await tell(hook, "on_stop", timeout)
-
-        async with AsyncExitStack() as stack:
-            hooks = []
-            for each in objects:
-                hooks.append(hook := await stack.enter_async_context(Hook(each).started(timeout)))
-                stack.push_async_callback(stop, hook)
-                await stack.enter_async_context(running(keep_house(hook), f"{hook.name} housekeeping"))
-            yield hooks
-
     async def _close_clients(self) -> None:
         async with at_most(CLEARING_UP):
-            await self.context.clients.close()
+            await asyncio.gather(*(clients.close() for clients in self._clients))
 
     async def _fetch_for_set(self, flow: str, announcements: Sequence[Announcement]) -> list[Event]:
         return await self.pipelines[flow].intake.admit(announcements, Trust.OWN, "a set", provisional=True)
+
+
+def _hook_keys(flow: Flow) -> list[Hashable]:
+    return [(flow.name, spec, flow.hooks[:place].count(spec)) for place, spec in enumerate(flow.hooks)]

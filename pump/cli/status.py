@@ -1,0 +1,150 @@
+"""`pump status` and `pump top`."""
+
+import asyncio
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+
+from pump.cli.common import json_option, print_json, print_table, settings_argument
+from pump.config.settings import Settings
+from pump.config.types import format_duration
+from pump.errors import PumpError, printable
+from pump.monitor.status import FlowStatus, State, Status
+from pump.service.commands.status import read_status
+from pump.service.control import ask
+
+ANSWER_WITHIN = 15.0
+
+Table = tuple[Sequence[str], list[Sequence[object]]]
+
+
+@click.command()
+@settings_argument
+@json_option
+def status(settings: Settings, as_json: bool) -> None:
+    """Show how each flow is doing, whether pump is running or not.
+
+    Exit 0 if pump is running and each flow is flowing, quiet or paused; else 1.
+    """
+    found = _read(settings)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    sys.exit(0 if found.healthy else 1)
+
+
+@click.command()
+@settings_argument
+@click.option("--interval", type=click.FloatRange(0.1), default=1.0, show_default=True, help="In seconds.")
+def top(settings: Settings, interval: float) -> None:
+    """Keep the status on the screen, until Ctrl-C."""
+    from rich.live import Live
+    from rich.text import Text
+
+    with contextlib.suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as live:
+        if not live.console.is_terminal:
+            raise PumpError("`pump top` needs a terminal: use `pump status`")
+        while True:
+            with contextlib.redirect_stdout(io.StringIO()) as screen:
+                try:
+                    _print(_read(settings))
+                except PumpError as error:
+                    click.echo(printable(str(error)))
+            text = Text(screen.getvalue(), no_wrap=True, overflow="ellipsis")
+            text.highlight_regex(r"(?m)^[A-Z][A-Z /]+$", "bold reverse")
+            text.highlight_regex(r"(?<=  )(stuck|disconnected|overdue|stopped|down)\b", "bold red")
+            text.highlight_regex(r"(?<=  )(paused|starting)\b", "yellow")
+            text.highlight_regex(r"(?<=  )(flowing|up)\b", "green")
+            live.update(text, refresh=True)
+            time.sleep(interval)
+
+
+def _read(settings: Settings) -> Status:
+    try:
+        return asyncio.run(asyncio.wait_for(ask(settings, read_status), ANSWER_WITHIN))
+    except TimeoutError:
+        raise PumpError(
+            f"pump is stuck: it has not answered in {ANSWER_WITHIN:.0f} s. An async hook may be blocking it"
+        ) from None
+
+
+def _print(status: Status) -> None:
+    for line in _summary(status):
+        click.echo(printable(line))
+    for headings, rows in _tables(status):
+        if rows:
+            click.echo()
+            print_table(headings, rows)
+
+
+def _summary(status: Status) -> Iterator[str]:
+    if not status.running:
+        yield "pump is stopped: it is not running. These figures are from its journal."
+    for pump in status.pumps:
+        doing = "draining" if pump.draining else "running"
+        yield f"pump is {doing}: process {pump.pid} on {pump.host}, started {_ago(pump.started_at, status)}."
+        if pump.journal_trouble:
+            yield f"Its journal cannot be written: {pump.journal_trouble}"
+        if pump.reload_error:
+            yield f"It has refused an edit of its settings: {pump.reload_error}"
+    for name, flow in status.flows.items():
+        if flow.reason and flow.state is not State.PAUSED:
+            yield f"{name} is {flow.state}: {flow.reason}"
+
+
+def _tables(status: Status) -> Iterator[Table]:
+    flows = status.flows.items()
+    yield (
+        ("flow", "state", "backlog", "waiting", "dead", "in/s", "files/s", "MB/s", "lag"),
+        [
+            (name, f.state, _number(f.backlog), f"{f.waiting:,}", f"{f.dead:,}", *_pace(f))
+            for name, f in flows
+        ],
+    )
+    counted = ("received", "rejected", "duplicate", "delivered")
+    yield (
+        ("flow", *counted, "last file"),
+        [
+            (name, *(_number(getattr(flow, each)) for each in counted), _last_file(flow, status))
+            for name, flow in flows
+        ],
+    )
+    yield (
+        ("flow", "role", "state", "server", "detail"),
+        [
+            (
+                name,
+                role,
+                peer.state,
+                peer.name,
+                peer.trouble or (f"{peer.transfers} transfers" if peer.transfers else ""),
+            )
+            for name, flow in flows
+            for role, peers in (("source", flow.sources), ("origin", flow.origins), ("output", flow.outputs))
+            for peer in peers
+        ],
+    )
+
+
+def _pace(flow: FlowStatus) -> Sequence[str]:
+    if flow.state is State.STOPPED:
+        return ("-",) * 4
+    rates = (flow.received_per_second, flow.delivered_per_second, flow.bytes_per_second / 1e6)
+    return (*(f"{rate:,.1f}" for rate in rates), "-" if flow.lag is None else format_duration(flow.lag))
+
+
+def _last_file(flow: FlowStatus, status: Status) -> str:
+    return f"{_ago(flow.last_delivered_at, status)}: {flow.last_file}" if flow.last_delivered_at else "-"
+
+
+def _number(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def _ago(when: float, status: Status) -> str:
+    return f"{format_duration(max(1, round(status.time - when)))} ago"

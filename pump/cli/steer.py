@@ -1,0 +1,71 @@
+"""`pump pause`, `pump resume` and `pump drain`."""
+
+import asyncio
+from collections.abc import Callable
+
+import click
+
+from pump.cli.common import count, flow_option, settings_argument
+from pump.config.settings import Settings
+from pump.errors import PumpError, printable
+from pump.service.commands.status import read_status
+from pump.service.commands.steering import begin_drain, set_paused
+from pump.service.control import ask, is_running
+
+
+def _targeting(function: Callable[..., None]) -> Callable[..., None]:
+    origin = click.option("--origin", metavar="URL", help="Only this server, such as https://example.org.")
+    return settings_argument(
+        click.argument("name", metavar="[FLOW|URL]", required=False)(flow_option(origin(function)))
+    )
+
+
+@click.command()
+@_targeting
+def pause(settings: Settings, name: str | None, flow: str | None, origin: str | None) -> None:
+    """Pause a flow, an origin, or every flow. What is under way finishes, and the rest waits."""
+    _steer(settings, name, flow, origin, paused=True)
+
+
+@click.command()
+@_targeting
+def resume(settings: Settings, name: str | None, flow: str | None, origin: str | None) -> None:
+    """Resume a flow, an origin, or all that is paused."""
+    _steer(settings, name, flow, origin, paused=False)
+
+
+def _steer(
+    settings: Settings, name: str | None, flow: str | None, origin: str | None, *, paused: bool
+) -> None:
+    if name:
+        if origin if "://" in name else flow:
+            raise click.UsageError("name one flow and one origin at most")
+        flow, origin = (flow, name) if "://" in name else (name, origin)
+    changed = asyncio.run(ask(settings, set_paused, flow=flow, origin=origin, paused=paused))
+    for each in changed:
+        click.echo(printable(f"{'Paused' if paused else 'Resumed'} {each}."))
+    if not changed:
+        click.echo("That was paused already." if paused else "That was not paused.")
+
+
+@click.command()
+@settings_argument
+@click.option("--no-wait", is_flag=True, help="Return at once, and leave pump to it.")
+def drain(settings: Settings, no_wait: bool) -> None:
+    """Have the running pump empty its queues, try each item, and exit.
+
+    Exit 1 if items are left for a retry. To start a pump that does this, use `pump run --drain`.
+    """
+    asyncio.run(ask(settings, begin_drain))
+    if no_wait:
+        click.echo("pump is draining.")
+    elif left := asyncio.run(_left_at_the_end(settings)):
+        raise PumpError(f"pump has stopped, with {count(left, 'item')} unfinished: see `pump retry list`")
+    else:
+        click.echo("pump has stopped, with nothing unfinished.")
+
+
+async def _left_at_the_end(settings: Settings) -> int:
+    while await is_running(settings.state):
+        await asyncio.sleep(0.1)
+    return sum(flow.waiting for flow in (await ask(settings, read_status)).flows.values())

@@ -1,0 +1,66 @@
+"""Past events, in pages. A row for each event would cost more than the rest of a file's journey."""
+
+import itertools
+from collections.abc import AsyncIterator, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from pump.journal.database import Database, Transaction, insert_all
+
+_BYTES_AT_ONCE = 256 * 1024
+_ROWS_AT_ONCE = 500
+_END_OF_TIME = 2**63 - 1
+
+
+class Page(NamedTuple):
+    shelf: str
+    written: int
+    low: int
+    high: int
+    size: int
+    events: bytes
+
+
+class Pages:
+    """Nothing here waits for a journal that is in trouble, or keeps its thread for long."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, pages: Sequence[Page]) -> None:
+        await self._database.read(partial(insert_all, sql="INSERT INTO history VALUES {}", rows=pages))
+
+    async def newest_first(self, shelf: str, items: Collection[int] = ()) -> AsyncIterator[list[Page]]:
+        """A shelf's pages, some at a time. With `items`, only those that may tell of one of them."""
+        before = _END_OF_TIME
+        while pages := await self._database.read(partial(_older, shelf=shelf, before=before, items=items)):
+            yield pages
+            before = pages[-1].written
+
+    async def trim(self, shelf: str, *, oldest: int, size: int) -> None:
+        """Drop the oldest pages, until the rest are young and few enough."""
+        sql = "SELECT coalesce(sum(size), 0) FROM history WHERE shelf = ?"
+        [(total,)] = await self._database.read(lambda transaction: transaction.execute(sql, (shelf,)))
+        excess = int(total) - size
+        while freed := await self._database.read(partial(_drop, shelf=shelf, oldest=oldest, excess=excess)):
+            excess -= freed
+
+
+def _older(transaction: Transaction, shelf: str, before: int, items: Collection[int]) -> list[Page]:
+    about = " OR ".join(f"{item:d} BETWEEN low AND high" for item in items) or "1 = 1"
+    rest = f"FROM history WHERE shelf = ? AND written < ? AND ({about}) ORDER BY written DESC LIMIT ?"
+    sizes = [size for (size,) in transaction.execute(f"SELECT size {rest}", (shelf, before, _ROWS_AT_ONCE))]
+    count = 1 + sum(total < _BYTES_AT_ONCE for total in itertools.accumulate(sizes))
+    return [Page(*row) for row in transaction.execute(f"SELECT * {rest}", (shelf, before, count))]
+
+
+def _drop(transaction: Transaction, shelf: str, oldest: int, excess: int) -> int:
+    sql = f"SELECT written, size FROM history WHERE shelf = ? ORDER BY written LIMIT {_ROWS_AT_ONCE}"
+    freed = last = 0
+    for written, size in transaction.execute(sql, (shelf,)):
+        if (written >= oldest and freed >= excess) or freed > 8 * _BYTES_AT_ONCE:
+            break
+        freed, last = freed + size, written
+    if freed:
+        transaction.execute("DELETE FROM history WHERE shelf = ? AND written <= ?", (shelf, last))
+    return freed

@@ -1,0 +1,176 @@
+"""How a pump is doing, as values: one snapshot for each pump, and the status that they add up to."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+
+import msgspec
+
+from pump.events import VERDICTS, Kind
+from pump.journal import Journal
+from pump.journal.retries import Counts
+
+BOOK = "status"  # the journal's notes that hold the snapshots, by pump
+SAVE_INTERVAL = 3.0
+PRESUMED_GONE = 20.0  # a pump that shares the journal, and has saved no snapshot for this long
+
+
+class State(StrEnum):
+    """From the worst to the best."""
+
+    STUCK = "stuck"  # it has work and makes no progress
+    DISCONNECTED = "disconnected"  # a source or an output is away
+    OVERDUE = "overdue"  # quiet for longer than `expect_every`
+    STARTING = "starting"
+    STOPPED = "stopped"
+    PAUSED = "paused"
+    FLOWING = "flowing"
+    QUIET = "quiet"
+
+    @property
+    def healthy(self) -> bool:
+        return self in (State.PAUSED, State.FLOWING, State.QUIET)
+
+
+class Peer(msgspec.Struct, frozen=True):
+    """A source, an origin or an output."""
+
+    name: str
+    state: str  # "up", "down", "paused" or "standby"
+    trouble: str = ""
+    backlog: int | None = None  # of a source that tells
+    transfers: int = 0  # from an origin, under way
+
+
+class FlowStatus(msgspec.Struct, kw_only=True):
+    state: State = State.STOPPED
+    reason: str = ""
+    connected: bool = False
+    backlog: int | None = None
+    waiting: int = 0
+    dead: int = 0
+
+    # Since the journal was created.
+    received: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    skipped: int = 0
+    duplicate: int = 0
+    stale: int = 0
+    refused: int = 0
+    delivered: int = 0
+    declined: int = 0
+    superseded: int = 0
+    retries: int = 0
+    bytes: int = 0
+
+    received_per_second: float = 0.0
+    delivered_per_second: float = 0.0
+    bytes_per_second: float = 0.0
+    lag: float | None = None
+    last_received_at: float | None = None
+    last_delivered_at: float | None = None
+    last_file: str | None = None
+
+    sources: list[Peer] = []
+    origins: list[Peer] = []
+    outputs: list[Peer] = []
+
+
+COUNTED = tuple(kind.value for kind in (*VERDICTS, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED))
+_TOTALS = (*COUNTED, "received", "retries", "bytes")
+_RATES = ("received_per_second", "delivered_per_second", "bytes_per_second")
+
+
+class Process(msgspec.Struct, frozen=True, kw_only=True):
+    host: str
+    pid: int
+    started_at: float
+    draining: bool = False
+    journal_trouble: str = ""
+    reload_error: str = ""  # why the settings file is not what is running
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """One pump's own share."""
+
+    process: Process | None  # None once it has stopped
+    flows: dict[str, FlowStatus]
+    time: float = 0.0
+
+
+class Status(msgspec.Struct, kw_only=True):
+    running: bool
+    healthy: bool
+    state: State  # the worst of the flows'
+    time: float
+    pumps: list[Process]
+    flows: dict[str, FlowStatus]
+
+
+async def saved_snapshots(journal: Journal, now: float) -> dict[str, Snapshot]:
+    """By pump. One that was killed could not say that it has stopped."""
+    snapshots = {}
+    for pump, note in (await journal.notes(BOOK).read()).items():
+        saved = msgspec.json.decode(note, type=Snapshot)
+        alive = journal.shared and now - saved.time < PRESUMED_GONE
+        snapshots[pump] = saved if alive else Snapshot(None, saved.flows, saved.time)
+    return snapshots
+
+
+def merge(
+    snapshots: Sequence[Snapshot], names: Sequence[str], counts: Mapping[str, Counts], now: float
+) -> Status:
+    """The status of these flows, and of any other that has left items in the journal."""
+    pumps = [snapshot.process for snapshot in snapshots if snapshot.process]
+    flows = {}
+    for name in dict.fromkeys([*names, *counts]):
+        having = [snapshot for snapshot in snapshots if name in snapshot.flows]
+        flow = flows[name] = _present([each.flows[name] for each in having if each.process])
+        _add_past(flow, [each.flows[name] for each in having])
+        flow.waiting, flow.dead = counts.get(name, Counts())
+        if name not in names:
+            flow.reason = "it is not in the settings, but the journal has items of it"
+    states = [flows[name].state for name in names] or [State.QUIET]
+    if any(pump.journal_trouble for pump in pumps):
+        states.append(State.STUCK)
+    state = min(states, key=list(State).index) if pumps else State.STOPPED
+    return Status(running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows)
+
+
+def _present(shares: Sequence[FlowStatus]) -> FlowStatus:
+    """What only running pumps can tell."""
+    if not shares:
+        return FlowStatus()
+    worst = min(shares, key=lambda share: list(State).index(share.state))
+    flow = FlowStatus(
+        state=worst.state,
+        reason=worst.reason,
+        connected=all(share.connected for share in shares),
+        backlog=max((share.backlog for share in shares if share.backlog is not None), default=None),
+        lag=max((share.lag for share in shares if share.lag is not None), default=None),
+        sources=_peers([peer for share in shares for peer in share.sources]),
+        origins=_peers([peer for share in shares for peer in share.origins]),
+        outputs=_peers([peer for share in shares for peer in share.outputs]),
+    )
+    for rate in _RATES:
+        setattr(flow, rate, sum(getattr(share, rate) for share in shares))
+    return flow
+
+
+def _add_past(flow: FlowStatus, shares: Sequence[FlowStatus]) -> None:
+    for total in _TOTALS:
+        setattr(flow, total, sum(getattr(share, total) for share in shares))
+    flow.last_received_at = max(filter(None, (share.last_received_at for share in shares)), default=None)
+    latest = max(shares, key=lambda share: share.last_delivered_at or 0, default=flow)
+    flow.last_delivered_at, flow.last_file = latest.last_delivered_at, latest.last_file
+
+
+def _peers(peers: Sequence[Peer]) -> list[Peer]:
+    """Each once, as the pump that has the most trouble with it sees it."""
+    merged: dict[str, Peer] = {}
+    for peer in sorted(peers, key=lambda peer: ("down", "paused", "up", "standby").index(peer.state)):
+        first = merged.get(peer.name)
+        merged[peer.name] = (
+            msgspec.structs.replace(first, transfers=first.transfers + peer.transfers) if first else peer
+        )
+    return list(merged.values())

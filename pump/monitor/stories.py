@@ -1,0 +1,124 @@
+"""What became of a file, in words."""
+
+from contextlib import aclosing
+
+import msgspec
+
+from pump.config.types import format_duration
+from pump.events import Event, Kind
+from pump.journal import Journal
+from pump.journal.retries import Listed, Selection
+from pump.monitor.history import PASSED, TAKEN, History
+from pump.monitor.log import timestamp
+
+MOST_STORIES = 200
+LONGEST_STORY = 200  # events; the middle of a longer one is left out
+_ENDS = {Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.DEAD, Kind.REFUSED}
+
+
+class Line(msgspec.Struct, frozen=True):
+    time: float
+    kind: Kind
+    step: str
+    text: str
+
+
+class Story(msgspec.Struct, kw_only=True):
+    """One version of a file in one flow."""
+
+    flow: str
+    url: str
+    path: str | None
+    item: int | None
+    outcome: str
+    events: list[Line]
+
+
+async def tell(history: History, journal: Journal, text: str, flow: str | None, limit: int) -> list[Story]:
+    """The latest stories of files with this text in their URL or path, oldest first."""
+    limit = min(limit, MOST_STORIES)
+    told: dict[tuple[str, int | str], list[Event]] = {}
+    for shelf in (TAKEN, PASSED):  # what was taken gets the places first
+        async with aclosing(history.naming(shelf, text)) as events:
+            async for event in events:
+                if flow not in (None, event.flow):
+                    continue
+                key = event.flow, event.item or event.subject
+                if key not in told and len(told) == limit:
+                    break
+                story = told.setdefault(key, [])
+                if not event.item:
+                    _add(story, event)
+    items = {item for _, item in told if isinstance(item, int)}
+    for shelf in (TAKEN, PASSED):
+        async for event in history.about(shelf, items):
+            _add(told.get((event.flow, event.item), []), event)
+
+    # An item may wait, or lie in the dead list, for longer than the history remembers.
+    selection = Selection(ids=tuple(items)) if items else Selection(flow=flow, text=text)
+    unfinished = {listed.id: listed for listed in await journal.retries.find(selection, limit)}
+    stories = [_story(each, unfinished.pop(each[0].item, None)) for each in told.values() if each]
+    return [*map(_without_history, unfinished.values()), *sorted(stories, key=lambda s: s.events[-1].time)]
+
+
+def _add(story: list[Event], event: Event) -> None:
+    story.append(event)
+    if len(story) > LONGEST_STORY:
+        del story[LONGEST_STORY // 2]
+
+
+def _story(events: list[Event], listed: Listed | None) -> Story:
+    events.reverse()  # so that those of one instant keep their order
+    events.sort(key=lambda event: event.time)
+    first, last = events[0], events[-1]
+    own = [event for event in events if event.kind not in (Kind.DUPLICATE, Kind.STALE)]
+    ends = [event.kind.value for event in own if event.kind in _ENDS and event.kind is not Kind.DEAD]
+    if listed:
+        outcome = str(listed.state)
+    elif own and last.item and ends in ([], [Kind.REFUSED]):
+        outcome = "no longer listed"  # dropped, or its last events were lost in a crash
+    else:
+        outcome = ends[-1] if ends else last.kind.replace("_", " ")
+    return Story(
+        flow=first.flow,
+        url=first.subject,
+        path=next((event.path for event in reversed(own) if event.path), None),
+        item=first.item or None,
+        outcome=outcome,
+        events=[Line(event.time, event.kind, event.step, _words(event)) for event in events],
+    )
+
+
+def _without_history(listed: Listed) -> Story:
+    kind = Kind.DEAD if listed.state == "dead" else Kind.RETRY
+    text = f"{listed.attempts} attempts failed, the last at {listed.step}: {listed.error}"
+    lines = [Line(listed.failing_since, kind, listed.step, text)] if listed.failing_since else []
+    return Story(
+        flow=listed.flow, url=listed.url, path=listed.path, item=listed.id, outcome=listed.state, events=lines
+    )
+
+
+def _words(event: Event) -> str:
+    lag = format_duration(event.time - event.published)
+    match event.kind:
+        case Kind.DUPLICATE:
+            return f"{event.subject} has the same content as item {event.item}; {_arrival(event)}"
+        case Kind.STALE:
+            return f"{event.subject} is older than item {event.item}; {_arrival(event)}"
+        case Kind.ACCEPTED | Kind.REJECTED | Kind.SKIPPED | Kind.REFUSED:
+            return f"{event.detail}; {_arrival(event)}"
+        case Kind.LANDED:
+            return f"{event.size:,} bytes from {event.subject}" if event.size else "nothing had to be fetched"
+        case Kind.RETRY | Kind.DEAD:
+            return f"attempt {event.attempts} failed at {event.step}: {event.detail}"
+        case Kind.DELIVERED:
+            return f"{lag} after it was announced"
+        case Kind.SUPERSEDED:
+            return event.detail or "a newer version has landed in its place"
+        case _:
+            return ": ".join(filter(None, (event.step, event.detail)))
+
+
+def _arrival(event: Event) -> str:
+    when = f"announced {timestamp(event.published)}, " if event.published else ""
+    return f"{when}from {event.source}" + (f", topic {event.topic}" if event.topic else "")

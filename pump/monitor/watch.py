@@ -1,0 +1,178 @@
+"""Keeps an eye on a running pump: it raises the alarms, and has the status ready for whoever asks."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+
+import msgspec
+
+from pump.background import at_most, running, wait_for
+from pump.config.settings import Settings
+from pump.errors import PumpError
+from pump.events import Events
+from pump.flow.intake import Inlet
+from pump.flow.pipeline import CLEARING_UP, Pipeline
+from pump.journal import Journal
+from pump.journal.retries import Counts
+from pump.monitor.history import History
+from pump.monitor.status import (
+    BOOK,
+    SAVE_INTERVAL,
+    FlowStatus,
+    Process,
+    Snapshot,
+    Status,
+    merge,
+    saved_snapshots,
+)
+from pump.monitor.tally import Tally
+from pump.monitor.vitals import Vitals
+
+LOOK_INTERVAL = 1.0
+ASK_INTERVAL = 10.0
+PATIENCE = 2.0  # for a fresh figure; a journal or a broker in trouble must not hide the status
+COUNTED_PER_SECOND = 50_000  # so a journal of a million items is counted at most every 20 s
+
+
+class _Errand:
+    """Something slow that is done now and then, and whenever someone wants its result fresh."""
+
+    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._work = work
+        self._wanted = asyncio.Event()
+        self._next_done = asyncio.Event()
+
+    async def serve(self) -> None:
+        while True:
+            await wait_for(self._wanted, ASK_INTERVAL)
+            done, self._next_done = self._next_done, asyncio.Event()
+            with contextlib.suppress(PumpError):  # the last result stands, and the status names the trouble
+                await self._work()
+            done.set()
+
+    async def again(self) -> None:
+        self._wanted.set()
+        async with at_most(PATIENCE):
+            await self._next_done.wait()
+
+
+class Watch:
+    def __init__(
+        self,
+        settings: Settings,
+        journal: Journal,
+        events: Events,
+        pipelines: Mapping[str, Pipeline],
+        instance: int,
+    ) -> None:
+        self.tally = Tally()
+        self.history = History(journal, settings)
+        self.vitals: dict[str, Vitals] = {}
+        self.process = Process(host=socket.gethostname(), pid=os.getpid(), started_at=time.time())
+        self.settings = settings
+        self._journal = journal
+        self._events = events
+        self._pipelines = pipelines
+        # A pump that starts again finds its counts under the same key.
+        self._key = f"{self.process.host} {settings.state} {instance}" if journal.shared else "local"
+        self._before: dict[str, FlowStatus] = {}
+        self._others: dict[str, Snapshot] = {}
+        self._counts: dict[str, Counts] = {}
+        self._counted_at = 0.0
+        self._errands = [_Errand(self._ask_journal), _Errand(self._ask_sources)]
+
+    @contextlib.asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        self._others = await saved_snapshots(self._journal, time.time())
+        self._before = self._others.pop(self._key, Snapshot(None, {})).flows
+        self.follow(self.settings)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._sign_off)
+            stack.enter_context(self._events.listening(self.tally.note))
+            stack.enter_context(self._events.listening(self.history.note))
+            duties = [self.history.keep(), self._keep_looking(), self._keep_saving()]
+            for duty in (*duties, *(errand.serve() for errand in self._errands)):
+                await stack.enter_async_context(running(duty, "watch"))
+            yield
+
+    def follow(self, settings: Settings) -> None:
+        self.settings = self.history.settings = settings
+        for name in {flow.name for flow in settings.flow} - self.vitals.keys():
+            before = self._before.get(name, FlowStatus())
+            self.vitals[name] = Vitals(name, self.tally.flows[name], before, time.time())
+
+    def declare(self, **facts: object) -> None:
+        """Change what the status says of this process."""
+        self.process = msgspec.structs.replace(self.process, **facts)
+
+    async def status(self) -> Status:
+        await asyncio.gather(*(errand.again() for errand in self._errands))
+        return self.merged([self.snapshot(), *self._others.values()])
+
+    async def own_status(self) -> Status:
+        """Without the other pumps of the journal, whose health and counters are their own."""
+        await asyncio.gather(*(errand.again() for errand in self._errands))
+        return self.merged([self.snapshot()])
+
+    def merged(self, snapshots: list[Snapshot]) -> Status:
+        return merge(snapshots, [flow.name for flow in self.settings.flow], self._counts, time.time())
+
+    def snapshot(self) -> Snapshot:
+        now, trouble = time.time(), self._journal.database.trouble
+        flows = {
+            name: vitals.status(self._pipelines.get(name), trouble, self.settings.stuck_after, now)
+            for name, vitals in self.vitals.items()
+        }
+        return Snapshot(
+            msgspec.structs.replace(self.process, journal_trouble=trouble), self._before | flows, now
+        )
+
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_INTERVAL)
+            now = time.time()
+            for name, vitals in self.vitals.items():
+                vitals.look(self._pipelines.get(name), now, in_a_job=False)
+            flows = self.snapshot().flows
+            for name, pipeline in self._pipelines.items():
+                for alarm in self.vitals[name].alarms(pipeline, flows[name], now):
+                    self._events.emit(alarm)
+
+    async def _keep_saving(self) -> None:
+        saved = Snapshot(None, {})
+        while True:
+            await asyncio.sleep(SAVE_INTERVAL)
+            snapshot = self.snapshot()
+            # Where the journal is shared, the others take a fresh snapshot as a sign of life.
+            if self._journal.shared or (snapshot.process, snapshot.flows) != (saved.process, saved.flows):
+                await self._save(saved := snapshot)
+
+    async def _save(self, snapshot: Snapshot) -> None:
+        await self._journal.notes(BOOK).write({self._key: msgspec.json.encode(snapshot)})
+
+    async def _sign_off(self) -> None:
+        async with at_most(CLEARING_UP / 2):
+            await self.history.flush()
+            await self._save(Snapshot(None, self.snapshot().flows, time.time()))
+
+    async def _ask_journal(self) -> None:
+        if time.monotonic() - self._counted_at > sum(map(sum, self._counts.values())) / COUNTED_PER_SECOND:
+            self._counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
+            for name, vitals in self.vitals.items():
+                vitals.take_stock(self._counts.get(name, Counts()))
+        if self._journal.shared:
+            self._others = await saved_snapshots(self._journal, time.time())
+            self._others.pop(self._key, None)
+
+    async def _ask_sources(self) -> None:
+        async def ask(vitals: Vitals, inlet: Inlet) -> None:
+            with contextlib.suppress(PumpError):
+                vitals.backlogs[inlet.source.name] = await inlet.feed.backlog() if inlet.feed else None
+
+        async with asyncio.TaskGroup() as group:
+            for name, pipeline in self._pipelines.items():
+                for inlet in pipeline.intake.inlets:
+                    group.create_task(ask(self.vitals[name], inlet), name=f"{name} backlog")

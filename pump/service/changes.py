@@ -1,0 +1,34 @@
+"""What an edit of the settings touches."""
+
+from pump.config.brokers import BrokerSource
+from pump.config.flow import Flow
+from pump.config.places import PollSource
+from pump.config.remote import Remote, Remotes
+from pump.config.settings import Settings
+from pump.config.types import TRANSFER_SCHEMES
+from pump.errors import SettingsError
+
+FIXED = ("state", "journal", "instances", "plugins", "monitor", "log_file", "log_file_size", "log_file_count")
+
+
+def require_reloadable(old: Settings, new: Settings) -> None:
+    if changed := [f'"{key}"' for key in FIXED if getattr(old, key) != getattr(new, key)]:
+        raise SettingsError(f"{' and '.join(changed)} cannot change while pump runs: restart it")
+
+
+def changed_remotes(old: Settings, new: Settings) -> list[Remote]:
+    return [r for r in (*old.remote, *new.remote) if (r in old.remote) != (r in new.remote)]
+
+
+def must_restart(flow: Flow, old: Settings, new: Settings) -> bool:
+    """Whether a flow of the new settings is new, or would not run as it does."""
+    return flow not in old.flow or _may_use(flow, changed_remotes(old, new))
+
+
+def _may_use(flow: Flow, remotes: list[Remote]) -> bool:
+    if flow.download and not flow.origins and any(r.url.scheme in TRANSFER_SCHEMES for r in remotes):
+        return True  # its feed may name any server
+    urls = [*flow.origins, *(send.url for send in flow.send), *(publish.url for publish in flow.publish)]
+    urls += [source.url for source in flow.source if isinstance(source, BrokerSource)]
+    urls += [source.poll for source in flow.source if isinstance(source, PollSource)]
+    return any(map(Remotes(remotes).on_server, urls))

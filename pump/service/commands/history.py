@@ -1,0 +1,72 @@
+"""Telling a file's story, and taking a delivered file through its steps again."""
+
+import time
+from contextlib import aclosing
+from pathlib import Path
+
+import msgspec
+
+from pump.config.flow import Flow
+from pump.errors import PumpError
+from pump.events import Event, Kind
+from pump.item import LAND, Item, unpack
+from pump.journal.admission import Candidate
+from pump.monitor import stories
+from pump.monitor.history import TAKEN, History
+from pump.service.control import Desk, command
+
+MOST_REPLAYED = 10_000
+_AT_ONCE = 500
+
+
+def _history(desk: Desk) -> History:
+    return desk.runtime.watch.history if desk.runtime else History(desk.journal, desk.settings)
+
+
+@command
+async def tell_stories(desk: Desk, *, text: str, flow: str | None, limit: int) -> list[stories.Story]:
+    return await stories.tell(_history(desk), desk.journal, text, flow, limit)
+
+
+@command
+async def replay_files(desk: Desk, *, text: str, flow: str | None, several: bool) -> list[str]:
+    """Queue the latest delivery of each matching file, and return the files."""
+    history = _history(desk)
+    flows = {each.name: each for each in desk.settings.flow if flow in (None, each.name)}
+    latest: dict[tuple[str, str], Event] = {}
+    async with aclosing(history.naming(TAKEN, text)) as events:
+        async for event in events:
+            if event.kind is Kind.DELIVERED and event.flow in flows:
+                latest.setdefault((event.flow, event.path or event.subject), event)
+            if len(latest) > MOST_REPLAYED:
+                raise PumpError(f"over {MOST_REPLAYED:,} delivered files match, and none was replayed")
+    if not latest:
+        raise PumpError(f'the history has no delivered file that matches "{text}"')
+    if len(latest) > 1 and not several:
+        raise PumpError(f"{len(latest):,} delivered files match: narrow the text, or give --all")
+    items = [_again(event, flows[event.flow]) for event in reversed(latest.values())]
+    for each in flows.values():
+        own = [item for item in items if item.flow == each.name]
+        for start in range(0, len(own), _AT_ONCE):
+            await _queue(desk, history, each, own[start : start + _AT_ONCE])
+    await history.flush()
+    return [file for _, file in reversed(latest)]
+
+
+def _again(delivery: Event, flow: Flow) -> Item:
+    """It has landed, and has all later steps before it. Without a key, it is no duplicate of itself."""
+    item = unpack(delivery.record)
+    if item.root and Path(item.root) not in flow.roots:
+        raise PumpError(f'{item.location} is no longer in a directory of flow "{flow.name}"')
+    done = {step for step in item.done if step == LAND or step.startswith("after_accept ")}
+    return msgspec.structs.replace(item, key=None, done=done, swept=0)
+
+
+async def _queue(desk: Desk, history: History, flow: Flow, items: list[Item]) -> None:
+    now = time.time()
+    verdicts, _ = await desk.journal.items(flow).admit([Candidate(item, now) for item in items], [], now)
+    for item, verdict in zip(items, verdicts, strict=True):
+        event = item.event(Kind.ACCEPTED, f"a replay of item {item.id}")
+        history.note(
+            msgspec.structs.replace(event, item=verdict.item, attempts=0, source="an operator", time=now)
+        )

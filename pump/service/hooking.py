@@ -1,0 +1,56 @@
+"""The life of hook objects: start, housekeeping and stop."""
+
+import asyncio
+from collections.abc import Callable, Collection, Hashable
+from contextlib import AsyncExitStack
+
+from pump.background import at_most, running
+from pump.errors import PumpError, Reject
+from pump.events import Event, Events, Kind
+from pump.flow.hooks import Hook
+from pump.flow.pipeline import CLEARING_UP
+
+
+class Hooks:
+    """The hooks that have been started, each under a key, so that a reload leaves them as they are."""
+
+    def __init__(self, events: Events, housekeeping: Callable[[], float]) -> None:
+        self._events = events
+        self._housekeeping = housekeeping
+        self._started: dict[Hashable, tuple[Hook, AsyncExitStack]] = {}
+
+    @property
+    def keys(self) -> set[Hashable]:
+        return set(self._started)
+
+    async def get(self, key: Hashable, thing: object, flow: str, timeout: float) -> Hook:
+        """The hook of this key, started from `thing` if there is none."""
+        if key not in self._started:
+            async with AsyncExitStack() as stack:
+                hook = await stack.enter_async_context(Hook(thing).started(timeout))
+                stack.push_async_callback(self._stop, hook, flow, timeout)
+                chores = self._keep_house(hook, flow, timeout)
+                await stack.enter_async_context(running(chores, f"{hook.name} housekeeping"))
+                self._started[key] = hook, stack.pop_all()
+        return self._started[key][0]
+
+    async def stop(self, keep: Collection[Hashable] = ()) -> None:
+        """The last to have started is the first to stop."""
+        async with AsyncExitStack() as stack:
+            for key in [key for key in self._started if key not in keep]:
+                stack.push_async_exit(self._started.pop(key)[1])
+
+    async def _keep_house(self, hook: Hook, flow: str, timeout: float) -> None:
+        while True:
+            await asyncio.sleep(self._housekeeping())
+            await self._tell(hook, "on_housekeeping", flow, timeout)
+
+    async def _stop(self, hook: Hook, flow: str, timeout: float) -> None:
+        async with at_most(CLEARING_UP):  # its thread may be stuck in an earlier call
+            await self._tell(hook, "on_stop", flow, timeout)
+
+    async def _tell(self, hook: Hook, stage: str, flow: str, timeout: float) -> None:
+        try:
+            await hook.tell(stage, timeout)
+        except (PumpError, Reject) as error:
+            self._events.emit(Event(Kind.HOOK_FAILED, flow, hook.name, str(error), step=stage))
