@@ -45,7 +45,11 @@ class WatchSource(Model):
     marker: Suffix | None = None
     """Instead, wait for a file with this suffix beside it, such as `".done"`. Markers are not announced."""
     rescan: Period = 60
-    """How often the whole tree is read, for changes that the system does not report, as on NFS."""
+    """The longest time between readings of the whole tree, for changes that go unreported, as on NFS."""
+
+    @property
+    def url(self) -> Endpoint:
+        return Endpoint("file", path=str(self.watch))
 
 
 class PollSource(Model):
@@ -75,6 +79,10 @@ class ScheduleSource(Model):
     catch_up: Duration = 86_400
     """How far back to make up for times that passed while pump was down. The latest always is."""
 
+    def at(self, seconds: float) -> Endpoint:
+        """The URL for a scheduled time."""
+        return Endpoint.parse(self.url.fill({"time": datetime.fromtimestamp(seconds, UTC)}))
+
     @field_validator("url")
     @classmethod
     def _names_a_file(cls, url: Template) -> Template:
@@ -85,9 +93,7 @@ class ScheduleSource(Model):
         except PermanentError:
             raise ValueError("write the time in the URL like {time:%Y%m%d}") from None
         if example.scheme not in TRANSFER_SCHEMES:
-            raise ValueError(
-                f"the URL must start with one of {', '.join(f'{s}://' for s in TRANSFER_SCHEMES)}"
-            )
+            raise ValueError(f"the URL must start with one of {'://, '.join(TRANSFER_SCHEMES)}://")
         if not example.path.rpartition("/")[2]:
             raise ValueError("the URL must end in a file's name; to fetch a directory, use poll")
         return url

@@ -55,9 +55,12 @@ class Fetch:
             item.swept = item.claim - 1
             if item.superseded:
                 return self._endings.finish(item, Kind.SUPERSEDED)
-            if self._mirrors:
+            if self._mirrors or item.watched:
                 step = ORDER
                 await order.wait_for_turn(item, self._flow, self._items)
+            if item.watched and not item.landed:
+                step = LAND
+                await order.refuse_changed(item)
             location = item.location
             for hook in () if item.landed else self._after_accept:
                 step = hook.name
@@ -67,6 +70,9 @@ class Fetch:
             if item.location != location and not await self._items.advance(item, time.time()):
                 raise Interrupted
             parcel = await self._parcel(item, origin) if item.location else None
+            if item.watched and self._flow.send and not item.landed:
+                step = ORDER
+                await order.shut_out_older(item, self._flow, self._items)
         except Exception as error:
             for_the_origin = isinstance(error, UnavailableError | ServerError | CutError) and step == LAND
             return await self._landing.abandon(

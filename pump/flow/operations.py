@@ -1,80 +1,193 @@
-"""Parcels for the operations that mirror a tree: they remove, link and make directories."""
+"""The operations that mirror a tree, as parcels. Everything here blocks, and runs on a thread."""
 
 import errno
+import filecmp
 import os
+import posixpath
 import stat
 from dataclasses import dataclass
 
 from pump.announcement import Operation
-from pump.errors import PermanentError, TransientError
+from pump.config.flow import Flow
+from pump.errors import PermanentError, Reject, TransientError
 from pump.flow import tree
-from pump.flow.parcel import Parcel
+from pump.flow.parcel import Parcel, Present, Written
+from pump.flow.reading import examine
 from pump.flow.tree import Tree
 from pump.item import Item
 
 
-def _is_directory(path: str) -> bool:
-    return os.path.lexists(path) and stat.S_ISDIR(os.lstat(path).st_mode)
+def parcel_for(item: Item, temporary: str, flow: Flow) -> Parcel:
+    """For an item that brings no file."""
+    if item.operation in (Operation.REMOVE, Operation.RMDIR):
+        return Removal(item, temporary, flow.operations)
+    if item.operation is Operation.MKDIR or item.announcement.renames_directory:
+        return NewDirectory(item, temporary)
+    return NewLink(item, temporary)
 
 
 @dataclass(slots=True, eq=False)
 class Removal(Parcel):
+    """Removes whatever is there: a version that would have changed its kind may have been superseded."""
+
+    operations: frozenset[str]
+
     def put(self) -> bool:
-        location = self.item.location
-        if not tree.confine(self.item.root, self.directory) or not os.path.lexists(location):
+        item = self.item
+        if not tree.confine(item.root, self.directory) or not os.path.lexists(item.location):
             return False
-        if not _is_directory(location):
-            os.unlink(location)
-        elif self.item.operation is Operation.RMDIR:
-            try:
-                os.rmdir(location)
-            except OSError as error:
-                if error.errno == errno.ENOTEMPTY:
-                    raise TransientError("the directory is not empty yet") from None
-                raise
+        if "link" in self.operations and (link := link_above(item.root, item.location)):
+            raise Reject(f"{link} is a link now, and what it leads to was not removed")
+        if item.old_location and not _same_content(item.location, item.old_location):
+            raise Reject("this is not the file that was renamed")
+        if _is_directory(item.location):
+            if "directory" in self.operations:
+                _remove_directory(item.location)
+        elif item.operation is Operation.REMOVE or "remove" in self.operations:
+            os.unlink(item.location)
         return True
 
 
 @dataclass(slots=True, eq=False)
 class NewDirectory(Parcel):
+    """With an old location, it takes over what that directory holds."""
+
     def prepare(self, directories: Tree) -> None:
         directories.make(self.item.root, self.directory)
 
     def put(self) -> bool:
-        if not _is_directory(self.item.location):
-            tree.remove(self.item.location)  # an older version of this path, which was a file
-            os.mkdir(self.item.location)
+        root, old, new = self.item.root, self.item.old_location, self.item.location
+        _make_directory(new)
+        if (
+            old
+            and tree.confine(root, os.path.dirname(old))
+            and _is_directory(old)
+            and not link_above(root, old)
+        ):
+            if f"{new}/".startswith(f"{old}/"):
+                raise PermanentError("a directory cannot be moved into itself")
+            for path in contents(old):
+                if os.path.islink(f"{old}/{path}"):  # it may lead elsewhere from its new depth
+                    check_link(root, f"{new}/{path}", os.readlink(f"{old}/{path}"))
+            _move_contents(old, new)
         return True
 
 
 @dataclass(slots=True, eq=False)
 class NewLink(Parcel):
     def prepare(self, directories: Tree) -> None:
-        target = self.item.announcement.link_target
-        if not target:
-            raise PermanentError("the announcement does not say where the link leads")
+        target = self.item.announcement.link_target or ""
+        tree.confine(self.item.root, self.directory)
+        check_link(self.item.root, self.item.location, target)
         directories.make(self.item.root, self.directory)
-        # A ".." after a name would lead elsewhere if that name became a link later.
-        if ".." in target.lstrip("./").split("/") or not tree.is_inside(
-            self.item.root, os.path.join(self.directory, target)
-        ):
-            raise PermanentError(f"the link would lead to {target}, which may be outside {self.item.root}")
         os.symlink(target, self.temporary)
 
     def put(self) -> bool:
         if _is_directory(self.item.location):
-            os.rmdir(self.item.location)
+            _remove_directory(self.item.location)
         os.rename(self.temporary, self.item.location)
         return True
 
 
-_PARCELS = {
-    Operation.REMOVE: Removal,
-    Operation.RMDIR: Removal,
-    Operation.MKDIR: NewDirectory,
-    Operation.LINK: NewLink,
-}
+def take_renamed(item: Item, temporary: str, directories: Tree, *, on_trust: bool = False) -> Parcel | None:
+    """The file from under its old name, if its checksum, or else its mtime, shows that it is the same.
+
+    `on_trust` is the last resort, for a rename that tells neither.
+    """
+    announcement, old = item.announcement, item.old_location
+    if not (announcement.checksum or announcement.mtime is not None or on_trust):
+        return None
+    if not tree.confine(item.root, os.path.dirname(old)) or not os.path.isfile(old) or os.path.islink(old):
+        return None
+    directories.make(item.root, os.path.dirname(temporary))
+    tree.remove(temporary)
+    os.link(old, temporary)  # first, so that what is examined is what will land
+    parcel: Parcel | None = None
+    try:
+        method = announcement.checksum.method if announcement.checksum else "sha512"
+        file = examine(temporary, method, sync=True)
+        if announcement.checksum:
+            same = file.checksum == announcement.checksum
+        else:
+            same = announcement.mtime is None or abs(file.stamp.mtime_ns / 1e9 - announcement.mtime) < 1e-3
+        if same and announcement.size in (None, file.stamp.size):
+            parcel = Written(item, temporary, file.checksum, 0)
+        # A rename between two names of one file does nothing, and would leave the temporary name.
+        if parcel and os.path.lexists(item.location) and os.lstat(item.location).st_ino == file.stamp.inode:
+            parcel = None
+            os.unlink(temporary)
+            return Present(item, temporary, examine(item.location, method))
+    finally:
+        if parcel is None:
+            tree.remove(temporary)
+    return parcel
 
 
-def parcel_for(item: Item, temporary: str) -> Parcel:
-    return _PARCELS[item.operation](item, temporary)
+def check_link(root: str, location: str, target: str) -> None:
+    """Raise PermanentError unless a link at this location stays within the root, now and later."""
+    if not target:
+        raise PermanentError("the announcement does not say where the link leads")
+    parts = [part for part in target.split("/") if part not in ("", ".")]
+    climbs = parts.count("..")
+    directory = os.path.dirname(location)
+    if (
+        parts[:climbs] != [".."] * climbs  # a ".." after a name leads elsewhere once that name is a link
+        or not f"{posixpath.normpath(posixpath.join(directory, target))}/".startswith(f"{root.rstrip('/')}/")
+        or climbs > directory[len(root) :].count("/")
+        or not tree.is_inside(root, os.path.join(directory, target))
+    ):
+        raise PermanentError(f"the link would lead to {target}, which may be outside {root}")
+
+
+def link_above(root: str, location: str) -> str | None:
+    """A link on the way from the root to this location."""
+    while len(location := os.path.dirname(location)) > len(root):
+        if os.path.islink(location):
+            return location
+    return None
+
+
+def contents(directory: str) -> list[str]:
+    """The relative paths of all that is below a directory, each directory before what it holds."""
+    return [
+        os.path.relpath(f"{parent}/{name}", directory)
+        for parent, directories, files in os.walk(directory)
+        for name in directories + files
+    ]
+
+
+def _move_contents(old: str, new: str) -> None:
+    """Entry by entry, so that it can go on after a crash, and the new directory need not be empty."""
+    for name in os.listdir(old):
+        source, target = f"{old}/{name}", f"{new}/{name}"
+        if _is_directory(source) and _is_directory(target):
+            _move_contents(source, target)
+            os.rmdir(source)
+        else:
+            os.rename(source, target)
+    tree.sync(new)
+    tree.sync(old)
+
+
+def _is_directory(path: str) -> bool:
+    return os.path.lexists(path) and stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _make_directory(path: str) -> None:
+    if not _is_directory(path):
+        tree.remove(path)  # an older version of this path, which was a file or a link
+        os.makedirs(path, exist_ok=True)
+
+
+def _remove_directory(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except OSError as error:
+        if error.errno == errno.ENOTEMPTY:
+            raise TransientError(f"the directory {path} is not empty") from None
+        raise
+
+
+def _same_content(one: str, other: str) -> bool:
+    both = os.path.isfile(one) and os.path.isfile(other)
+    return both and (os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False))

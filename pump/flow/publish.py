@@ -13,6 +13,7 @@ from pump.config.brokers import Publish
 from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.errors import PermanentError
+from pump.flow import renames
 from pump.flow.reading import examine
 from pump.item import File, Item, Stamp
 
@@ -75,14 +76,7 @@ class Output:
         if item.operation is Operation.RENAME and item.old_location:
             changes["old_path"] = self._below_base(item.old_location)
         elif item.operation is Operation.RENAME:  # the old name was never here
-            kind = (
-                Operation.CREATE
-                if item.is_file
-                else Operation.LINK
-                if item.announcement.link_target
-                else Operation.MKDIR
-            )
-            changes |= {"operation": kind, "old_path": None, "renames_directory": False}
+            return renames.new_half(msgspec.structs.replace(item.announcement, **changes))
         return msgspec.structs.replace(item.announcement, **changes)
 
     def _below_base(self, location: str) -> str:

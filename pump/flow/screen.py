@@ -2,15 +2,19 @@
 
 import functools
 import hashlib
+from urllib.parse import quote
 
 import msgspec
 
 from pump.announcement import Announcement, Message, Operation, centre, decode, validate
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
+from pump.config.mask import Mask
+from pump.config.places import PollSource, ScheduleSource, WatchSource
 from pump.config.types import format_duration
 from pump.errors import PermanentError
 from pump.events import Kind
+from pump.flow import renames
 from pump.item import LOCAL, Item, Link
 from pump.journal.admission import Candidate
 from pump.routing.masks import Choice, Masks
@@ -39,7 +43,9 @@ class Screen:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._masks = Masks(flow)
-        self._obeyed = {op for op in Operation if _OPERATION_NAMES.get(op, op) in flow.operations}
+        self._passwords = _passwords(flow)
+        watched = (source.watch for source in flow.source if isinstance(source, WatchSource))
+        self._watched = {} if flow.download else {f"file://{path}": str(path) for path in watched}
 
     def judge(self, arrival: Arrival, trust: Trust, now: float) -> Screened:
         announcement = None
@@ -54,26 +60,30 @@ class Screen:
             return Screened(Kind.REFUSED, str(error), announcement)
 
     def _judge(self, announcement: Announcement, trust: Trust, now: float) -> Screened:
-        choice = self._masks.choose(announcement)
-        if announcement.operation not in self._obeyed:
-            kind = Kind.SKIPPED if choice.mask.accept else Kind.REJECTED
-            return Screened(kind, f"the flow's operations leave out {announcement.operation}", announcement)
-        objection = self._too_old(announcement, now) if choice.mask.accept else choice.label
-        candidates = [] if objection else [self._candidate(announcement, choice, trust, now)]
-        if announcement.operation is Operation.RENAME and (
-            removal := self._removal(announcement, trust, now)
-        ):
-            if candidates:
-                # It queues behind the new file, which can then most often be taken from the old one.
-                candidates[0].item.old_location = removal.item.location
-                removal.item.link = msgspec.structs.replace(
-                    removal.item.link, origin=candidates[0].item.link.origin
-                )
-            if not candidates or not _same_place(candidates[0].item, removal.item):
-                candidates.append(removal)
+        choice, flow = self._masks.choose(announcement), self._flow
+        plain = renames.new_half(announcement) if announcement.operation is Operation.RENAME else announcement
+        obeyed = announcement if "rename" in flow.operations else plain
+        kind, objection = (
+            Kind.REJECTED,
+            self._too_old(announcement, now) if choice.mask.accept else choice.label,
+        )
+        if not objection and (objection := self._left_out(plain, choice, renamed=obeyed is not plain)):
+            kind = Kind.SKIPPED
+        candidates = [] if objection else [self._candidate(obeyed, choice, trust, now)]
+        if announcement is not plain and not flow.operations.isdisjoint(("rename", "remove")):
+            candidates += self._removal(announcement, candidates[0].item if candidates else None, trust, now)
         if not candidates:
-            return Screened(Kind.REJECTED, objection, announcement)
+            return Screened(kind, objection, announcement)
         return Screened(Kind.ACCEPTED, choice.label, announcement, tuple(candidates))
+
+    def _left_out(self, announcement: Announcement, choice: Choice, *, renamed: bool = False) -> str:
+        operation, mask = announcement.operation, choice.mask
+        name = _OPERATION_NAMES.get(operation, operation)
+        if name not in self._flow.operations and not (renamed and name in ("create", "remove")):
+            return f"the flow's operations leave out {operation}"
+        if name == "directory" and self._flow.download and not _keeps_directory(mask, announcement):
+            return f"{choice.label}: its placement has no such directory"
+        return ""
 
     def _too_old(self, announcement: Announcement, now: float) -> str:
         flow = self._flow
@@ -87,21 +97,22 @@ class Screen:
             return f"modified {format_duration(now - announcement.mtime)} ago, beyond max_file_age"
         return ""
 
-    def _removal(self, rename: Announcement, trust: Trust, now: float) -> Candidate | None:
+    def _removal(self, rename: Announcement, new: Item | None, trust: Trust, now: float) -> list[Candidate]:
         """The other half of a rename. As an item of its own, it keeps its order at the old path."""
-        assert rename.old_path
-        removal = Announcement(
-            base_url=rename.base_url,
-            rel_path=rename.old_path.lstrip("/"),
-            leading_slash=rename.leading_slash,
-            published=rename.published,
-            published_text=rename.published_text,
-            operation=Operation.REMOVE,
-            topic=rename.topic,
-            extra=rename.extra,
-        )
+        removal, certain = renames.old_half(rename)
         choice = self._masks.choose(removal)
-        return self._candidate(removal, choice, trust, now) if choice.mask.accept else None
+        if not choice.mask.accept or self._left_out(removal, choice, renamed=True):
+            return []
+        if not (certain or (new and new.location and new.is_file)):
+            return []
+        candidate = self._candidate(removal, choice, trust, now)
+        old = candidate.item
+        if new:
+            if _same_place(new, old):
+                return []
+            new.old_location, new.follows, old.follows = old.location, redact(old.url), redact(new.url)
+            old.old_location = "" if certain else new.location  # then it goes only if the two are alike
+        return [candidate]
 
     def _candidate(self, announcement: Announcement, choice: Choice, trust: Trust, now: float) -> Candidate:
         flow = self._flow
@@ -119,21 +130,41 @@ class Screen:
             key=digest(flow.name, identity) if flow.duplicates == "drop" else None,
             rank=rank(announcement.published, now),
         )
+        if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):
+            item.watched = f"{directory}/{announcement.rel_path}"
         if flow.min_file_age and announcement.mtime is not None:
             return Candidate(item, max(now, min(announcement.mtime, now) + flow.min_file_age))
         return Candidate(item, now)
 
     def _link(self, announcement: Announcement, trust: Trust) -> Link:
         url, origins = announcement.url, self._flow.origins
-        is_file = announcement.operation in (Operation.CREATE, Operation.RENAME)
-        if not (self._flow.download and is_file and announcement.content is None):
+        if not (self._flow.download and announcement.is_file and announcement.content is None):
             return Link(url, LOCAL, trust)
         try:
             origin = _origin(announcement.base_url)
             Guard(trust, origins).check(Endpoint.parse(url) if origins else origin[0])
         except ValueError as error:
             raise PermanentError(f"the file's URL is {error}") from None
+        if trust is Trust.OWN and (password := self._passwords.get(origin[1])):
+            url = url.replace("@", f":{quote(password, safe='')}@", 1)
         return Link(url, origin[1], trust)
+
+
+def _passwords(flow: Flow) -> dict[str, str]:
+    """Those in the URLs of the flow's own places, by server. Announcements are passed on, so hold none."""
+    places = [source.poll for source in flow.source if isinstance(source, PollSource)]
+    places += [source.at(0) for source in flow.source if isinstance(source, ScheduleSource)]
+    return {place.server: place.password for place in places if place.user and place.password}
+
+
+def _keeps_directory(mask: Mask, announcement: Announcement) -> bool:
+    """Whether the files in an announced directory land in one of the same name."""
+    if not mask.mirror or mask.flatten is not None or mask.filename:
+        return False
+    path = announcement.rel_path.rstrip("/")
+    if isinstance(mask.strip, int):
+        return path.count("/") >= mask.strip
+    return bool(mask.strip.sub("", "/" * announcement.leading_slash + f"{path}/", count=1).strip("/"))
 
 
 @functools.lru_cache(maxsize=256)

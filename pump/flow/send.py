@@ -1,9 +1,170 @@
-"""Uploading a delivered file."""
+"""Uploading a delivered file, and passing on the changes to a mirrored tree."""
 
+import asyncio
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import BinaryIO
+from urllib.parse import quote
+
+from pump.announcement import Checksum, Operation
 from pump.config.flow import Flow
+from pump.config.places import Send
+from pump.errors import TransientError, UnavailableError
+from pump.flow import operations
 from pump.flow.outlet import Outlet
-from pump.transfer import Clients
+from pump.item import Item
+from pump.transfer import Clients, Destination, Directories, Links
+
+CHUNK = 512 * 1024
 
 
 def destinations(flow: Flow, clients: Clients) -> list[Outlet]:
-    return []
+    return [Sender(settings, flow, clients) for settings in flow.send]
+
+
+class Sender:
+    """One [[flow.send]]."""
+
+    def __init__(self, settings: Send, flow: Flow, clients: Clients) -> None:
+        client = clients.get(settings.url)
+        self.name = f"send {settings.url}"
+        self.probe = client.probe
+        assert isinstance(client, Destination)
+        self._client = client
+        self._directories = (
+            client if isinstance(client, Directories) and "directory" in flow.operations else None
+        )
+        self._links = client if isinstance(client, Links) and "link" in flow.operations else None
+        self._throttle = clients.throttle(settings.url)
+        self._base = str(settings.url).removesuffix("/")
+        self._root = flow.root
+
+    async def deliver(self, item: Item) -> None:
+        url = self._url(item, item.location)
+        removes = item.operation in (Operation.REMOVE, Operation.RMDIR)
+        if link := await self._link_above(url):
+            if not removes:  # else it has gone already, and what the link leads to must stay
+                raise TransientError(f"{link} is a link, not a directory")
+        elif item.is_file:
+            expected = item.announcement.checksum if item.watched else None
+            await self._upload(url, item.location or item.watched, expected)
+        elif removes:
+            await self._remove(url)
+        elif target := item.announcement.link_target:
+            await self._link(url, item, item.location or item.watched, target)
+        else:
+            await self._make_directory(url)
+            if item.old_location:
+                await self._move_contents(item)
+
+    async def close(self) -> None:
+        """The clients are shared, and closed with the pump."""
+
+    def _url(self, item: Item, location: str) -> str:
+        if not location:
+            return f"{self._base}/{quote(item.rel_path)}"
+        root = self._root if self._root and location.startswith(f"{self._root}/") else item.root
+        return f"{self._base}/{quote(location[len(root) :].lstrip('/'))}"
+
+    async def _link_above(self, url: str) -> str | None:
+        while self._links and len(url := url.rpartition("/")[0]) > len(self._base):
+            async with self._throttle:
+                if await self._links.is_link(url):
+                    return url
+        return None
+
+    async def _upload(self, url: str, path: str, expected: Checksum | None = None) -> None:
+        async with self._in_place_of_a_directory(url), self._throttle:
+            with await asyncio.to_thread(_open, path) as file:
+                status = os.fstat(file.fileno())
+                async with contextlib.aclosing(self._chunks(file, status, expected)) as chunks:
+                    await self._client.upload(url, chunks, mtime=status.st_mtime)
+
+    async def _chunks(
+        self, file: BinaryIO, status: os.stat_result, expected: Checksum | None
+    ) -> AsyncGenerator[bytes, None]:
+        """A file that has changed raises at its end, so the upload never gets its final name."""
+        digest = hashlib.new(expected.method) if expected else None
+
+        def read() -> bytes:
+            chunk = file.read(self._throttle.chunk_size(CHUNK))
+            if digest:
+                digest.update(chunk)
+            return chunk
+
+        while chunk := await asyncio.to_thread(read):
+            await self._throttle.spend(len(chunk))
+            yield chunk
+        now = os.fstat(file.fileno())
+        if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
+            raise TransientError(f"{file.name} changed while it was being sent")
+        if expected and digest and digest.digest() != expected.digest:
+            raise TransientError(f"{file.name} has changed since it was announced")
+
+    @contextlib.asynccontextmanager
+    async def _in_place_of_a_directory(self, url: str) -> AsyncIterator[None]:
+        """If the block fails, an empty directory may be why. It is out of the way for the retry."""
+        try:
+            yield
+        except TransientError as error:
+            if self._directories and not isinstance(error, UnavailableError):
+                async with self._throttle:
+                    await self._directories.remove_directory(url)
+            raise
+
+    async def _remove(self, url: str) -> None:
+        if self._directories:
+            async with self._throttle:
+                await self._directories.remove_directory(url)
+        async with self._throttle:
+            await self._client.remove(url)
+
+    async def _make_directory(self, url: str) -> None:
+        if self._directories:
+            with contextlib.suppress(TransientError):
+                async with self._throttle:
+                    return await self._directories.make_directory(url)
+        async with self._throttle:
+            await self._client.remove(url)  # an older version of this path, which was a file or a link
+        if self._directories:
+            async with self._throttle:
+                await self._directories.make_directory(url)
+        return None
+
+    async def _link(self, url: str, item: Item, path: str, target: str) -> None:
+        if not self._links:
+            return await self._remove(url)  # at least the version that it replaces must go
+        root = item.root or item.watched.removesuffix(f"/{item.rel_path}")
+        await asyncio.to_thread(operations.check_link, root, path, target)
+        if os.path.isabs(target):
+            target = os.path.relpath(target, os.path.dirname(path))
+        async with self._in_place_of_a_directory(url), self._throttle:
+            return await self._links.link(url, target)
+
+    async def _move_contents(self, item: Item) -> None:
+        """Not every server can rename a directory, so what it holds is sent anew."""
+        contents = await asyncio.to_thread(operations.contents, item.location)
+        for below in contents:
+            path = f"{item.location}/{below}"
+            if os.path.islink(path):
+                await self._link(self._url(item, path), item, path, os.readlink(path))
+            elif os.path.isdir(path):
+                await self._make_directory(self._url(item, path))
+            else:
+                await self._upload(self._url(item, path), path)
+        for below in reversed(contents):
+            await self._remove(self._url(item, f"{item.old_location}/{below}"))
+
+
+def _open(path: str) -> BinaryIO:
+    try:
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            return open(
+                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+            )
+    except OSError as error:
+        raise TransientError(f"cannot read {path}: {error.strerror}") from None
+    raise TransientError(f"{path} is not a plain file")

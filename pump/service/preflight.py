@@ -1,14 +1,18 @@
 """The checks of settings that need more than their text: imports, and files that must be there."""
 
+import importlib.util
+
 from pump import workflow
 from pump.brokers import open_broker
 from pump.config.brokers import BrokerSource
-from pump.config.places import PollSource
+from pump.config.flow import Flow
+from pump.config.places import PollSource, ScheduleSource, WatchSource
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
-from pump.errors import SettingsError
+from pump.errors import SettingsError, missing_extra
 from pump.flow.hooks import find_hook
 from pump.plugins import importable
+from pump.sources.outputs import refuse_loops
 from pump.transfer import require
 
 
@@ -24,10 +28,23 @@ def preflight(settings: Settings) -> None:
                 subscribed = (source.url for source in flow.source if isinstance(source, BrokerSource))
                 for url in (*subscribed, *(publish.url for publish in flow.publish)):
                     open_broker(url, remotes)
-                polled = (source.poll for source in flow.source if isinstance(source, PollSource))
-                for url in (*flow.origins, *polled, *(send.url for send in flow.send)):
-                    require(url.scheme)
+                _check_places(flow, settings)
             place = ""
             workflow.preflight(settings)
     except SettingsError as error:
         raise SettingsError(f"{settings.file or 'settings'}: {place}{error}") from None
+
+
+def _check_places(flow: Flow, settings: Settings) -> None:
+    for url in (*flow.origins, *(send.url for send in flow.send)):
+        require(url.scheme)
+    for source in flow.source:
+        if isinstance(source, ScheduleSource):
+            require(source.at(0).scheme)
+        elif isinstance(source, PollSource):
+            require(source.poll.scheme)
+            refuse_loops(flow, source.poll, settings.state)
+        elif isinstance(source, WatchSource):
+            if importlib.util.find_spec("watchfiles") is None:
+                raise missing_extra("watch", "watching a directory")
+            refuse_loops(flow, source.url, settings.state)

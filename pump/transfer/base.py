@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 import msgspec
 
 from pump.routing.origins import Guard
+from pump.transfer.throttle import Throttle
 
 
 class Sink(Protocol):
@@ -43,8 +44,11 @@ class Client(Protocol):
         `size`, the announced one, only tells whether a body that is labelled as compressed is the file.
         """
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
-        """The files in a directory. A listing that cannot be completed raises: it is never just shorter."""
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
+        """The files in a directory. A listing that cannot be completed raises: it is never just shorter.
+
+        Each directory counts as one request to the throttle.
+        """
 
     async def probe(self) -> None:
         """Connect and log in, or raise UnavailableError."""
@@ -61,3 +65,32 @@ class Destination(Protocol):
 
     async def remove(self, url: str) -> None:
         """Remove a file. One that is not there is no error."""
+
+
+@runtime_checkable
+class Directories(Protocol):
+    """A destination on which a directory can be empty."""
+
+    async def make_directory(self, url: str) -> None:
+        """With those above it. One that is there is no error."""
+
+    async def remove_directory(self, url: str) -> None:
+        """Remove an empty directory. If nothing is there, or something else, that is no error."""
+
+
+@runtime_checkable
+class Links(Protocol):
+    """A destination that has symbolic links."""
+
+    async def link(self, url: str, target: str) -> None:
+        """Make a link, and its directories, in place of any file or link."""
+
+    async def is_link(self, url: str) -> bool: ...
+
+
+@runtime_checkable
+class Index(Protocol):
+    """A client whose listings round sizes and times."""
+
+    async def describe(self, url: str, entry: Entry) -> Entry:
+        """Ask the server about one file of a listing."""

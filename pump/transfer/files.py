@@ -16,6 +16,7 @@ import msgspec
 from pump.config.endpoint import Endpoint
 from pump.errors import PermanentError, TransientError
 from pump.transfer.base import Entry, Sink
+from pump.transfer.throttle import Throttle
 
 MAX_DEPTH = 100
 MAX_LISTING = 64 * 2**20
@@ -71,14 +72,17 @@ def check_listing_size(size: int, place: object) -> None:
         raise TransientError(f"{place}: the listing is larger than {MAX_LISTING >> 20} MiB")
 
 
-async def walk(read: Callable[[str], Awaitable[Folder]], *, recursive: bool) -> AsyncIterator[Entry]:
+async def walk(
+    read: Callable[[str], Awaitable[Folder]], throttle: Throttle | None, *, recursive: bool
+) -> AsyncIterator[Entry]:
     """List a tree. `read` takes a directory's relative path: "" or one that ends with a slash."""
     waiting = [""]
     while waiting:
         directory = waiting.pop()
         if directory.count("/") > MAX_DEPTH:
             raise TransientError(f"directories are nested more than {MAX_DEPTH} deep: is there a loop?")
-        files, subdirectories = await read(directory)
+        async with throttle or contextlib.nullcontext():
+            files, subdirectories = await read(directory)
         for entry in files:
             if _is_name(entry.path) and not _TEMPORARY.fullmatch(entry.path):
                 yield msgspec.structs.replace(entry, path=directory + entry.path)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import errno
 import os
 import stat
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
@@ -17,6 +18,7 @@ from pump.routing.origins import Guard
 from pump.transfer import files
 from pump.transfer.base import Entry, Sink
 from pump.transfer.files import Folder
+from pump.transfer.throttle import Throttle
 
 T = TypeVar("T")
 
@@ -52,10 +54,11 @@ class LocalClient:
         finally:
             await self._call(source, file.close())
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = _local(files.parse(url))
         return files.walk(
             lambda directory: self._in_thread(top, _read_folder, os.path.join(top.path, directory)),
+            throttle,
             recursive=recursive,
         )
 
@@ -91,6 +94,23 @@ class LocalClient:
     async def remove(self, url: str) -> None:
         target = _local(files.parse_target(url))
         await self._in_thread(target, _remove, target.path)
+
+    async def make_directory(self, url: str) -> None:
+        target = _local(files.parse_target(url))
+        await self._in_thread(target, _make_real_directory, target.path)
+
+    async def remove_directory(self, url: str) -> None:
+        target = _local(files.parse_target(url))
+        await self._in_thread(target, _remove_directory, target.path)
+
+    async def link(self, url: str, target: str) -> None:
+        place = _local(files.parse_target(url))
+        async with files.temporary_for(place) as temporary:
+            await self._in_thread(place, _link, temporary, place.path, target)
+
+    async def is_link(self, url: str) -> bool:
+        place = _local(files.parse_target(url))
+        return await self._in_thread(place, os.path.islink, place.path)
 
     async def probe(self) -> None:
         """There is nothing to connect to."""
@@ -186,6 +206,28 @@ def _make_directory(path: str) -> None:
         with contextlib.suppress(FileExistsError):
             os.mkdir(path)
         _sync_directory(parent)
+
+
+def _make_real_directory(path: str) -> None:
+    _make_directory(path)
+    if not stat.S_ISDIR(os.lstat(path).st_mode):
+        raise FileExistsError(errno.EEXIST, "a file or link is in the way")
+
+
+def _remove_directory(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.rmdir(path)
+        _sync_directory(os.path.dirname(path))
+
+
+def _link(temporary: str, path: str, target: str) -> None:
+    _make_directory(os.path.dirname(path))
+    _remove(temporary)
+    os.symlink(target, temporary)
+    try:
+        _rename(temporary, path)
+    finally:
+        _remove(temporary)
 
 
 def _seal(descriptor: int, mtime: float | None) -> None:

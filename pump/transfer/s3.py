@@ -20,6 +20,7 @@ from pump.routing.origins import Guard
 from pump.transfer import files, network
 from pump.transfer.base import Entry, Sink
 from pump.transfer.files import Folder
+from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
     from obstore import GetOptions
@@ -74,7 +75,7 @@ class S3Client:
                 raise CutError(f"{source}: the transfer broke off") from None
             await sink.write(bytes(chunk))
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
 
         async def read(directory: str) -> Folder:
@@ -93,7 +94,7 @@ class S3Client:
             ]
             return entries, [name[len(prefix) :] for name in found["common_prefixes"]]
 
-        return files.walk(read, recursive=recursive)
+        return files.walk(read, throttle, recursive=recursive)
 
     async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
         """An object appears only when it is whole, so it needs no temporary name. S3 sets its time."""

@@ -17,6 +17,7 @@ from pump.transfer import files
 from pump.transfer.base import Entry, Sink
 from pump.transfer.files import Folder
 from pump.transfer.ssh import Link, MissingError, Session
+from pump.transfer.throttle import Throttle
 
 SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
 LARGEST_STEP = 2 * 2**20
@@ -31,7 +32,7 @@ class SftpClient(Link):
             async with _closing(session, source, await session.call(source, opening)) as file:
                 await _download(session, source, file, sink)
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
 
         async def read(directory: str) -> Folder:
@@ -39,7 +40,7 @@ class SftpClient(Link):
             async with self.session(top, Guard()) as session:
                 return await _read_folder(session, place)
 
-        return files.walk(read, recursive=recursive)
+        return files.walk(read, throttle, recursive=recursive)
 
     async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
         target = files.parse_target(url)
@@ -62,6 +63,45 @@ class SftpClient(Link):
         async with self.session(target, Guard()) as session:
             with contextlib.suppress(MissingError):
                 await session.call(target, session.sftp.remove(_path(target.path)))
+
+    async def make_directory(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self.session(target, Guard()) as session:
+            await session.call(target, session.sftp.makedirs(_path(target.path), exist_ok=True))
+            if await _type_of(session, target) != asyncssh.FILEXFER_TYPE_DIRECTORY:
+                raise TransientError(f"{target}: a link is in the way")
+
+    async def remove_directory(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self.session(target, Guard()) as session:
+            if await _type_of(session, target) == asyncssh.FILEXFER_TYPE_DIRECTORY:
+                await session.call(target, session.sftp.rmdir(_path(target.path)))
+
+    async def link(self, url: str, target: str) -> None:
+        place = files.parse_target(url)
+        async with files.temporary_for(place) as name, self.session(place, Guard()) as session:
+            sftp, temporary = session.sftp, _path(name)
+            await session.call(place, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
+            with contextlib.suppress(MissingError):
+                await session.call(place, sftp.remove(temporary))
+            await session.call(place, sftp.symlink(target, temporary))
+            try:
+                await session.call(place, _replace(sftp, temporary, _path(place.path)))
+            except TransientError:
+                await session.call(place, sftp.remove(temporary))
+                raise
+
+    async def is_link(self, url: str) -> bool:
+        place = files.parse_target(url)
+        async with self.session(place, Guard()) as session:
+            return await _type_of(session, place) == asyncssh.FILEXFER_TYPE_SYMLINK
+
+
+async def _type_of(session: Session, place: Endpoint) -> int | None:
+    try:
+        return (await session.call(place, session.sftp.lstat(_path(place.path)))).type
+    except MissingError:
+        return None
 
 
 class _Step:

@@ -11,6 +11,7 @@ class Throttle:
 
     def __init__(self, remote: Remote) -> None:
         self.connections = remote.connections
+        self._bandwidth = remote.bandwidth
         self._slots = asyncio.Semaphore(remote.connections)
         self._requests = _Allowance(remote.rate, burst=1) if remote.rate else None
         self._bytes = _Allowance(remote.bandwidth, burst=remote.bandwidth / 10) if remote.bandwidth else None
@@ -27,6 +28,10 @@ class Throttle:
 
     async def __aexit__(self, *exception: object) -> None:
         self._slots.release()
+
+    def chunk_size(self, most: int) -> int:
+        """How much to send at once, so that no server takes the wait for the next piece for a stall."""
+        return max(1, min(most, (self._bandwidth or 10 * most) // 10))
 
     async def spend(self, n_bytes: int) -> None:
         """Wait until the bandwidth has paid for these bytes."""

@@ -18,6 +18,7 @@ from pump.transfer.base import Entry, Sink
 from pump.transfer.files import Folder
 from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_size, parse_time
 from pump.transfer.ftp.session import RefusedError, Session
+from pump.transfer.throttle import Throttle
 
 _UNKNOWN_COMMAND = ("500", "502", "504")
 
@@ -45,7 +46,7 @@ class FtpClient:
             if await _stat(session, source, source.path) != (size, mtime) or offset < (size or 0):
                 raise files.changed(source)
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
 
         async def read(directory: str) -> Folder:
@@ -53,7 +54,7 @@ class FtpClient:
             async with self._session(Guard()) as session:
                 return await _read_folder(session, place)
 
-        return files.walk(read, recursive=recursive)
+        return files.walk(read, throttle, recursive=recursive)
 
     async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
         target = files.parse_target(url)
@@ -80,6 +81,20 @@ class FtpClient:
                 # 550 stands both for "not there" and for "not allowed".
                 if error.code != "550" or await _stat(session, target, target.path) != (None, None):
                     raise
+
+    async def make_directory(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self._session(Guard()) as session:
+            await _make_directories(session, target, target.path)
+            await session.command(target, f"CWD {target.path}")
+
+    async def remove_directory(self, url: str) -> None:
+        target = files.parse_target(url)
+        async with self._session(Guard()) as session:
+            # Again one code stands for every refusal. Some servers keep a directory that a session is in.
+            _, removed = await session.ask_all(target, ["CWD /", f"RMD {target.path}"])
+            if removed is None and await session.ask_all(target, [f"CWD {target.path}"]) != [None]:
+                raise TransientError(f"{target}: the directory is not empty, or may not be removed")
 
     async def probe(self) -> None:
         async with self._session(Guard()):
@@ -165,12 +180,16 @@ async def _read_lines(session: Session, place: Endpoint, command: str) -> list[s
     return [os.fsdecode(line) for line in bytes(listing).splitlines() if line]
 
 
+async def _make_directories(session: Session, about: Endpoint, path: str) -> None:
+    directories = [*reversed(PurePosixPath(path).parents), path][1:]
+    await session.ask_all(about, [f"MKD {directory}" for directory in directories])
+
+
 async def _store(session: Session, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes]) -> None:
     # Always a new file: a session that was given up may still write to the one it left.
     _, entered = await session.ask_all(target, [f"DELE {temporary}", f"CWD {posixpath.dirname(temporary)}"])
     if entered is None:
-        parents = [*reversed(PurePosixPath(temporary).parents)][1:]
-        await session.ask_all(target, [f"MKD {parent}" for parent in parents])
+        await _make_directories(session, target, posixpath.dirname(temporary))
     sent = 0
     async with session.transfer(target, f"STOR {temporary}") as data:
         async for chunk in chunks:

@@ -15,6 +15,7 @@ from pump.transfer.base import Client, Entry, Sink
 from pump.transfer.files import Folder
 from pump.transfer.http import answers, index
 from pump.transfer.http.wire import BUFFER, Line, Pools, Response
+from pump.transfer.throttle import Throttle
 
 MAX_REDIRECTS = 10
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
@@ -57,11 +58,12 @@ class HttpClient:
         finally:
             response.close()
 
-    def list(self, url: str, *, recursive: bool) -> AsyncIterator[Entry]:
+    def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top, mark, query = url.partition("?")
         top = top if top.endswith("/") else f"{top}/"
         return files.walk(
             lambda directory: self._read_folder(top + _quote_path(directory), mark + query),
+            throttle,
             recursive=recursive,
         )
 
@@ -81,14 +83,17 @@ class HttpClient:
         if not (response.chunked or "Content-Length" in response.headers or b"</html>" in page.lower()):
             raise CutError(f"{redact(url)}: the index page broke off")
         entries, subdirectories = await asyncio.to_thread(index.parse, bytes(page), response.url)
-        return [entry if entry.tag else await self._describe(url, entry) for entry in entries], subdirectories
+        # Where the index gives only a file's name, its changes would go unnoticed.
+        return [
+            entry if entry.tag else await self.describe(url + _quote_path(entry.path), entry)
+            for entry in entries
+        ], subdirectories
 
-    async def _describe(self, directory: str, entry: Entry) -> Entry:
-        """Ask about a file of which the index gives only the name, or its changes would go unnoticed."""
-        response = await self._request("HEAD", directory + _quote_path(entry.path), Guard())
+    async def describe(self, url: str, entry: Entry) -> Entry:
+        response = await self._request("HEAD", url, Guard())
         response.close()
         tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
-        return Entry(entry.path, None, answers.mtime(response), tag or None)
+        return Entry(entry.path, entry.size, answers.mtime(response), tag or None)
 
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
