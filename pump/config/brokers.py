@@ -71,7 +71,7 @@ class Publish(Model):
     format: Annotated[Literal["v02", "v03", "wnm"], ANY_CASE] = "v03"
     """The format to write."""
     topic_prefix: str | None = None
-    """The levels before the file's directories. Default: `v03`, or `v02.post` for v02."""
+    """The levels before the file's directories. Default: `v03`, `v02.post` or `wnm`."""
     topic: str | None = None
     """One fixed topic instead. WNM keeps the topic that it came with unless this is set."""
     inline: Annotated[Size, Field(le=512 * 1024)] = 0

@@ -1,0 +1,1 @@
+"""The whole main job in one process, with no server and no network: `pump demo`."""
