@@ -1,0 +1,130 @@
+"""kill -9 at seeded random moments. `make soak` sets PUMP_SOAK_KILLS."""
+
+import os
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from tests.faults.brokers import Amqp, Mqtt
+from tests.faults.origin import stall, status
+from tests.faults.rig import Rig
+from tests.servers.base import HOST
+
+KILLS = int(os.environ.get("PUMP_SOAK_KILLS", "20"))
+ROUND = 50  # kills in one test, each with its own seed and journal
+BACKLOG = 60
+LARGE = 1_500_000
+
+
+class Storm:
+    """Keeps a pump supplied with small, large and overwritten files, and kills it while it works."""
+
+    def __init__(self, rig, base_url, seed):
+        self.rig = rig
+        self.base_url = base_url
+        self.random = random.Random(seed)
+        self.waves = 0
+        self.tally = Counter()
+
+    def supply(self, count=BACKLOG):
+        self.waves += 1
+        rig, chance = self.rig, self.random
+        sizes = {f"small/{self.waves}/{n}": chance.randrange(20_000) for n in range(count)}
+        sizes |= {f"hot/{n}": 5000 for n in chance.sample(range(8), 4)}
+        sizes[chance.choice([f"large/{self.waves}", "hot/large"])] = LARGE
+        self.tally["announcements"] += len(sizes)
+        names = chance.sample(sorted(sizes), len(sizes))
+        rig.offer([rig.write(name, chance.randbytes(sizes[name])) for name in names], self.base_url)
+
+    def strike(self):
+        rig, pump, chance = self.rig, self.rig.pump, self.random
+        moment = chance.choices(["starting", "admitting", "fetching", "finishing"], [1, 2, 3, 4])[0]
+        hooked, delay = chance.randrange(1, BACKLOG // 2), chance.random()
+        self.supply(max(5, BACKLOG - len(rig.checker.unhooked())))
+        connections, lines = pump.log.count("main: connected"), self._ledger_lines()
+        pump.start()
+        if moment == "starting":
+            time.sleep(delay * 0.6)
+        elif moment == "finishing":
+            self._pounce(lambda: self._ledger_lines() >= lines + hooked)
+            time.sleep(delay * 0.01)
+        else:
+            self._pounce(lambda: pump.log.count("main: connected") > connections)
+            time.sleep(delay * (0.02 if moment == "admitting" else 0.25))
+        assert pump.running, pump.log[-4000:]
+        pump.kill()
+        self.tally["kills"] += 1
+        self.tally["with files still to deliver"] += bool(rig.checker.unhooked())
+        self.tally["with temporary files on disk"] += bool(rig.temporary_files())
+
+    def _ledger_lines(self):
+        ledger = self.rig.directory / "ledger.jsonl"
+        return ledger.read_bytes().count(b"\n") if ledger.exists() else 0
+
+    def _pounce(self, condition):
+        """The usual wait looks too seldom: pump does a whole backlog between two looks."""
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert self.rig.pump.running and time.monotonic() < deadline, self.rig.pump.log[-4000:]
+            time.sleep(0.002)
+
+
+@pytest.fixture
+def storm(tmp_path, nginx, relay, stack):
+    def begin(broker, seed):
+        rig = Rig(tmp_path, broker, nginx, stack)
+        rig.start().kill()
+        return Storm(rig, f"http://{HOST}:{relay(nginx.port, round_trip=0.02).port}/", seed)
+
+    return begin
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", range(0, KILLS, ROUND))
+def test_no_kill_loses_or_corrupts_a_file(storm, vhost, seed):
+    storm = storm(Amqp(vhost), seed)
+    for _ in range(min(ROUND, KILLS - seed)):
+        storm.strike()
+    storm.rig.pump.start()
+    storm.rig.finish()
+    print(dict(storm.tally))
+    assert storm.tally["with files still to deliver"] >= storm.tally["kills"] / 2
+    assert storm.tally["with temporary files on disk"] >= storm.tally["kills"] // 10
+
+
+def test_kills_and_a_broker_restart_lose_nothing_over_mqtt(storm, mosquitto, stack):
+    storm = storm(stack.enter_context(Mqtt(mosquitto)), seed=1)
+    for _ in range(4):
+        storm.strike()
+    rig = storm.rig
+    storm.supply()
+    storm.supply()
+    backlog = len(rig.checker.unhooked())
+    rig.pump.start()
+    rig.pump.eventually(lambda: len(rig.checker.unhooked()) < backlog)
+    mosquitto.restart()
+    storm.supply()
+    rig.finish()
+    assert "main: disconnected" in rig.pump.log
+
+
+def test_a_kill_during_a_same_size_overwrite_or_a_retry_loses_nothing(rig, origin):
+    pump = rig.start()
+    old = rig.offer(rig.write_many(3, LARGE, "overwritten"))
+    rig.settle()
+    new = [rig.write(file.rel_path, os.urandom(LARGE)) for file in old]
+    retried = rig.write_many(10, LARGE, "retried")
+    origin.faults |= {file.rel_path: stall for file in new}
+    origin.faults |= {file.rel_path: status(404) for file in retried}
+    rig.offer(retried)
+    pump.eventually(lambda: all(origin.asked[file.rel_path] for file in retried))
+    origin.faults |= {file.rel_path: stall for file in retried}
+    rig.offer(new)
+    pump.eventually(lambda: len(rig.temporary_files()) == 13)
+    pump.kill()
+    assert all(file.is_in(rig.data) for file in old)
+    origin.faults.clear()
+    pump.start()
+    rig.finish()
