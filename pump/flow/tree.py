@@ -4,6 +4,8 @@ import contextlib
 import os
 import stat
 
+from pump.durable import sync as sync
+from pump.durable import sync_parents
 from pump.errors import PermanentError
 from pump.item import Item
 from pump.routing.masks import TEMPORARY_PREFIX
@@ -48,14 +50,6 @@ def is_inside(root: str, path: str) -> bool:
     return os.path.commonpath([real_root, os.path.realpath(path)]) == real_root
 
 
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 class Tree:
     """Makes directories, and knows which of them would outlast a power cut."""
 
@@ -77,9 +71,7 @@ class Tree:
         for directory in directories:
             with contextlib.suppress(*_GONE):  # a later item has removed it
                 sync(directory)
-        for parent in {os.path.dirname(directory) for directory in loose} - directories:
-            with contextlib.suppress(*_GONE, PermissionError):  # then pump did not make anything in it either
-                sync(parent)
+        sync_parents({os.path.dirname(directory) for directory in loose} - directories)
         if len(anchored) > REMEMBERED:
             anchored.clear()
         anchored |= loose

@@ -1,0 +1,21 @@
+"""Making what was written outlast a power cut."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+
+def sync(path: str | os.PathLike[str]) -> None:
+    """Put a file's bytes, or a directory's entries, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
+    """The same for directories on the way. Pump has nothing in one that is gone, or that it may not read."""
+    for directory in directories:
+        with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+            sync(directory)
