@@ -49,6 +49,9 @@ def explain(error: BaseException) -> str:
     """Say what went wrong in one line, naming the type when the message was not written for users."""
     if isinstance(error, PumpError | Reject):
         return str(error)
+    if isinstance(error, OSError) and error.errno and error.strerror:
+        paths = " -> ".join(str(path) for path in (error.filename, error.filename2) if path)
+        return f"{error.strerror}: {paths}" if paths else error.strerror
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 

@@ -30,12 +30,14 @@ class Kind(StrEnum):
     SUPERSEDED = "superseded"
     DEAD = "dead"
 
-    # Sources, origins and the journal; the subject names which.
+    # Sources, origins, outputs and the journal; the subject names which.
     CONNECTED = "connected"
     DISCONNECTED = "disconnected"
     QUEUE_LOST = "queue_lost"  # a queue that pump had used had to be created anew
     ORIGIN_PAUSED = "origin_paused"
     ORIGIN_RESUMED = "origin_resumed"
+    OUTAGE = "outage"  # of an output, or of room on the disk
+    OUTAGE_OVER = "outage_over"
     JOURNAL_FAILED = "journal_failed"
     JOURNAL_RECOVERED = "journal_recovered"
     HOOK_FAILED = "hook_failed"  # outside any item: on_housekeeping, on_stop

@@ -55,7 +55,7 @@ async def assemble(
             stack.push_async_callback(outlet.close)
             seen[outlet.name] += 1
             name = outlet.name + (f" {seen[outlet.name]}" if seen[outlet.name] > 1 else "")
-            outages[name] = Outage(outlet.probe, hurry)
+            outages[name] = Outage(outlet.probe, hurry, context.events, flow.name, name)
             await stack.enter_async_context(running(outages[name].watch(), name))
             steps.append(Step(name, outages[name].guard(outlet.deliver), files_only=False))
         return tuple(steps)

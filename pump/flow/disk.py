@@ -14,7 +14,7 @@ ROOM = 1024 * 1024
 
 class Disk:
     def __init__(self, lanes: Lanes) -> None:
-        self.outage = Outage(self._probe, self._resume)
+        self.outage = Outage(self._probe, self._resume, lanes.road.events, lanes.road.flow.name, "disk")
         self._lanes = lanes
         self._root = ""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from pump.background import ready
-from pump.config.endpoint import hide_secrets
+from pump.config.endpoint import hide_secrets, redact
 from pump.config.flow import Flow
 from pump.errors import Interrupted, PermanentError, Reject, explain
 from pump.events import Event, Events, Kind
@@ -54,7 +54,10 @@ class Endings:
             return self.finish(item, Kind.DECLINED, f"{step}: {error}")
         if isinstance(error, Interrupted):
             return self.release(item)
-        now, cause = time.time(), hide_secrets(explain(error))[:LONGEST_ERROR]
+        now, cause = (
+            time.time(),
+            hide_secrets(explain(error)).removeprefix(f"{redact(item.url)}: ")[:LONGEST_ERROR],
+        )
         item.attempts += 1
         item.failing_since = item.failing_since or now
         deadline = item.failing_since + self._flow.give_up
@@ -85,11 +88,13 @@ class Endings:
 
 
 def _event(ending: _Ending, end: End) -> Event | None:
-    item, hoped, step, detail, *_ = ending.outcome
+    item, _, step, detail, *_ = ending.outcome
     if end is End.FINISH and ending.kind is Kind.DELIVERED:
         return msgspec.structs.replace(item.event(Kind.DELIVERED), record=pack(item))
     if end is End.FINISH:
-        return item.event(ending.kind, detail if hoped is End.FINISH else "")
+        return item.event(
+            ending.kind, "a newer version has landed" if ending.kind is Kind.SUPERSEDED else detail
+        )
     if end in (End.RETRY, End.BURY):
         return item.event(Kind.RETRY if end is End.RETRY else Kind.DEAD, detail, step=step)
     return None

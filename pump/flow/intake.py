@@ -158,15 +158,18 @@ class Intake:
         if kind is Kind.ACCEPTED or (kind is Kind.REFUSED and announcement):
             self.admitted += 1
             self.first_admitted = min(self.first_admitted or verdict.item, verdict.item)
+        topic = ".".join(arrival.topic)
         event = Event(
             kind,
             self._flow.name,
             screened.subject,
-            screened.detail,
+            f"{screened.detail} (dead item {verdict.item}, topic {topic})"
+            if kind is Kind.REFUSED
+            else screened.detail,
             verdict.item,
             screened.candidates[0].item.location if screened.candidates else "",
             published=announcement.published if announcement else 0.0,
-            topic=".".join(arrival.topic),
+            topic=topic,
             source=source,
         )
         self._context.events.emit(event)

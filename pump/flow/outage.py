@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from pump.errors import TransientError, UnavailableError
+from pump.events import Event, Events, Kind
 from pump.item import Item
 from pump.retry import backoff
 
@@ -15,15 +16,25 @@ LONGEST_WAIT = 3.0
 class Outage:
     """One probe looks for its return, so that its items neither keep trying nor sit out their backoff."""
 
-    def __init__(self, probe: Callable[[], Awaitable[None]], over: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        probe: Callable[[], Awaitable[None]],
+        over: Callable[[], Awaitable[None]],
+        events: Events,
+        flow: str,
+        name: str,
+    ) -> None:
         self._probe = probe
         self._over = over
+        self._tell: Callable[[Kind], None] = lambda kind: events.emit(Event(kind, flow, name, self.cause))
         self._began = asyncio.Event()
         self.cause = ""
 
     def begin(self, cause: str) -> None:
-        self.cause = cause
-        self._began.set()
+        if not self.cause:
+            self.cause = cause
+            self._tell(Kind.OUTAGE)
+            self._began.set()
 
     def guard(self, run: Callable[[Item], Awaitable[None]]) -> Callable[[Item], Awaitable[None]]:
         """A step that begins the outage when its server is unavailable, and fails at once during it."""
@@ -52,6 +63,7 @@ class Outage:
                 await asyncio.sleep(backoff(failures, longest=LONGEST_WAIT))
             self.cause = ""
             self._began.clear()
+            self._tell(Kind.OUTAGE_OVER)
             await self._over()
             ended = time.monotonic()
 

@@ -80,7 +80,7 @@ class Masks:
 
 def contain(root: str, below: str) -> str:
     """The path of `below` in `root`. Raise PermanentError if it could lead anywhere else."""
-    path = "/".join((root.rstrip("/"), *_split(below)))
+    path = "/".join((root.rstrip("/"), *_split(below, "the local path")))
     if "\0" in path:
         raise PermanentError("the path holds a NUL character")
     if f"/{TEMPORARY_PREFIX}" in path[len(root) :]:
@@ -93,12 +93,12 @@ def contain(root: str, below: str) -> str:
     return path
 
 
-def _split(path: str) -> list[str]:
+def _split(path: str, what: str = "the path") -> list[str]:
     parts = [part for part in path.split("/") if part and part != "."]
     if ".." in parts:
-        raise PermanentError('the path holds "..", which could lead out of the directory')
+        raise PermanentError(f'{what} holds "..", which could lead out of the directory')
     if not parts:
-        raise PermanentError("the path names no file")
+        raise PermanentError(f"{what} names no file")
     return parts
 
 
@@ -108,7 +108,7 @@ def _stripped(announcement: Announcement, strip: int | re.Pattern[str]) -> list[
     parts = _split(path)
     if rename := announcement.rename:
         path = rename + parts[-1] if rename.endswith("/") else rename
-        parts = _split(path)
+        parts = _split(path, 'the "rename" field')
     if isinstance(strip, int):
         return parts[strip:] or parts[-1:]
     left = strip.sub("", path, count=1)
