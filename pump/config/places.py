@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import Annotated
+from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -31,6 +32,11 @@ def _directory(url: Endpoint) -> Endpoint:
 
 
 DirectoryUrl = Annotated[TransferUrl, AfterValidator(_directory)]
+
+
+def with_password(url: str, password: str | None) -> str:
+    """For a request alone: `url` is quoted, and names its user."""
+    return url.replace("@", f":{quote(password, safe='')}@", 1) if password else url
 
 
 class WatchSource(Model):

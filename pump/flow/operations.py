@@ -57,18 +57,15 @@ class NewDirectory(Parcel):
 
     def put(self) -> bool:
         root, old, new = self.item.root, self.item.old_location, self.item.location
-        _make_directory(new)
-        if (
-            old
-            and tree.confine(root, os.path.dirname(old))
-            and _is_directory(old)
-            and not link_above(root, old)
-        ):
+        moves = old and tree.confine(root, os.path.dirname(old)) and _is_directory(old)
+        if moves := moves and not link_above(root, old):
             if f"{new}/".startswith(f"{old}/"):
                 raise PermanentError("a directory cannot be moved into itself")
             for path in contents(old):
                 if os.path.islink(f"{old}/{path}"):  # it may lead elsewhere from its new depth
                     check_link(root, f"{new}/{path}", os.readlink(f"{old}/{path}"))
+        _make_directory(new)
+        if moves:
             _move_contents(old, new)
         return True
 

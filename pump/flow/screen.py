@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from urllib.parse import quote
 
 import msgspec
 
@@ -10,7 +9,7 @@ from pump.announcement import Announcement, Message, Operation, centre, decode, 
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
 from pump.config.mask import Mask
-from pump.config.places import PollSource, ScheduleSource, WatchSource
+from pump.config.places import PollSource, ScheduleSource, WatchSource, with_password
 from pump.config.types import format_duration
 from pump.errors import PermanentError
 from pump.events import Kind
@@ -145,8 +144,8 @@ class Screen:
             Guard(trust, origins).check(Endpoint.parse(url) if origins else origin[0])
         except ValueError as error:
             raise PermanentError(f"the file's URL is {error}") from None
-        if trust is Trust.OWN and (password := self._passwords.get(origin[1])):
-            url = url.replace("@", f":{quote(password, safe='')}@", 1)
+        if trust is Trust.OWN:
+            url = with_password(url, self._passwords.get(origin[1]))
         return Link(url, origin[1], trust)
 
 

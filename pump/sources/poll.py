@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pump.background import Thread
 from pump.config.flow import Flow
-from pump.config.places import PollSource
+from pump.config.places import PollSource, with_password
 from pump.errors import PermanentError, TransientError, UnavailableError
 from pump.sources.comparison import CONSENT, Alarms, Reading, is_ours, withheld
 from pump.sources.ledger import Change, Ledger, Shape, Sight, View
@@ -29,7 +29,7 @@ class Polled:
         self.base_url = settings.poll.server + settings.poll.path
         self.settle = min(max(settings.every, 2), 30) if settings.settle is None else settings.settle
         self._settings = settings
-        self._url = f"{str(settings.poll).removesuffix('/')}/"
+        self._url = with_password(f"{str(settings.poll).removesuffix('/')}/", settings.poll.password)
         self._removes = "remove" in flow.operations
         self._outputs = outputs
         self._clients = clients
