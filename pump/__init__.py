@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pump.flow.hooks import batched
     from pump.item import Item
     from pump.service.pump import Pump
+    from pump.workflow.worker import NowcastWorker, WorkerError
 
 __all__ = [
     "Announcement",
@@ -22,12 +23,14 @@ __all__ = [
     "Item",
     "Kind",
     "MemoryBroker",
+    "NowcastWorker",
     "Operation",
     "Pump",
     "PumpError",
     "Reject",
     "Settings",
     "SettingsError",
+    "WorkerError",
     "batched",
 ]
 

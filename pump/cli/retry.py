@@ -42,7 +42,7 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def retry() -> None:
-    """See and steer the waiting and dead items, whether pump is running or not."""
+    """See and steer the waiting and dead items and jobs, whether pump is running or not."""
 
 
 @retry.command("list")
@@ -58,7 +58,8 @@ def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -
         print_json(items[:limit])
     elif items:
         rows = (
-            (i.id, i.flow, i.state, i.step, i.attempts, _next_try(i), i.url, i.error) for i in items[:limit]
+            (i.id, i.flow or "-", i.state, i.step, i.attempts, _next_try(i), i.url, i.error)
+            for i in items[:limit]
         )
         print_table(("id", "flow", "state", "step", "attempts", "next try", "url", "error"), rows)
     else:

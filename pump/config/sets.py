@@ -4,11 +4,12 @@ import re
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from pump.config.endpoint import Endpoint
 from pump.config.triggers import Key, Scheduled, Values, combinations
 from pump.config.types import ONE_OR_MORE, TRANSFER_SCHEMES, Name, Pattern, Period, TextTemplate, suggest
+from pump.errors import PermanentError
 
 SET_OUTCOMES = ("complete", "expired")
 
@@ -24,7 +25,7 @@ class FileSet(Scheduled):
     """The groups that tell one cycle from another."""
     members: dict[str, Values]
     """The values of other groups, as lists or ranges such as `"001..048"`. Each combination is a member."""
-    optional: dict[str, Values] = {}
+    optional: dict[str, Values] = Field(default_factory=dict)
     """Members that have one of these values are not waited for, and not fetched."""
     quiet: Period = 600
     """When no member has come for this long, those that have no item are fetched from `fetch_missing`."""
@@ -92,6 +93,10 @@ class FileSet(Scheduled):
         known = [*self.key, *self.members]
         for name in sorted(self.fetch_missing.fields.difference(known)):  # the URL may hold a password
             raise ValueError(f"fetch_missing: unknown field {{{name}}} (known here: {', '.join(known)})")
+        try:
+            self.fetch_missing.fill(dict.fromkeys(known, "0" * 16))
+        except PermanentError:
+            raise ValueError("fetch_missing: fields are text, and take no number or date format") from None
         for name, values in self.members.items():
             if len(values) > 1 and name not in self.fetch_missing.fields:
                 raise ValueError(f"fetch_missing lacks {{{name}}}, so several members would have one URL")

@@ -17,6 +17,7 @@ ITEM_FIELDS = ("url", "rel_path", "flow")
 TASK_FIELDS = ("task", "base_path", "aoi", "processor")
 
 _PRIORITIES = {"min": -1, "norm": 0, "max": 1}
+_CLEAN_UP = ("cleanup", "cleanup:DataCleaner")
 _KINDS = ("command", "script", "plugin", "worker")
 _ONLY_FOR = {
     "args": ("worker",),
@@ -54,7 +55,7 @@ class Task(Scheduled):
     command: Words = ()
     """Any program and its arguments, with fields such as `{path}`. It runs in the settings' directory."""
     script: Words = ()
-    """A DES script, such as `["perl", "check.pl"]`. It gets base path, AOI, processor, parameters and file."""
+    """A DES script, as `["perl", "check.pl"]`. It gets base path, AOI, processor, parameters and file."""
     plugin: str | None = None
     """A Python class with a `process` method: `"module:Class"`, or an entry point's or a built-in's name."""
     worker: str | None = None
@@ -74,7 +75,7 @@ class Task(Scheduled):
     """The processor's name, for a script or plugin."""
     parameters: Words = ()
     """For a script or plugin. `"@name"` is taken from `[vars]`; write `"@@"` for a plain `@` at the start."""
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
     """A plugin's named options. `"@name"` is taken from `[vars]`."""
 
     match: Pattern | None = None
@@ -84,10 +85,10 @@ class Task(Scheduled):
     repeat: bool | None = None
     """Whether a scan takes files that the task is done with. Default: only for the built-in clean-up."""
     after: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """Outcomes such as `"hrdps:complete"`. It starts when all are there, joined on their shared key fields."""
+    """Outcomes such as `"hrdps:complete"`. It starts when all are there, joined on shared key fields."""
     key: Annotated[tuple[str, ...], ONE_OR_MORE] | None = None
     """The key fields of a task without `after`. Default: `date`, or in a flow the groups of `match`."""
-    for_each: dict[str, Any] = {}
+    for_each: dict[str, Any] = Field(default_factory=dict)
     """One job for each value: a list for `{each}`, or a table such as `{ river = ["fraser", "skagit"] }`."""
 
     active: bool = True
@@ -113,7 +114,7 @@ class Task(Scheduled):
 
     @property
     def repeats(self) -> bool:
-        return self.plugin in ("cleanup", "cleanup:DataCleaner") if self.repeat is None else self.repeat
+        return self.plugin in _CLEAN_UP if self.repeat is None else self.repeat
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -151,6 +152,8 @@ class Task(Scheduled):
             raise ValueError(
                 'a Java jar runs only as a command, such as ["java", "-jar", "task.jar", "{path}"]'
             )
+        if self.plugin in _CLEAN_UP and not self.match:
+            raise ValueError("say which files may be deleted with match; for all of them, match = '.'")
         if self.worker and not all(part.isidentifier() for part in self.worker.split(".")):
             raise ValueError(f'"{self.worker}" is not the name of a module, such as "workers.to_netcdf"')
         return self

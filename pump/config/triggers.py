@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from pump.config.notices import Recipients
 from pump.config.types import ANY_CASE, Cron, Duration, Name
@@ -68,8 +68,8 @@ class Scheduled(Recipients):
     """A cron expression, such as `"15 5 * * *"`: when a task starts, or when a set is expected."""
     timezone: ZoneInfo = ZoneInfo("UTC")
     """The time zone of `schedule`, such as `"America/Vancouver"`."""
-    key_formats: dict[str, str] = {}
-    """How a scheduled time gives key fields, for `strftime`. `date` is `"%Y%m%d"`; `run` and `hour`, `"%H"`."""
+    key_formats: dict[str, str] = Field(default_factory=dict)
+    """Key fields from a scheduled time, by `strftime`. `date` is `"%Y%m%d"`; `run` and `hour`, `"%H"`."""
     catch_up: Duration = 3 * 86_400
     """After downtime, the times missed within this long are made up for: once for each key."""
     notify: Annotated[Literal["error", "success", "always", "never"], ANY_CASE] = "error"

@@ -28,9 +28,9 @@ class WorkflowSettings(Model):
     """Commands, scripts, plugins and workers."""
     set: Annotated[tuple[FileSet, ...], ONE_OR_MORE] = ()
     """Files that belong together."""
-    vars: dict[str, Any] = {}
-    """Values for `"@name"` in a task's parameters, options and `for_each`, and for `{name}` in its arguments."""
-    config: dict[str, Any] | Path = {}
+    vars: dict[str, Any] = Field(default_factory=dict)
+    """Values for `"@name"` in parameters, options and `for_each`, and for `{name}` in any argument."""
+    config: dict[str, Any] | Path = Field(default_factory=dict)
     """What workers get as `config`: a table, or the name of a YAML file."""
     worker_logs: LocalPath | None = None
     """The directory of the workers' `nowcast.log` and `nowcast.debug.log`. Default: `logs` in `state`."""
@@ -95,14 +95,8 @@ class WorkflowSettings(Model):
                 raise ValueError(f'{count} tasks or sets are named "{name}"')
         for flow in flows:
             self._check_flow(flow)
-        names = [flow.name for flow in flows]
         for each in self.set:
-            if each.flow is None and len(flows) != 1:
-                raise ValueError(f'set "{each.name}": say which flow brings its files')
-            if each.flow is not None and each.flow not in names:
-                raise ValueError(
-                    f'set "{each.name}": there is no flow "{each.flow}"{suggest(each.flow, names)}'
-                )
+            _check_set(each, [flow.name for flow in flows])
         for task in self.task:
             self._check_inputs(task)
         keys = self.keys(flows)
@@ -148,7 +142,7 @@ class WorkflowSettings(Model):
         own = [*TASK_FIELDS, *self.vars, *task.fan_out(self.vars)[0]]
         found = [*task.groups, *map(str, range(task.match.groups + 1))] if task.match else []
         ways: list[Collection[str]] = [
-            [*own, *found, *ITEM_FIELDS, *(FILE_FIELDS if flow.download else ())] for flow in flows
+            [*own, *found, *ITEM_FIELDS, *(FILE_FIELDS if flow.has_local_files else ())] for flow in flows
         ]
         if task.after or task.schedule or not flows:
             missing = (
@@ -165,6 +159,13 @@ class WorkflowSettings(Model):
         for program in (task.command or task.script)[:1]:
             if program.fields.difference(own):
                 raise ValueError(f'"{program}": a feed must not choose the program')
+
+
+def _check_set(spec: FileSet, flows: Sequence[str]) -> None:
+    if spec.flow is None and len(flows) != 1:
+        raise ValueError(f'set "{spec.name}": say which flow brings its files')
+    if spec.flow is not None and spec.flow not in flows:
+        raise ValueError(f'set "{spec.name}": there is no flow "{spec.flow}"{suggest(spec.flow, flows)}')
 
 
 def _check_join(task: Task, keys: Keys) -> None:

@@ -14,15 +14,17 @@
 | open, dead | `retry drop`                        | dropped                     |
 """
 
+import os
 from collections.abc import Collection, Sequence
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from pump.config.triggers import Key, comparable, describe
 from pump.errors import printable
 from pump.events import Event, Kind
+from pump.item import Item, Stamp, pack
 from pump.journal.database import Database, Row, Transaction, for_all, insert_all
 from pump.journal.retries import Listed, Selection
 from pump.routing.versions import digest
@@ -48,14 +50,19 @@ class Order(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     each: Key = {}  # from `for_each`
     fields: Key = {}  # what else its trigger has told
     base_path: str = ""
-    files: tuple[str, ...] = ()
+    paths: tuple[bytes, ...] = ()  # a name that a scan finds need not be text
+    stamp: Stamp | None = None  # of the only file, before the first attempt
     scan: bool = False  # it only finds the files, and leaves jobs for them in its place
     again: bool = False  # the scan also takes files that are done
     alone: bool = False  # nothing follows it
 
+    @property
+    def files(self) -> list[str]:
+        return [os.fsdecode(path) for path in self.paths]
+
     def identity(self, task: str) -> bytes:
         """A file's job is the same work on any date, and so is a scan's call of a plugin."""
-        about = self.files[:1] or (describe(comparable(self.key)),)
+        about = self.files[:1] or [describe(comparable(self.key))]
         return digest(task, describe(self.each), *map(ascii, about))
 
 
@@ -73,7 +80,7 @@ class Job(msgspec.Struct, frozen=True):
     due: float
 
     def event(self, kind: Kind, detail: str = "", attempts: int = 0) -> Event:
-        path = self.order.files[0] if len(self.order.files) == 1 else ""
+        path = printable(self.order.files[0]) if len(self.order.paths) == 1 else ""
         return Event(kind, self.flow, self.subject, detail, self.item, path, self.task, attempts=attempts)
 
 
@@ -84,6 +91,7 @@ class Ending(msgspec.Struct, frozen=True):
     error: str = ""
     message: str = ""  # the type of a worker's last message
     output: str = ""
+    payload: Any = None  # what a worker has for the checklist
     final: bool = False  # trying again cannot help
 
 
@@ -138,7 +146,7 @@ def add(
             number,
             flow,
             subject or _subject(order),
-            _pack(order),
+            pack(order),
             state.value,
             now,
             now,
@@ -163,7 +171,6 @@ def _job(row: Row) -> Job:
     return Job(number, run, root, task, item, flow, subject, _unpack(record), claim, attempts, due)
 
 
-_pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Order).decode
 
 
@@ -173,6 +180,11 @@ def any_open(transaction: Transaction, task: str | None = None) -> bool:
     return bool(
         transaction.execute(f"SELECT 1 FROM jobs WHERE state = 'open' {narrowing} LIMIT 1", parameters)
     )
+
+
+def goes_on(transaction: Transaction, root: int) -> bool:
+    """Whether a job of this chain waits or runs."""
+    return bool(transaction.execute("SELECT 1 FROM jobs WHERE root = ? AND state = 'open' LIMIT 1", (root,)))
 
 
 def claims(transaction: Transaction) -> list[tuple[int, int, str]]:
@@ -215,12 +227,10 @@ def stands(transaction: Transaction, job: Job) -> bool:
     return bool(transaction.execute(sql, (job.id, job.claim)))
 
 
-def release(transaction: Transaction, job: Job) -> None:
-    transaction.execute("UPDATE jobs SET owner = NULL WHERE id = ? AND claim = ?", (job.id, job.claim))
-
-
-def release_all(transaction: Transaction, owner: str) -> None:
-    transaction.execute("UPDATE jobs SET owner = NULL WHERE owner = ?", (owner,))
+def release(transaction: Transaction, owner: str, but: Sequence[int] = ()) -> None:
+    """End an owner's claims, as a crash would."""
+    kept = ",".join(map(str, [0, *but]))
+    transaction.execute(f"UPDATE jobs SET owner = NULL WHERE owner = ? AND id NOT IN ({kept})", (owner,))
 
 
 def end(transaction: Transaction, job: Job, state: State, ending: Ending, now: float, due: float) -> None:
@@ -234,8 +244,10 @@ def end(transaction: Transaction, job: Job, state: State, ending: Ending, now: f
     )
 
 
-def remove(transaction: Transaction, job: Job) -> None:
-    transaction.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
+def keep_item(transaction: Transaction, item: Item) -> None:
+    """Save what a job has made of its item, in the commit that says that the job is done."""
+    sql = "UPDATE items SET record = ? WHERE id = ? AND claim = ?"
+    transaction.execute(sql, (pack(item), item.id, item.claim))
 
 
 def endings(transaction: Transaction, run: int) -> list[Ending] | None:
@@ -249,16 +261,14 @@ def endings(transaction: Transaction, run: int) -> list[Ending] | None:
 
 def resume(transaction: Transaction, item: int, task: str, now: float) -> int | None:
     """The run that an item has had of a task, if any. Its dead jobs get their attempts anew."""
-    transaction.execute(
-        "UPDATE jobs SET state = 'open', attempts = 0, due = ? WHERE item = ? AND task = ? AND state = 'dead'",
-        (now, item, task),
-    )
+    revive = "UPDATE jobs SET state = 'open', attempts = 0, due = ?"
+    transaction.execute(f"{revive} WHERE item = ? AND task = ? AND state = 'dead'", (now, item, task))
     rows = transaction.execute("SELECT run FROM jobs WHERE item = ? AND task = ? LIMIT 1", (item, task))
     return int(rows[0][0]) if rows else None
 
 
 def forget(transaction: Transaction, before: float, items_before: float, limit: int) -> int:
-    """Delete finished jobs that nothing waits for. Dead ones stay until they, or their items, are dealt with."""
+    """Delete finished jobs that nothing waits for. Dead ones stay until they are dealt with."""
     sql = """
         DELETE FROM jobs WHERE id IN (
             SELECT id FROM jobs AS old WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?
@@ -337,7 +347,8 @@ def _selected(selection: Selection) -> tuple[str, list[object]]:
     where, parameters = selection.where()
     table = (
         "SELECT id, flow, task || ' ' || subject AS subject, task || ' ' || subject || ' ' || error AS error,"
-        " CASE state WHEN 'dead' THEN 1 ELSE 0 END AS dead FROM jobs WHERE item = 0 AND state IN ('open', 'dead')"
+        " CASE state WHEN 'dead' THEN 1 ELSE 0 END AS dead"
+        " FROM jobs WHERE item = 0 AND state IN ('open', 'dead')"
     )
     return f"id IN (SELECT id FROM ({table}) AS listed WHERE {where})", parameters
 

@@ -65,10 +65,9 @@ def select(transaction: Transaction, where: str, *parameters: object) -> list[Cy
 def ensure(transaction: Transaction, spec: FileSet, key: Key, since: float, now: float) -> Cycle:
     """The set of this key, which is opened if it is new."""
     number = digest(spec.name, describe(key))
-    fetch_due = now + spec.quiet if spec.fetch_missing else None
     transaction.execute(
         "INSERT INTO sets VALUES (?, ?, ?, 'open', ?, ?, ?, ?, 0) ON CONFLICT (id) DO NOTHING",
-        (number, spec.name, msgspec.msgpack.encode(key), since, now, since + spec.deadline, fetch_due),
+        (number, spec.name, msgspec.msgpack.encode(key), since, now, since + spec.deadline, now + spec.quiet),
     )
     return select(transaction, "id = ?", number)[0]
 

@@ -23,7 +23,7 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_in_order ON jobs (state, task, due, id);
 CREATE INDEX jobs_by_age ON jobs (state, changed);
 CREATE INDEX jobs_of_run ON jobs (run, state);
-CREATE INDEX jobs_of_root ON jobs (root);
+CREATE INDEX jobs_of_root ON jobs (root, state);
 CREATE INDEX jobs_of_item ON jobs (item, task);
 CREATE INDEX jobs_by_identity ON jobs (identity);
 CREATE INDEX jobs_by_owner ON jobs (owner) WHERE owner IS NOT NULL;

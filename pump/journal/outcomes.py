@@ -1,0 +1,74 @@
+"""The outcomes that `after` waits for, and how far each join and schedule has come."""
+
+import msgspec
+
+from pump.config.tasks import TASK_OUTCOMES
+from pump.config.triggers import Key, comparable, describe
+from pump.journal.database import Transaction
+from pump.journal.jobs import new_ids
+from pump.routing.versions import digest
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """Something that has happened to a task or a set, for one key."""
+
+    source: str
+    name: str
+    key: Key
+    fields: Key = {}  # more for the tasks that follow
+    run: int = 0
+
+
+def _digest(key: Key) -> bytes:
+    return digest(describe(comparable(key)))
+
+
+def record(transaction: Transaction, outcome: Outcome, now: float) -> int | None:
+    """Return its serial number, or None if this run has had this outcome already."""
+    [serial] = new_ids(transaction, 1)
+    source, key, record = outcome.source, _digest(outcome.key), msgspec.msgpack.encode(outcome)
+    written = transaction.execute(
+        "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (source, key, name) DO UPDATE SET"
+        " fields = excluded.fields, run = excluded.run, serial = excluded.serial, changed = excluded.changed"
+        " WHERE outcomes.run <> excluded.run RETURNING serial",
+        (source, key, outcome.name, record, outcome.run, serial, now),
+    )
+    return serial if written else None
+
+
+def retract(transaction: Transaction, task: str, key: Key, run: int) -> None:
+    """Only what the latest run of a task has come to counts. Its own progress stands."""
+    sql = f"DELETE FROM outcomes WHERE source = ? AND key = ? AND (run <> ? OR name IN {TASK_OUTCOMES})"
+    transaction.execute(sql, (task, _digest(key), run))
+
+
+def find(transaction: Transaction, source: str, name: str) -> list[tuple[Outcome, int]]:
+    """For every key, with its serial number."""
+    sql = "SELECT fields, serial FROM outcomes WHERE source = ? AND name = ? ORDER BY serial"
+    rows = transaction.execute(sql, (source, name))
+    return [(msgspec.msgpack.decode(record, type=Outcome), serial) for record, serial in rows]
+
+
+def position(transaction: Transaction, cursor: str) -> float | None:
+    rows = transaction.execute("SELECT position FROM cursors WHERE key = ?", (digest(cursor),))
+    return float(rows[0][0]) if rows else None
+
+
+def move(transaction: Transaction, cursor: str, to: float, keep_until: float | None = None) -> None:
+    transaction.execute(
+        "INSERT INTO cursors VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET"
+        " position = excluded.position, keep_until = excluded.keep_until",
+        (digest(cursor), to, keep_until),
+    )
+
+
+def first_seen(transaction: Transaction, cursor: str, now: float) -> float:
+    """The cursor's position. A new one starts now."""
+    if (found := position(transaction, cursor)) is None:
+        move(transaction, cursor, found := now)
+    return found
+
+
+def forget(transaction: Transaction, before: float, now: float) -> None:
+    transaction.execute("DELETE FROM outcomes WHERE changed < ?", (before,))
+    transaction.execute("DELETE FROM cursors WHERE keep_until < ?", (now,))

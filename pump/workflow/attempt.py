@@ -1,0 +1,165 @@
+"""One attempt at one job, from its claim to the commit of its ending."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from pump.config.endpoint import hide_secrets
+from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
+from pump.errors import PermanentError, TransientError, explain
+from pump.events import Event, Events, Kind
+from pump.item import Item, Stamp
+from pump.journal import jobs, stamps
+from pump.journal.database import Transaction
+from pump.journal.jobs import Ending, Job, Order
+from pump.workflow import files, link
+from pump.workflow.calls import Assignment, judge
+from pump.workflow.chain import Chain, agree
+from pump.workflow.process import Launcher
+
+
+def step_name(task: str) -> str:
+    return f"task {task}"
+
+
+class Attempt:
+    def __init__(self, chain: Callable[[], Chain], job: Job, item: Item | None, events: Events) -> None:
+        self._chain = chain  # what follows a long job is up to the settings of that later time
+        self._settings = chain().settings
+        self._task: Task = self._settings.tasks[job.task]
+        self._job = job
+        self._item = item
+        self._events = events
+        self._brief: dict[str, Any] = {}
+        self._report: dict[str, Any] | None = None
+        self._found: dict[str, Stamp] = {}  # by a scan
+        self._done: dict[str, Stamp] = {}
+
+    async def make(self, launcher: Launcher) -> Ending:
+        try:
+            if self._job.order.scan:
+                return await self._scan()
+            async with launcher.alone(self._job.id, self._task.time_limit) as lock:
+                self._events.emit(self._job.event(Kind.JOB_STARTED, attempts=self._job.attempts))
+                return await self._run(launcher, lock)
+        except PermanentError as error:
+            return Ending(FAILURE, str(error), final=True)
+        except (OSError, ValueError, TransientError) as error:
+            return Ending(CRASH, f"could not be run: {explain(error)}")
+
+    async def _scan(self) -> Ending:
+        order, pattern = self._job.order, self._task.match
+
+        def wanted(path: str) -> bool:
+            found = pattern and pattern.search(path)
+            return bool(found and agree(order.key, found.groupdict("")))
+
+        self._found = await asyncio.to_thread(files.scan, self._settings, order.base_path, wanted)
+        return Ending(SUCCESS)
+
+    async def _run(self, launcher: Launcher, lock: int) -> Ending:
+        task, order = self._task, self._job.order
+        paths, local_path = self._files()
+        if order.stamp and paths and self._job.claim > 1:
+            await asyncio.to_thread(files.restore, paths[0], order.stamp)
+        assignment = Assignment(self._settings, task, order, paths, local_path)
+        call = assignment.call()
+        if linked := task.worker or task.plugin:
+            self._brief = assignment.brief()
+        with contextlib.closing(await asyncio.to_thread(files.Tracker, paths)) as tracker:
+            ending = judge(
+                task, await launcher.run(call, lock, self._answer if linked else None), self._report
+            )
+            if ending.outcome != SUCCESS:
+                return ending
+            self._done = await asyncio.to_thread(tracker.locate)
+        if self._item and self._item.location:
+            try:
+                await self._follow_the_file(self._item, assignment.result(), paths[0])
+            except PermanentError as error:
+                return replace(ending, outcome=FAILURE, error=str(error), final=True)
+        return ending
+
+    def _files(self) -> tuple[list[str], str | None]:
+        if item := self._item:
+            return [str(item.path)] if item.path else [], item.local_path
+        paths, base = self._job.order.files, os.path.join(self._job.order.base_path, "")
+        return paths, paths[0].removeprefix(base) if len(paths) == 1 else None
+
+    async def _follow_the_file(self, item: Item, result: str | None, was: str) -> None:
+        if result:
+            result = os.path.join(os.path.dirname(was), result)
+            if not await asyncio.to_thread(os.path.isfile, result):
+                raise PermanentError(f"it succeeded, but its result {result} is not there")
+            await asyncio.to_thread(files.save, [result])
+            item.path = result
+        elif (now := next(iter(self._done), was)) != was and now.startswith(f"{item.root}/"):
+            item.path = now
+
+    async def _answer(self, subject: str, fields: dict[str, Any]) -> object:
+        if subject == link.HELLO:
+            return self._brief
+        if subject == link.END:
+            self._report = fields
+            return None
+        chain, job, message = self._chain(), self._job, fields["message"]
+        section = self._task.checklist_key or job.task
+        answer = await chain.commit(lambda t: chain.tell(t, job, section, message, fields["payload"]))
+        if message != link.NEED:
+            self._events.emit(job.event(Kind.JOB_PROGRESS, message))
+        return answer
+
+    async def settle(self, ending: Ending) -> None:
+        chain, job, task = self._chain(), self._job, self._task
+        ending = replace(ending, error=hide_secrets(ending.error), output=hide_secrets(ending.output))
+        # A copy, since the item's other tasks may change it while the journal's thread reads it.
+        item = self._item and replace(self._item, done=set(self._item.done))
+
+        def work(transaction: Transaction) -> Event | None:
+            if not jobs.stands(transaction, job):
+                return None
+            scanned = job.order.scan and ending.outcome == SUCCESS
+            final = self._deal_out(transaction, chain) if scanned else ending
+            event = chain.finish(transaction, task, job, final)
+            if self._done and not task.repeats:
+                stamps.add(transaction, task.name, job.order.each, self._done, time.time())
+            if item and ending.outcome == SUCCESS:
+                endings = jobs.endings(transaction, job.run)
+                whole = endings and all(each.outcome == SUCCESS for each in endings)
+                jobs.keep_item(
+                    transaction, replace(item, done=item.done | {step_name(task.name)}) if whole else item
+                )
+            return None if scanned else event
+
+        if event := await chain.commit(work):
+            self._events.emit(event)
+
+    def _deal_out(self, transaction: Transaction, chain: Chain) -> Ending:
+        """Make the jobs for what a scan has found."""
+        task, job = self._task, self._job
+        flows_own = jobs.select(transaction, "state = 'open' AND task = ? AND item > 0", task.name)
+        taken = {path for other in flows_own for path in other.order.files}
+        orders: list[Order] = []
+        for each in chain.fan_outs.get(task.name, ()):
+            repeat = task.repeats or job.order.again
+            done = {} if repeat else stamps.find(transaction, task.name, each, list(self._found))
+            left = {
+                os.fsencode(path): stamp
+                for path, stamp in self._found.items()
+                if path not in taken and done.get(path) != (stamp.size, stamp.mtime_ns)
+            }
+            order = replace(job.order, scan=False, each=each)
+            if task.plugin:
+                orders += [replace(order, paths=tuple(left))] if left else []
+            else:
+                orders += [replace(order, paths=(path,), stamp=stamp) for path, stamp in left.items()]
+        jobs.add(transaction, task.name, orders, time.time(), run=job.run, root=job.root)
+        summary = (
+            f"files that match in {job.order.base_path}: {len(self._found):,}; jobs for them: {len(orders):,}"
+        )
+        return Ending(SUCCESS, output=summary)

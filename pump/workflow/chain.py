@@ -1,0 +1,141 @@
+"""What leads to what. Each method is part of one transaction, so nothing fires twice or not at all."""
+
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from pump.config.settings import Settings
+from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
+from pump.config.triggers import Key, comparable, describe
+from pump.config.workflow import base_path_of
+from pump.events import Event, Kind
+from pump.journal import checklist, jobs, outcomes
+from pump.journal.database import Database, Transaction, Work
+from pump.journal.jobs import Ending, Job, Order, State
+from pump.journal.outcomes import Outcome
+from pump.retry import backoff
+from pump.workflow.link import CLEAR_CHECKLIST, NEED
+
+T = TypeVar("T")
+
+
+class Chain:
+    """The tasks of one version of the settings."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings = settings
+        self.database = database
+        self.keys = settings.keys(settings.flow)
+        self.active = {task.name: task for task in settings.task if task.active}
+        self.fan_outs = {task.name: task.fan_out(settings.vars) for task in settings.task}
+        self._followers: dict[tuple[str, str], list[Task]] = {}
+        for task in self.active.values():
+            for entry in set(task.inputs):
+                self._followers.setdefault(entry, []).append(task)
+        self.followed = {source for source, _ in self._followers}
+
+    def commit(self, work: Work[T]) -> Awaitable[T]:
+        return self.database.run(work, lock=jobs.LOCK)
+
+    def order(self, task: Task, key: Key, paths: Sequence[bytes] = ()) -> Order:
+        """For a start that has no item."""
+        base_path = base_path_of(task, self.settings.flow)
+        return Order(key=key, base_path=base_path, paths=tuple(paths), scan=bool(task.match and not paths))
+
+    def start(
+        self,
+        transaction: Transaction,
+        task: Task,
+        order: Order,
+        *,
+        root: int = 0,
+        item: tuple[int, str, str] = (0, "", ""),
+        state: State = State.OPEN,
+    ) -> int:
+        """Make the jobs of a new run, and return its id."""
+        [run] = jobs.new_ids(transaction, 1)
+        if task.name in self.followed and not order.alone:
+            outcomes.retract(transaction, task.name, order.key, run)
+        orders = [order] if order.scan else [replace(order, each=each) for each in self.fan_outs[task.name]]
+        jobs.add(
+            transaction, task.name, orders, time.time(), run=run, root=root or run, item=item, state=state
+        )
+        return run
+
+    def finish(self, transaction: Transaction, task: Task, job: Job, ending: Ending) -> Event:
+        """Record how an attempt has ended, and start whatever that lets start."""
+        now, failures = time.time(), job.attempts + 1
+        if ending.outcome == SUCCESS:
+            state, event = State.DONE, job.event(Kind.JOB_DONE, ending.message, job.attempts)
+            checklist.merge(transaction, task.checklist_key or task.name, ending.payload)
+        elif ending.final or failures >= task.most_attempts:
+            state, event = State.DEAD, job.event(Kind.JOB_DEAD, ending.error, failures)
+        else:
+            state, event = State.OPEN, job.event(Kind.JOB_RETRY, ending.error, failures)
+        jobs.end(transaction, job, state, ending, now, due=now + backoff(failures))
+        if self._is_followed(job) and (endings := jobs.endings(transaction, job.run)):
+            outcomes.retract(transaction, task.name, job.order.key, job.run)
+            for name in verdict(endings):
+                self.announce(transaction, Outcome(task.name, name, job.order.key, run=job.run), job.root)
+        return event
+
+    def tell(
+        self, transaction: Transaction, job: Job | None, section: str, message: str, payload: Any
+    ) -> Any:
+        """Take a message from a worker that is still at work, and return the answer."""
+        if message == NEED:
+            return checklist.section(transaction, str(payload))
+        if message == CLEAR_CHECKLIST:
+            return checklist.clear(transaction)
+        checklist.merge(transaction, section, payload)
+        if job and self._is_followed(job):
+            self.announce(transaction, Outcome(job.task, message, job.order.key, run=job.run), job.root)
+        return None
+
+    def _is_followed(self, job: Job) -> bool:
+        keyed = job.task in self.followed and job.order.key.keys() >= set(self.keys[job.task])
+        return keyed and not job.order.alone
+
+    def announce(self, transaction: Transaction, outcome: Outcome, root: int = 0) -> None:
+        followers, now = self._followers.get((outcome.source, outcome.name)), time.time()
+        if not followers or (serial := outcomes.record(transaction, outcome, now)) is None:
+            return
+        for task in followers:
+            for joined, oldest in _join(transaction, task, outcome, serial):
+                # A join fires again for its key only when all that it waits for has happened anew.
+                cursor = f"join {task.name} {describe(comparable(joined.key))}"
+                if oldest > (outcomes.position(transaction, cursor) or 0):
+                    outcomes.move(transaction, cursor, serial, now + self.settings.remember_runs)
+                    order = replace(self.order(task, joined.key), fields=joined.fields)
+                    self.start(transaction, task, order, root=root)
+
+
+def verdict(endings: Sequence[Ending]) -> list[str]:
+    """A run's outcome, which is that of its worst job, and the message types that go with it."""
+    ways = {ending.outcome for ending in endings}
+    worst = next(outcome for outcome in (CRASH, FAILURE, SUCCESS) if outcome in ways)
+    messages = sorted({ending.message for ending in endings if ending.outcome == worst and ending.message})
+    return [worst, *messages]
+
+
+def _join(transaction: Transaction, task: Task, new: Outcome, serial: int) -> list[tuple[Outcome, int]]:
+    """Each way in which a new outcome completes a task's `after`, with the oldest serial number in it."""
+    ways = [(new, serial)]
+    for entry in dict.fromkeys(task.inputs):
+        if entry != (new.source, new.name):
+            known = outcomes.find(transaction, *entry)
+            ways = [
+                (replace(way, key=other.key | way.key, fields=other.fields | way.fields), min(oldest, its))
+                for way, oldest in ways
+                for other, its in known
+                if agree(way.key, other.key)
+            ]
+    return ways
+
+
+def agree(one: Key, other: Key) -> bool:
+    """Whether two keys are alike in the fields that they share."""
+    one, other = comparable(one), comparable(other)
+    return all(other.get(name, value) == value for name, value in one.items())

@@ -1,0 +1,145 @@
+"""The workflow as the service sees it."""
+
+import asyncio
+import importlib.util
+import json
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+from pump.background import at_most, wait_for
+from pump.config.flow import Flow
+from pump.config.settings import Settings
+from pump.config.workflow import stages_of
+from pump.errors import SettingsError, missing_extra
+from pump.events import Events
+from pump.item import Item, Stage, Step
+from pump.journal import Journal
+from pump.workflow import calls
+from pump.workflow.attempt import step_name
+from pump.workflow.chain import Chain
+from pump.workflow.forgetting import forget
+from pump.workflow.gathering import Fetch, Gathering
+from pump.workflow.notices import Notifier
+from pump.workflow.runner import POLL, Runner
+from pump.workflow.schedules import Schedules
+from pump.workflow.worker_config import read_config
+
+FORGET_INTERVAL = 600.0
+LAST_NOTICES = 1.5  # at a stop; the rest are sent at the next start
+STOP_LIMIT = 7.0  # a journal that cannot be written must not hold up a stop
+IMPORT_LIMIT = 120.0
+
+
+def preflight(settings: Settings) -> None:
+    """Raise SettingsError if a task's module or an extra is missing."""
+    mail = any(each.email for each in (settings.notices, *settings.task, *settings.set))
+    if mail and not importlib.util.find_spec("aiosmtplib"):
+        raise missing_extra("email", "sending e-mail")
+    if isinstance(settings.config, Path):
+        read_config(settings.config)
+    python = [task for task in settings.task if task.active and (task.worker or task.plugin)]
+    if not python:
+        return
+    # In another process: a worker's imports can be large, and are no business of this one.
+    wanted = json.dumps([(task.name, task.worker, task.plugin) for task in python])
+    try:
+        trial = subprocess.run(
+            [*calls.PLUGIN_HOST, wanted],
+            cwd=calls.directory(settings),
+            env=calls.environment(settings),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=IMPORT_LIMIT,
+        )
+    except subprocess.TimeoutExpired:
+        raise SettingsError(f"the workers and plugins were not imported within {IMPORT_LIMIT:.0f}s") from None
+    if trial.returncode:
+        cause = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise SettingsError(cause or f"importing the workers and plugins ended with code {trial.returncode}")
+
+
+class Workflow:
+    def __init__(self, settings: Settings, journal: Journal, events: Events, fetch: Fetch) -> None:
+        self._events = events
+        self._fetch = fetch
+        self._started = time.time()
+        self._stop = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._adopt(Chain(settings, journal.database))
+        self._runner = Runner(self.chain, events, root=0)
+        self._notifier = Notifier(settings, journal.database)
+
+    def _adopt(self, chain: Chain) -> None:
+        self.chain = chain
+        self._gathering = Gathering(chain, self._events, self._fetch, self._started)
+
+    def stages(self, flow: Flow) -> list[Stage]:
+        """What the flow does to each item between its `after_work` hooks and its outputs."""
+        stages = [
+            tuple(Step(step_name(name), partial(self._runner.run_on, name), lasting=True) for name in names)
+            for names in stages_of(flow)
+        ]
+        return [*stages, (Step("sets", self._count),)] if self._gathering.of_flow(flow.name) else stages
+
+    async def _count(self, item: Item) -> None:
+        if await self._gathering.count(item):
+            self._runner.wake.set()
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Take up reloaded settings. Running jobs go on."""
+        self._adopt(Chain(settings, self.chain.database))
+        self._runner.reconfigure(self.chain)
+        self._notifier.reconfigure(settings)
+        self._changed.set()
+
+    def wake(self) -> None:
+        """A command has changed the journal."""
+        self._runner.wake.set()
+        self._changed.set()
+
+    async def run(self) -> None:
+        """Return once stopped, in a few seconds at most."""
+        notifier = self._notifier
+        with self._events.listening(notifier):
+            async with asyncio.TaskGroup() as group:
+                runner = group.create_task(self._runner.run(), name="jobs")
+                chores = (self._keep_time(), self._keep_forgetting(), notifier.keep_sending())
+                others = [group.create_task(chore, name="workflow") for chore in chores]
+                filing = group.create_task(notifier.keep_filing(), name="notices")
+                await self._stop.wait()
+                others[0].cancel()
+                await asyncio.wait([runner], timeout=STOP_LIMIT - LAST_NOTICES)
+                async with at_most(LAST_NOTICES):
+                    await notifier.file()
+                    await notifier.send()
+                for task in (runner, filing, *others):
+                    task.cancel()
+
+    async def _keep_time(self) -> None:
+        while True:
+            chain, gathering, schedules = self.chain, self._gathering, Schedules(self.chain)
+            timed = chain.settings.set or any(task.schedule for task in chain.settings.task)
+            await gathering.begin()
+            while chain is self.chain:
+                if await schedules.tend(time.time()) | await gathering.tend(time.time()):
+                    self._runner.wake.set()
+                await wait_for(self._changed, POLL - time.time() % POLL if timed else None)
+
+    async def _keep_forgetting(self) -> None:
+        if not (self.chain.active or self.chain.settings.set):
+            await asyncio.sleep(FORGET_INTERVAL)
+        while True:
+            await forget(self.chain, time.time())
+            await asyncio.sleep(FORGET_INTERVAL)
+
+    async def idle(self) -> None:
+        """Return when no job is running or due, and each notice has had a try."""
+        await self._runner.idle()
+        await self._notifier.file()
+        await self._notifier.send()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._runner.stop()

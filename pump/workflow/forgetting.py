@@ -1,0 +1,31 @@
+"""Keeping the journal's share of tasks and sets bounded."""
+
+import asyncio
+import os
+from functools import partial
+
+from pump.journal import jobs, outbox, outcomes, sets, stamps
+from pump.workflow.chain import Chain
+
+ITEM_JOBS_LAST = 86_400.0  # there is one for each file, and the history tells of them too
+_AT_ONCE = 2000
+
+
+async def forget(chain: Chain, now: float) -> None:
+    before = now - chain.settings.remember_runs
+    items_before = max(before, now - ITEM_JOBS_LAST)
+    while await chain.commit(lambda transaction: jobs.forget(transaction, before, items_before, _AT_ONCE)):
+        pass
+    await chain.commit(lambda transaction: sets.forget(transaction, before, now))
+    await chain.commit(lambda transaction: outcomes.forget(transaction, before, now))
+    await chain.database.run(lambda transaction: outbox.forget(transaction, now), lock=outbox.LOCK)
+    # A stamp lasts as long as its file does, or a scan would take that file again.
+    while old := await chain.database.run(
+        lambda transaction: stamps.unchecked(transaction, before, _AT_ONCE)
+    ):
+        gone = await asyncio.to_thread(_gone, old)
+        await chain.commit(partial(stamps.settle, keys=list(old), gone=gone, now=now))
+
+
+def _gone(paths: dict[bytes, bytes]) -> list[bytes]:
+    return [key for key, path in paths.items() if not os.path.lexists(path)]

@@ -1,0 +1,223 @@
+"""Counting the members of sets, fetching those that never came, and giving up on them."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from urllib.parse import quote, unquote, urlsplit
+
+from pump.announcement import Announcement
+from pump.config.sets import FileSet
+from pump.config.triggers import Key, describe
+from pump.config.workflow import stages_of
+from pump.errors import printable
+from pump.events import Event, Events, Kind
+from pump.item import Item
+from pump.journal import outcomes, sets, stamps
+from pump.journal.database import Transaction
+from pump.journal.outcomes import Outcome
+from pump.journal.sets import Cycle
+from pump.workflow import files
+from pump.workflow.chain import Chain
+
+# Gives a flow announcements that count only where it knows no version, and that any later one replaces.
+Fetch = Callable[[str, Sequence[Announcement]], Awaitable[list[Event]]]
+
+MOST_NAMES = 1000  # of missing members, in an event or an argument
+FETCH_LASTS = 30.0  # no other pump fetches for the same set meanwhile
+_AT_ONCE = 500
+
+
+class Gathering:
+    """The sets of one version of the settings."""
+
+    def __init__(self, chain: Chain, events: Events, fetch: Fetch, started: float) -> None:
+        self._chain = chain
+        self._events = events
+        self._fetch = fetch
+        self._started = started
+        self._specs = chain.settings.sets
+        self._flows = {name: chain.settings.find_flow(spec.flow) for name, spec in self._specs.items()}
+        self._known_since: dict[str, float] = {}
+
+    def of_flow(self, flow: str) -> list[FileSet]:
+        return [spec for name, spec in self._specs.items() if self._flows[name].name == flow]
+
+    async def count(self, item: Item) -> bool:
+        """Count an item into its sets, and return whether that completed one."""
+        completed = False
+        for spec in self.of_flow(item.flow):
+            if found := sets.identify(spec, item):
+                completed |= await self._commit(partial(self._add, spec, found[0], [found[1]]))
+        return completed
+
+    async def _commit(self, work: Callable[[Transaction], list[Event]]) -> bool:
+        events = await self._chain.commit(work)
+        for event in events:
+            self._events.emit(event)
+        return bool(events)
+
+    def _add(self, spec: FileSet, key: Key, members: Sequence[str], transaction: Transaction) -> list[Event]:
+        now = time.time()
+        cycle = sets.ensure(transaction, spec, key, now, now)
+        count = sets.add_members(transaction, cycle, members)
+        if cycle.state == "complete":
+            return []
+        if count < len(spec.required) or sets.missing(transaction, spec, cycle):
+            if members and not cycle.backfill:
+                sets.update(transaction, cycle, changed=now, fetch_due=now + spec.quiet)
+            return []
+        sets.update(transaction, cycle, state="complete", changed=now, deadline=None, fetch_due=None)
+        self._chain.announce(transaction, Outcome(spec.name, "complete", cycle.key))
+        return [self._event(Kind.SET_COMPLETE, cycle, f"all {len(spec.required):,} members are there")]
+
+    def _event(self, kind: Kind, cycle: Cycle, detail: str) -> Event:
+        return Event(
+            kind, self._flows[cycle.name].name, printable(describe(cycle.key)), detail, step=cycle.name
+        )
+
+    async def begin(self) -> None:
+        """The settings may ask for fewer members than they did."""
+        for name, spec in self._specs.items():
+            first_seen = partial(outcomes.first_seen, cursor=f"set {name}", now=time.time())
+            self._known_since[name] = await self._chain.commit(first_seen)
+            await self._commit(partial(self._recount, spec))
+
+    def _recount(self, spec: FileSet, transaction: Transaction) -> list[Event]:
+        cycles = sets.select(transaction, "name = ? AND state <> 'complete'", spec.name)
+        return [event for cycle in cycles for event in self._add(spec, cycle.key, [], transaction)]
+
+    async def tend(self, now: float) -> bool:
+        """Return whether a set has ended."""
+        if not self._specs:
+            return False
+        due = await self._chain.database.run(
+            lambda t: sets.select(t, "deadline <= ? OR fetch_due <= ?", now, now)
+        )
+        ended = False
+        for cycle in (cycle for cycle in due if cycle.name in self._specs):
+            # After a start, what looks like silence may be a backlog that the broker has kept.
+            listened = now - self._started >= self._specs[cycle.name].quiet
+            if (listened or cycle.backfill) and await self._chain.commit(partial(_take_turn, cycle, now)):
+                ended |= await self._make_up(cycle)
+                await self._chain.commit(partial(_end_turn, cycle, now))
+            ended |= await self._commit(partial(self._expire, cycle, now))
+        return ended
+
+    def _expire(self, cycle: Cycle, now: float, transaction: Transaction) -> list[Event]:
+        if not sets.select(transaction, "id = ? AND deadline <= ?", cycle.id, now):
+            return []
+        spec = self._specs[cycle.name]
+        lacking = sets.missing(transaction, spec, cycle)
+        names = " ".join(lacking[:MOST_NAMES]) + (" ..." if len(lacking) > MOST_NAMES else "")
+        sets.update(transaction, cycle, state="expired", changed=now, deadline=None)
+        self._chain.announce(transaction, Outcome(spec.name, "expired", cycle.key, {"missing": names}))
+        detail = f"{len(lacking):,} of {len(spec.required):,} members are missing: {names}"
+        return [self._event(Kind.SET_EXPIRED, cycle, detail)]
+
+    async def _make_up(self, cycle: Cycle) -> bool:
+        """Count what is here already, and fetch what has no item. Return whether that completed the set."""
+        spec, flow = self._specs[cycle.name], self._flows[cycle.name]
+        # In this order, a member that moves on meanwhile is seen at its next place.
+        here = await self._on_disk(spec, cycle)
+        coming = set()
+        async for items in sets.unfinished(self._chain.database, flow.name):
+            found = (sets.identify(spec, item) for item, _ in items)
+            coming |= {member for key, member in filter(None, found) if key == cycle.key}
+        if here - coming and await self._commit(partial(self._add, spec, cycle.key, sorted(here - coming))):
+            return True
+        lacking = await self._chain.database.run(lambda transaction: sets.missing(transaction, spec, cycle))
+        wanted = [member for member in lacking if member not in coming] if spec.fetch_missing else []
+        verdicts: list[Event] = []
+        for start in range(0, len(wanted), _AT_ONCE):
+            some = [_announcement(spec, cycle.key, member) for member in wanted[start : start + _AT_ONCE]]
+            verdicts += await self._fetch(flow.name, some)
+        if verdicts:
+            self._events.emit(
+                self._event(
+                    Kind.SET_FETCHING, cycle, _summary(wanted, verdicts) + self._astray(spec, verdicts)
+                )
+            )
+        return False
+
+    def _astray(self, spec: FileSet, verdicts: Sequence[Event]) -> str:
+        roots = [f"{root}/" for root in self._flows[spec.name].roots]
+        paths = [verdict.path for verdict in verdicts if verdict.path and verdict.kind is Kind.ACCEPTED]
+        astray = [path for path in paths if not any(spec.identify(path.removeprefix(root)) for root in roots)]
+        if not astray:
+            return ""
+        return (
+            f"; {len(astray):,} will not count, since match does not find them where they land: {astray[0]}"
+        )
+
+    async def _on_disk(self, spec: FileSet, cycle: Cycle) -> set[str]:
+        """The members that the flow and its tasks were done with before there was a set to count them."""
+        known_since = self._known_since[spec.name]
+        if not cycle.backfill and cycle.opened > known_since + spec.deadline:
+            return set()
+        members = set()
+        for root in map(str, self._flows[spec.name].roots):
+            try:
+                found = await asyncio.to_thread(files.scan, self._chain.settings, root, spec.identify)
+            except OSError:  # then they are fetched
+                continue
+            old = [
+                path for path, stamp in found.items() if cycle.backfill or stamp.ctime_ns < known_since * 1e9
+            ]
+            for path in await self._chain.database.run(partial(self._worked_on, spec, root, old)):
+                if (member := spec.identify(path[len(root) + 1 :])) and member[0] == cycle.key:
+                    members.add(member[1])
+        return members
+
+    def _worked_on(self, spec: FileSet, root: str, paths: list[str], transaction: Transaction) -> list[str]:
+        names = (name for stage in stages_of(self._flows[spec.name]) for name in stage)
+        for task in filter(None, map(self._chain.active.get, names)):
+            for each in self._chain.fan_outs[task.name]:
+                done = stamps.find(transaction, task.name, each, paths)
+                paths = [
+                    p
+                    for p in paths
+                    if p in done or (task.match and not task.match.search(p[len(root) + 1 :]))
+                ]
+        return paths
+
+
+def backfill(transaction: Transaction, spec: FileSet, key: Key, now: float) -> bool:
+    """Have a set look for its members at once. Return False if it is complete already."""
+    cycle = sets.ensure(transaction, spec, key, now, now)
+    if cycle.state != "complete":
+        sets.update(transaction, cycle, changed=now, fetch_due=now, backfill=1)
+    return cycle.state != "complete"
+
+
+def _take_turn(cycle: Cycle, now: float, transaction: Transaction) -> bool:
+    if due := sets.select(transaction, "id = ? AND fetch_due <= ?", cycle.id, now):
+        sets.update(transaction, cycle, fetch_due=now + FETCH_LASTS)
+    return bool(due)
+
+
+def _end_turn(cycle: Cycle, now: float, transaction: Transaction) -> None:
+    """The items are retried by themselves. Only another member, or a backfill, brings another turn."""
+    if sets.select(transaction, "id = ? AND fetch_due = ?", cycle.id, now + FETCH_LASTS):
+        sets.update(transaction, cycle, fetch_due=None, backfill=0)
+
+
+def _announcement(spec: FileSet, key: Key, member: str) -> Announcement:
+    assert spec.fetch_missing
+    fields = {name: quote(value) for name, value in (key | spec.roster[member]).items()}
+    parts = urlsplit(spec.fetch_missing.fill(fields))
+    path = parts.path.lstrip("/")
+    return Announcement(
+        base_url=f"{parts.scheme}://{parts.netloc}/",
+        rel_path=unquote(path),
+        retrieve_path=f"{path}?{parts.query}" if parts.query else None,
+    )
+
+
+def _summary(members: Sequence[str], verdicts: Sequence[Event]) -> str:
+    taken = [member for member, v in zip(members, verdicts, strict=True) if v.kind is Kind.ACCEPTED]
+    others = Counter(f"{v.kind} ({v.detail})" for v in verdicts if v.kind is not Kind.ACCEPTED)
+    names = " ".join(taken[:10]) + (" ..." if len(taken) > 10 else "")
+    parts = [f"{len(taken):,} that had no item: {names}"] if taken else []
+    return "; ".join(parts + [f"{count:,} cannot be fetched: {why}" for why, count in others.items()])

@@ -1,0 +1,1 @@
+"""Nowcast workers."""
