@@ -22,7 +22,8 @@ INTERVAL = 0.05
 MOST_WAITING = 20_000  # lines, for a reader that has stopped reading
 AT_ONCE = 100
 LAST_WAIT = 1.0  # at the exit, for a reader that takes nothing
-_CHATTY = ("aio_pika", "aiormq", "aiohttp", "asyncssh", "aioftp", "watchfiles", "psycopg", "asyncio")
+_ECHOING = ("aio_pika", "aiormq")  # pump reports their troubles itself, under the broker's true name
+_CHATTY = ("aiohttp", "asyncssh", "aioftp", "watchfiles", "psycopg", "asyncio")
 
 Entry = Event | logging.LogRecord
 
@@ -103,6 +104,8 @@ class Log(logging.Handler):
         logging.root.setLevel(level)
         for name in _CHATTY:
             logging.getLogger(name).setLevel(max(level, logging.WARNING))
+        for name in _ECHOING:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
 
     def add(self, write: Callable[[str], object]) -> _Writer:
         self._writers.append(_Writer(write, lambda entry: self._render(entry)))
@@ -125,11 +128,18 @@ class Log(logging.Handler):
         return None
 
 
+def configure(verbose: bool) -> None:
+    """For a command that does a little work in the foreground: plain lines, as they come."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("pump").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
 @contextlib.contextmanager
 def writing(settings: OperatingSettings, events: Events, *, verbose: bool = False) -> Iterator[Log]:
     """Every line has been written when the block ends."""
-    log = Log(settings, verbose)
     with contextlib.ExitStack() as stack:
+        stack.callback(logging.root.setLevel, logging.root.level)
+        log = Log(settings, verbose)
         if settings.log_file:
             file = stack.enter_context(contextlib.closing(_rotating(settings)))
             stack.callback(log.add(lambda text: file.emit(logging.makeLogRecord({"msg": text}))).close)
@@ -137,6 +147,7 @@ def writing(settings: OperatingSettings, events: Events, *, verbose: bool = Fals
         logging.root.addHandler(log)
         stack.callback(logging.root.removeHandler, log)
         logger.disabled = True  # a LogRecord for each file would cost several times what its line does
+        stack.callback(setattr, logger, "disabled", False)
         stack.enter_context(events.listening(log.note))
         yield log
 

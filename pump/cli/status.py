@@ -11,8 +11,10 @@ import click
 
 from pump.cli.common import json_option, print_json, print_table, settings_argument
 from pump.config.settings import Settings
+from pump.config.triggers import describe
 from pump.config.types import format_duration
 from pump.errors import PumpError, printable
+from pump.monitor.log import timestamp
 from pump.monitor.status import FlowStatus, State, Status
 from pump.service.commands.status import read_status
 from pump.service.control import ask
@@ -128,6 +130,22 @@ def _tables(status: Status) -> Iterator[Table]:
             for role, peers in (("source", flow.sources), ("origin", flow.origins), ("output", flow.outputs))
             for peer in peers
         ],
+    )
+    yield (
+        ("set", "key", "members", "deadline"),
+        [
+            (
+                each.name,
+                describe(each.key),
+                f"{each.have:,} of {each.required:,}",
+                timestamp(each.deadline) if each.deadline else "-",
+            )
+            for each in status.sets
+        ],
+    )
+    yield (
+        ("job", "task", "state", "since", "for", "error"),
+        [(j.id, j.task, j.state, _ago(j.changed, status), j.subject, j.error) for j in status.jobs],
     )
 
 

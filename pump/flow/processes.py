@@ -24,6 +24,7 @@ from pump.item import Item
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+START_WITHIN = 60.0  # at least: a short limit for calls must not keep Python from starting
 STOP_WITHIN = 1.0
 _PR_SET_PDEATHSIG = 1
 
@@ -107,7 +108,7 @@ class _Member:
             return
         self._end()
         self._child = _Child(self._name)
-        reply = await self.ask((hook, logging.root.level), timeout)
+        reply = await self.ask((hook, logging.root.level), max(timeout, START_WITHIN))
         if reply.error:
             self._end()
             raise TransientError(f"in its own process: {reply.error}")

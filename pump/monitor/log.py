@@ -22,6 +22,7 @@ LEVELS = (
             Kind.DISCONNECTED,
             Kind.QUEUE_LOST,
             Kind.ORIGIN_PAUSED,
+            Kind.OUTAGE,
             Kind.JOB_RETRY,
             Kind.SET_EXPIRED,
         ),

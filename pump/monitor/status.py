@@ -7,6 +7,7 @@ import msgspec
 
 from pump.events import VERDICTS, Kind
 from pump.journal import Journal
+from pump.journal.jobs import JobView
 from pump.journal.retries import Counts
 
 BOOK = "status"  # the journal's notes that hold the snapshots, by pump
@@ -98,6 +99,14 @@ class Snapshot(msgspec.Struct, frozen=True):
     time: float = 0.0
 
 
+class OpenSet(msgspec.Struct, frozen=True):
+    name: str
+    key: dict[str, str]
+    have: int
+    required: int
+    deadline: float | None
+
+
 class Status(msgspec.Struct, kw_only=True):
     running: bool
     healthy: bool
@@ -105,6 +114,8 @@ class Status(msgspec.Struct, kw_only=True):
     time: float
     pumps: list[Process]
     flows: dict[str, FlowStatus]
+    sets: list[OpenSet] = []
+    jobs: list[JobView] = []  # the running, then the dead, then the waiting
 
 
 async def saved_snapshots(journal: Journal, now: float) -> dict[str, Snapshot]:

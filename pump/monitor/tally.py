@@ -22,6 +22,10 @@ class Figures:
     def received(self) -> int:
         return sum(self.counts[kind] for kind in VERDICTS)
 
+    @property
+    def dead(self) -> int:
+        return self.counts[Kind.DEAD] + self.counts[Kind.REFUSED]
+
     def copy(self) -> "Figures":
         return Figures(self.counts.copy(), self.transferred, self.lag_sum, self.lag_count)
 

@@ -12,13 +12,14 @@ from pump.flow.pipeline import Pipeline
 from pump.journal.retries import Counts
 from pump.monitor.status import COUNTED, FlowStatus, Peer, State
 from pump.monitor.tally import Figures
+from pump.routing.origins import Trust
 
 SAMPLES = 900
 RATE_SAMPLES = 30
 MANY_FAILURES = 10  # files in a row; fewer may be those files' own trouble
 MOST_ORIGINS = 100
 DEAD_ALARM_INTERVAL = 3600.0
-_PROGRESS = (Kind.LANDED, Kind.STEP_DONE, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED)
+_PROGRESS = (Kind.LANDED, Kind.STEP_DONE, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.JOB_STARTED)
 
 
 class Sample(NamedTuple):
@@ -99,7 +100,12 @@ class Vitals:
             health.open_requests and not health.trouble and health.heard_at > lately for health in healths
         ):
             return False
-        backlog = any(self.backlogs.get(inlet.source.name) for inlet in pipeline.intake.inlets if inlet.feed)
+        backlog = any(
+            self.backlogs.get(inlet.source.name)
+            for inlet in pipeline.intake.inlets
+            # The backlog of a folder that is being asked is the files that are still being written.
+            if inlet.feed and not (inlet.feed.trust is Trust.OWN and inlet.asking_since)
+        )
         untouched = backlog and not arrived and not suspended
         return bool(pipeline.endings.unsettled or untouched or any(health.trouble for health in healths))
 
@@ -200,8 +206,7 @@ class Vitals:
             yield Event(Kind.ALARM, self.name, incident, detail)
         self._alarmed = incident
 
-        counts, last = self.figures.counts, self.figures.last_dead
-        dead = counts[Kind.DEAD] + counts[Kind.REFUSED]
+        dead, last = self.figures.dead, self.figures.last_dead
         if last and dead > self._dead_told and now - self._dead_told_at > DEAD_ALARM_INTERVAL:
             detail = f"grew by {dead - self._dead_told:,}; the latest is {last.subject}: {last.detail}"
             yield Event(Kind.ALARM, self.name, "dead list", detail)
@@ -209,7 +214,7 @@ class Vitals:
 
     def take_stock(self, counts: Counts) -> None:
         """Once the failed items have been dealt with, the incident is over."""
-        if not counts.dead:
-            self._dead_told_at = 0.0
+        if self._dead_told_at and not counts.dead:
+            self._dead_told, self._dead_told_at = self.figures.dead, 0.0
         if not any(counts):
             self.figures.failed_in_a_row = 0

@@ -11,11 +11,13 @@ import msgspec
 
 from pump.background import at_most, running, wait_for
 from pump.config.settings import Settings
+from pump.config.workflow import stages_of
 from pump.errors import PumpError
 from pump.events import Events
 from pump.flow.intake import Inlet
 from pump.flow.pipeline import CLEARING_UP, Pipeline
 from pump.journal import Journal
+from pump.journal.jobs import Jobs
 from pump.journal.retries import Counts
 from pump.monitor.history import History
 from pump.monitor.status import (
@@ -37,6 +39,14 @@ PATIENCE = 2.0  # for a fresh figure; a journal or a broker in trouble must not 
 COUNTED_PER_SECOND = 50_000  # so a journal of a million items is counted at most every 20 s
 
 
+@contextlib.asynccontextmanager
+async def if_answered() -> AsyncIterator[None]:
+    """For what a status can do without. The status itself names the journal's trouble."""
+    with contextlib.suppress(PumpError):
+        async with at_most(PATIENCE):
+            yield
+
+
 class _Errand:
     """Something slow that is done now and then, and whenever someone wants its result fresh."""
 
@@ -45,9 +55,9 @@ class _Errand:
         self._wanted = asyncio.Event()
         self._next_done = asyncio.Event()
 
-    async def serve(self) -> None:
+    async def serve(self, interval: Callable[[], float]) -> None:
         while True:
-            await wait_for(self._wanted, ASK_INTERVAL)
+            await wait_for(self._wanted, interval())
             done, self._next_done = self._next_done, asyncio.Event()
             with contextlib.suppress(PumpError):  # the last result stands, and the status names the trouble
                 await self._work()
@@ -82,6 +92,7 @@ class Watch:
         self._others: dict[str, Snapshot] = {}
         self._counts: dict[str, Counts] = {}
         self._counted_at = 0.0
+        self._in_a_job: set[str] = set()  # flows
         self._errands = [_Errand(self._ask_journal), _Errand(self._ask_sources)]
 
     @contextlib.asynccontextmanager
@@ -94,9 +105,12 @@ class Watch:
             stack.enter_context(self._events.listening(self.tally.note))
             stack.enter_context(self._events.listening(self.history.note))
             duties = [self.history.keep(), self._keep_looking(), self._keep_saving()]
-            for duty in (*duties, *(errand.serve() for errand in self._errands)):
+            for duty in (*duties, *(errand.serve(self._interval) for errand in self._errands)):
                 await stack.enter_async_context(running(duty, "watch"))
             yield
+
+    def _interval(self) -> float:
+        return min(ASK_INTERVAL, self.settings.stuck_after / 4)
 
     def follow(self, settings: Settings) -> None:
         self.settings = self.history.settings = settings
@@ -135,7 +149,7 @@ class Watch:
             await asyncio.sleep(LOOK_INTERVAL)
             now = time.time()
             for name, vitals in self.vitals.items():
-                vitals.look(self._pipelines.get(name), now, in_a_job=False)
+                vitals.look(self._pipelines.get(name), now, in_a_job=name in self._in_a_job)
             flows = self.snapshot().flows
             for name, pipeline in self._pipelines.items():
                 for alarm in self.vitals[name].alarms(pipeline, flows[name], now):
@@ -163,6 +177,14 @@ class Watch:
             self._counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
             for name, vitals in self.vitals.items():
                 vitals.take_stock(self._counts.get(name, Counts()))
+        jobs = await Jobs(self._journal.database).counts() if self.settings.task else {}
+        tasks = {task for task, counts in jobs.items() if counts["running"] or counts["waiting"]}
+        self._in_a_job = {
+            flow.name
+            for flow in self.settings.flow
+            if any(counts["running"] for counts in jobs.values())
+            and any(map(tasks.intersection, stages_of(flow)))
+        }
         if self._journal.shared:
             self._others = await saved_snapshots(self._journal, time.time())
             self._others.pop(self._key, None)

@@ -22,7 +22,14 @@ def changed_remotes(old: Settings, new: Settings) -> list[Remote]:
 
 def must_restart(flow: Flow, old: Settings, new: Settings) -> bool:
     """Whether a flow of the new settings is new, or would not run as it does."""
-    return flow not in old.flow or _may_use(flow, changed_remotes(old, new))
+    if flow not in old.flow or _feeds_sets(flow, old) != _feeds_sets(flow, new):
+        return True
+    return _may_use(flow, changed_remotes(old, new))
+
+
+def _feeds_sets(flow: Flow, settings: Settings) -> bool:
+    """That takes a step of its own. An edit within a task or a set is the workflow's business."""
+    return any(each.flow in (None, flow.name) for each in settings.set)
 
 
 def _may_use(flow: Flow, remotes: list[Remote]) -> bool:

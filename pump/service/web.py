@@ -4,26 +4,31 @@ import asyncio
 import contextlib
 import ipaddress
 import itertools
+import json
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib import resources
 
 import msgspec
 from aiohttp import web
 
-from pump.background import at_most
+from pump.config.endpoint import hide_secrets
 from pump.config.operating import Address
 from pump.errors import PumpError
 from pump.journal.retries import Selection
 from pump.monitor.metrics import exposition
 from pump.monitor.vitals import Pace
-from pump.monitor.watch import PATIENCE
+from pump.monitor.watch import if_answered
 from pump.service.commands.history import tell_stories
 from pump.service.commands.status import read_status
+from pump.service.commands.workflow import list_sets, read_checklist
 from pump.service.control import Desk
 
 DEAD_SHOWN = 20
 STORIES_SHOWN = 20
+ENDED_SETS_SHOWN = 3
+LONGEST_SECTION = 4000  # of the checklist
 POINTS = 150  # on a chart, at most
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -35,6 +40,9 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_SECRET = re.compile(
+    r'(?i)("[^"\n]*(?:password|passwd|passphrase|secret|token|api_?key)[^"\n]*": )"(?:[^"\\]|\\.)*"'
+)
 
 logger = logging.getLogger("pump")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -105,13 +113,23 @@ class _Site:
             samples = list(desk.running.watch.vitals[flow.name].samples)
             thinned = samples[:: -(1 + len(samples) // POINTS)][::-1]
             charts[flow.name] = list(itertools.starmap(Pace.between, itertools.pairwise(thinned)))
-        dead = []
-        async with at_most(PATIENCE):
-            with contextlib.suppress(PumpError):  # the status names the journal's trouble
-                for name in (name for name, flow in status.flows.items() if flow.dead):
-                    dead += await desk.journal.retries.find(Selection(flow=name, state="dead"), DEAD_SHOWN)
-        shown = [msgspec.structs.replace(each, message=None) for each in dead]  # raw bytes may hold anything
-        return _json({"status": status, "charts": charts, "dead": shown})
+        dead, sets, checklist = [], [], {}
+        async with if_answered():
+            for name in (name for name, flow in status.flows.items() if flow.dead):
+                dead += await desk.journal.retries.find(Selection(flow=name, state="dead"), DEAD_SHOWN)
+            sets = await list_sets(desk, limit=len(status.sets) + ENDED_SETS_SHOWN)
+            checklist = await read_checklist(desk)
+        return _json(
+            {
+                "status": status,
+                "charts": charts,
+                "dead": [
+                    msgspec.structs.replace(each, message=None) for each in dead
+                ],  # it may hold anything
+                "sets": sets,
+                "checklist": [(name, _shown(value)) for name, value in checklist.items()],
+            }
+        )
 
     async def why(self, request: web.Request) -> web.Response:
         async with self._searching:
@@ -124,6 +142,12 @@ async def _file(request: web.Request) -> web.Response:
     return web.Response(
         text=(resources.files("pump.monitor") / "page" / name).read_text("utf-8"), content_type=kind
     )
+
+
+def _shown(section: object) -> str:
+    """A worker may have reported its login along with its result."""
+    text = hide_secrets(_SECRET.sub(r'\1"***"', json.dumps(section, indent=2, ensure_ascii=False)))
+    return text[:LONGEST_SECTION] + "…" * (len(text) > LONGEST_SECTION)
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -1,0 +1,202 @@
+"""Health comes from progress, and each incident is one alarm."""
+
+import asyncio
+import json
+
+from aiohttp import web
+
+from pump import Kind
+from pump.errors import UnavailableError
+from pump.journal.retries import Counts, Selection
+from pump.journal.sqlite import SQLite
+from pump.monitor.status import FlowStatus, Peer, Process, Snapshot, State, merge
+from pump.service.commands.history import tell_stories
+from pump.service.commands.status import read_status
+from pump.service.control import ask
+from tests.monitor.support import MONITOR, Gate, alarms, becomes, get, looks
+from tests.servers.base import free_port
+from tests.support.waiting import eventually_async
+
+IMPATIENT = MONITOR | {"stuck_after": "200ms"}
+
+
+async def health(pump):
+    code, text = await get(pump, "healthz")
+    return code, json.loads(text)["state"]
+
+
+async def test_a_quiet_flow_is_healthy_however_long_it_is_quiet(world):
+    async with world.pump(top=IMPATIENT) as pump:
+        await looks(pump, 8)
+        assert await health(pump) == (200, "quiet")
+
+
+async def test_a_flow_whose_broker_is_away_is_disconnected(world):
+    async with world.pump(top=MONITOR, source={"url": f"amqp://u:hush@127.0.0.1:{free_port()}"}) as pump:
+        flow = await becomes(pump, "disconnected")
+        assert await health(pump) == (503, "disconnected")
+        assert not flow.connected
+        assert "127.0.0.1" in flow.reason
+        assert "hush" not in (await get(pump, "api/status"))[1]
+
+
+async def test_a_flow_whose_output_is_away_is_not_healthy(world):
+    async with world.pump(top=MONITOR, publish={"url": f"amqp://u:p@127.0.0.1:{free_port()}"}) as pump:
+        world.post("a")
+        flow = await becomes(pump, "disconnected")
+        assert [output.state for output in flow.outputs] == ["down"]
+
+
+async def test_a_wedged_flow_is_stuck_until_it_moves_again(world):
+    gate = Gate()
+    async with world.pump(gate, top=IMPATIENT) as pump:
+        world.post("held.txt")
+        assert "held.txt" in (await becomes(pump, "stuck")).reason
+        assert await health(pump) == (503, "stuck")
+        await looks(pump, 4)
+        assert len(alarms(world, "stuck")) == 1
+        gate.opened.set()
+        await becomes(pump, "flowing")
+
+
+async def test_a_long_download_is_progress(world):
+    finish = asyncio.Event()
+
+    async def trickle(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        while not finish.is_set():
+            await response.write(b"x")
+            await asyncio.sleep(0.02)
+        return response
+
+    runner, port = web.ServerRunner(web.Server(trickle)), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    try:
+        async with world.pump(top=IMPATIENT, origins=()) as pump:
+            await pump.announce(f"http://127.0.0.1:{port}/long")
+            await eventually_async(lambda: runner.server.connections)
+            await looks(pump, 10)
+            flow = await becomes(pump, "flowing")
+            assert [(origin.state, origin.transfers) for origin in flow.origins] == [("up", 1)]
+    finally:
+        finish.set()
+        await runner.cleanup()
+
+
+async def test_a_flow_whose_only_origin_is_away_is_stuck_and_names_it(world):
+    origin = f"http://127.0.0.1:{free_port()}"
+    async with world.pump(top=IMPATIENT, origins=()) as pump:
+        await pump.announce(f"{origin}/a")
+        flow = await becomes(pump, "stuck")
+        assert origin in flow.reason
+        assert [(each.name, each.state) for each in flow.origins] == [(origin, "down")]
+
+
+async def test_one_failing_file_is_its_own_trouble_and_many_in_a_row_are_the_flows(world):
+    async with world.pump(top=MONITOR | {"stuck_after": "500ms"}) as pump:
+        await pump.announce(f"{world.feed.base_url}absent")
+        await world.until(Kind.RETRY, 5)
+        await looks(pump, 12)
+        await becomes(pump, "flowing")
+        await pump.announce(*(f"{world.feed.base_url}absent{n}" for n in range(10)))
+        await eventually_async(
+            lambda: "11 files all failed" in pump.runtime.watch.snapshot().flows["f"].reason
+        )
+        world.post("present")
+        await becomes(pump, "flowing")
+
+
+async def test_health_answers_during_a_slow_start(world):
+    class Slow:
+        async def on_start(self):
+            seen.append(await health(pump))
+
+    seen, pump = [], world.pump(Slow, top=MONITOR)
+    async with pump:
+        assert seen == [(503, "starting")]
+
+
+async def test_silence_beyond_expect_every_is_one_alarm_each_time(world):
+    async with world.pump(top=MONITOR, expect_every="300ms") as pump:
+        await becomes(pump, "overdue")
+        await looks(pump, 4)
+        assert await health(pump) == (503, "overdue")
+        assert len(alarms(world, "quiet")) == 1
+        world.post("a")
+        await eventually_async(lambda: len(alarms(world, "quiet")) == 2)
+
+
+async def test_a_growing_dead_list_is_one_alarm_until_it_is_cleared(world):
+    async with world.pump() as pump:
+        for count in (1, 2, 3):
+            world.upstream.post(b"not an announcement")
+            await world.until(Kind.REFUSED, count)
+            await looks(pump, 2)
+        assert len(alarms(world, "dead list")) == 1
+        await pump.runtime.context.journal.retries.drop(Selection(), lambda _: None)
+        await looks(pump, 1)
+        assert (await pump.status()).flows["f"].dead == 0
+        await looks(pump, 2)
+        assert len(alarms(world, "dead list")) == 1
+        world.upstream.post(b"nor is this")
+        await eventually_async(lambda: len(alarms(world, "dead list")) == 2)
+
+
+async def test_status_and_history_answer_while_the_journal_cannot_be_written(world, monkeypatch):
+    execute = SQLite.execute
+
+    def full(self, sql, parameters=()):
+        if sql.lstrip().startswith(("INSERT", "UPDATE")):
+            raise UnavailableError("database or disk is full")
+        return execute(self, sql, parameters)
+
+    async with world.pump(top=MONITOR, mask={"reject": "junk"}) as pump:
+        with monkeypatch.context() as patch:
+            patch.setattr(SQLite, "execute", full)
+            world.post("junk")
+            await world.until(Kind.REJECTED)
+            world.post("a")
+            assert "disk is full" in (await becomes(pump, "stuck")).reason
+            assert await health(pump) == (503, "stuck")
+            [story] = await ask(pump.settings, tell_stories, text="junk", flow=None, limit=5)
+            assert story.outcome == "rejected"
+        await world.until()
+        await becomes(pump, "flowing")
+
+
+async def test_counts_outlast_a_stop_and_go_on_from_there(world):
+    for run in (1, 2):
+        async with world.pump(mask={"reject": "junk"}) as pump:
+            world.post("junk")
+            world.announce(world.post(f"file{run}"))
+            await world.until(Kind.DELIVERED, run)
+            await world.until(Kind.DUPLICATE, run)
+        status = await ask(pump.settings, read_status)
+        flow = status.flows["f"]
+        assert (status.running, status.healthy, flow.state) == (False, False, "stopped")
+        assert (flow.received, flow.rejected, flow.duplicate, flow.delivered) == (3 * run, run, run, run)
+        assert flow.last_file == str(world.data / f"file{run}")
+
+
+def test_the_snapshots_of_several_pumps_add_up():
+    def pump(state, running=True, **figures):
+        process = Process(host="h", pid=1, started_at=0) if running else None
+        return Snapshot(process, {"f": FlowStatus(state=state, delivered=10, **figures)})
+
+    status = merge(
+        [
+            pump(State.FLOWING, delivered_per_second=2, origins=[Peer("o", "up", transfers=3)]),
+            pump(State.DISCONNECTED, delivered_per_second=1, origins=[Peer("o", "down", "refused")]),
+            pump(State.STUCK, running=False, delivered_per_second=50, last_delivered_at=5, last_file="z"),
+        ],
+        ["f"],
+        {"f": Counts(7, 1), "removed": Counts(2, 0)},
+        now=9,
+    )
+    flow = status.flows["f"]
+    assert (status.state, len(status.pumps)) == ("disconnected", 2)
+    assert (flow.delivered, flow.delivered_per_second, flow.waiting, flow.last_file) == (30, 3, 7, "z")
+    assert flow.origins == [Peer("o", "down", "refused", transfers=3)]
+    assert status.flows["removed"].waiting == 2
