@@ -1,14 +1,21 @@
 """Brokers that die, block, forget or go silent."""
 
-import os
+import contextlib
+import select
 import shutil
+import socket
+import socketserver
+import struct
+import threading
 
 from tests.faults.origin import stall
-from tests.faults.rig import QUEUE, STOPPED
+from tests.faults.rig import QUEUE
 from tests.servers.base import HOST
+from tests.servers.rabbitmq import EVERYTHING
 from tests.support.waiting import eventually
 
 LARGE = 1_500_000
+QUEUE_BIND = struct.pack(">HH", 50, 20)
 
 
 def impatient(*links):
@@ -56,15 +63,6 @@ def test_a_memory_alarm_only_delays_republishing(rig, origin, rabbitmq):
         assert len(rig.broker.republished()) == 1
     rig.finish()
     assert len(rig.broker.republished()) == 1 + len(files) + 1
-
-
-def test_a_deleted_queue_is_reported_and_made_again(rig, origin, vhost):
-    pump = rig.start()
-    stalled_files(rig, 3)
-    vhost.delete_queue(QUEUE)
-    pump.wait_for_log(f'WARNING main: queue lost .*"{QUEUE}"')
-    origin.faults.clear()
-    rig.finish()
 
 
 def test_links_that_are_reset_or_go_silent_lose_nothing(rig, origin, vhost, rabbitmq, relay):
@@ -117,41 +115,61 @@ def test_only_the_publish_is_repeated_when_the_output_was_away(rig, origin, vhos
     assert len(rig.checker.hooked()) == len(files) + 1
 
 
-def test_sigterm_ends_pump_in_time_when_both_links_are_silent(rig, vhost, rabbitmq, relay):
-    link = relay(rabbitmq.port)
-    pump = rig.start(source=vhost.address(port=link.port), output=vhost.address(port=link.port))
-    rig.post("before", b"the output is connected")
-    rig.settle()
-    stalled_files(rig, 1)
-    link.silence()
-    rig.origin.faults.clear()
-    pump.eventually(lambda: not rig.checker.unhooked())
-    assert pump.stop(STOPPED) == 0
-    link.kill()
-    link.start()
-    pump.start()
-    rig.finish()
-
-
-def test_messages_are_acked_while_their_downloads_still_run(rig, origin, vhost):
-    """So no consumer timeout can strike, and the journal alone brings the files."""
+def test_acks_do_not_wait_for_downloads_and_a_deleted_queue_is_made_again(rig, origin, vhost):
+    """So no consumer timeout can strike, and the journal alone brings what was accepted."""
     pump = rig.start()
     stalled_files(rig, 3)
-    rig.arrived([rig.post("later", b"acks leave in order")])
+    rig.arrived([rig.post("later", b"by now the first three have been acked")])
     pump.kill()
     eventually(lambda: not vhost.consumers(QUEUE))
-    assert vhost.depth(QUEUE) == 0
-    origin.faults.clear()
+    assert vhost.depth(QUEUE) <= 1
     pump.start()
+    pump.eventually(lambda: pump.log.count("main: connected") == 2)
+    vhost.delete_queue(QUEUE)
+    pump.wait_for_log(f'WARNING main: queue lost .*"{QUEUE}"')
+    origin.faults.clear()
     rig.finish()
 
 
-def test_a_named_queue_keeps_the_backlog_even_if_the_state_is_lost(rig):
+def test_the_backlog_outlasts_a_change_of_topics_and_the_loss_of_the_state(rig, vhost):
     pump = rig.start()
-    rig.post("before", os.urandom(100))
-    rig.settle()
     assert pump.stop() == 0
-    rig.offer(rig.write_many(100))
+    rig.offer(rig.write_many(100, folder="first"))
+    pump.settings.write_text(
+        pump.settings.read_text().replace("queue =", 'topics = "v03.afterwards"\nqueue =')
+    )
+    pump.start()
+    rig.settle()
+    assert vhost.bindings(QUEUE) == {("xpublic", "v03.afterwards")}
+    assert pump.stop() == 0
+
+    rig.offer([rig.write(f"afterwards/{number}", b"kept") for number in range(100)])
     shutil.rmtree(rig.directory / "state")
     pump.start()
     rig.finish()
+
+
+class CutAtFirstBind(socketserver.BaseRequestHandler):
+    def handle(self):
+        with contextlib.suppress(ConnectionError), socket.create_connection(self.server.broker) as broker:
+            peers = {self.request: broker, broker: self.request}
+            while data := (end := select.select(peers, [], [])[0][0]).recv(65536):
+                if data[7:11] == QUEUE_BIND and not self.server.cut:
+                    self.server.cut = True
+                    return
+                peers[end].sendall(data)
+
+
+def test_a_cut_between_declaring_and_binding_is_mended_and_shows_no_password(rig, vhost, rabbitmq, stack):
+    link = stack.enter_context(socketserver.ThreadingTCPServer((HOST, 0), CutAtFirstBind))
+    link.broker, link.cut = (HOST, rabbitmq.port), False
+    threading.Thread(target=link.serve_forever, args=[0.05]).start()
+    stack.callback(link.shutdown)
+    rabbitmq.api("PUT", "users/awkward", {"password": "p/a?s#s@%3F", "tags": ""})
+    rabbitmq.api("PUT", f"permissions/{vhost.name}/awkward", EVERYTHING)
+    url = vhost.address(user="awkward", password=None, port=link.server_address[1])
+    pump = rig.start(source=url, top=f'[[remote]]\nurl = "{url}"\npassword = "p/a?s#s@%3F"')
+    rig.finish()
+    assert link.cut
+    assert "main: disconnected" in pump.log and "queue lost" not in pump.log
+    assert "p/a" not in pump.log and "p%2Fa" not in pump.log and rabbitmq.password not in pump.log

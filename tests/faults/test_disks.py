@@ -97,6 +97,12 @@ def test_pump_stops_in_time_on_a_full_state_disk_and_has_lost_nothing(rig, disk)
     rig.offer(rig.write_many(40))
     pump.wait_for_log("journal failed")
     assert pump.stop(STOPPED) == 0
+
+    disk.fill()  # with whatever the stop has freed
+    complaints = pump.log.count("cannot use the journal")
+    pump.start()
+    pump.eventually(lambda: pump.log.count("cannot use the journal") > complaints)
+    pump.close()
     disk.free()
     pump.start()
     rig.finish()

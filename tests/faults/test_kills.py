@@ -11,6 +11,7 @@ from tests.faults.brokers import Amqp, Mqtt
 from tests.faults.origin import stall, status
 from tests.faults.rig import Rig
 from tests.servers.base import HOST
+from tests.support.checker import LEDGER
 
 KILLS = int(os.environ.get("PUMP_SOAK_KILLS", "20"))
 ROUND = 50  # kills in one test, each with its own seed and journal
@@ -25,12 +26,13 @@ class Storm:
         self.rig = rig
         self.base_url = base_url
         self.random = random.Random(seed)
+        self.contents = random.Random(seed)  # apart, since how much is needed varies between runs
         self.waves = 0
         self.tally = Counter()
 
     def supply(self, count=BACKLOG):
         self.waves += 1
-        rig, chance = self.rig, self.random
+        rig, chance = self.rig, self.contents
         sizes = {f"small/{self.waves}/{n}": chance.randrange(20_000) for n in range(count)}
         sizes |= {f"hot/{n}": 5000 for n in chance.sample(range(8), 4)}
         sizes[chance.choice([f"large/{self.waves}", "hot/large"])] = LARGE
@@ -40,28 +42,29 @@ class Storm:
 
     def strike(self):
         rig, pump, chance = self.rig, self.rig.pump, self.random
-        moment = chance.choices(["starting", "admitting", "fetching", "finishing"], [1, 2, 3, 4])[0]
-        hooked, delay = chance.randrange(1, BACKLOG // 2), chance.random()
+        # A count that rises when pump has come so far, by how much it must, and the longest delay after that.
+        moments = {
+            "starting": (lambda: 0, 0, 0.6),
+            "admitting": (lambda: pump.log.count("main: connected"), 1, 0.03),
+            "fetching": (
+                lambda: _lines(rig.origin.home / "access.log"),
+                chance.randint(1, BACKLOG // 2),
+                0.05,
+            ),
+            "finishing": (lambda: _lines(rig.directory / LEDGER), chance.randint(1, BACKLOG // 2), 0.02),
+        }
+        count, rise, longest = moments[chance.choices(list(moments), [1, 3, 3, 3])[0]]
+        delay = chance.uniform(0, longest)
         self.supply(max(5, BACKLOG - len(rig.checker.unhooked())))
-        connections, lines = pump.log.count("main: connected"), self._ledger_lines()
+        goal, left_earlier = count() + rise, rig.temporary_files()
         pump.start()
-        if moment == "starting":
-            time.sleep(delay * 0.6)
-        elif moment == "finishing":
-            self._pounce(lambda: self._ledger_lines() >= lines + hooked)
-            time.sleep(delay * 0.01)
-        else:
-            self._pounce(lambda: pump.log.count("main: connected") > connections)
-            time.sleep(delay * (0.02 if moment == "admitting" else 0.25))
+        self._pounce(lambda: count() >= goal)
+        time.sleep(delay)
         assert pump.running, pump.log[-4000:]
         pump.kill()
         self.tally["kills"] += 1
         self.tally["with files still to deliver"] += bool(rig.checker.unhooked())
-        self.tally["with temporary files on disk"] += bool(rig.temporary_files())
-
-    def _ledger_lines(self):
-        ledger = self.rig.directory / "ledger.jsonl"
-        return ledger.read_bytes().count(b"\n") if ledger.exists() else 0
+        self.tally["while writing files"] += bool(rig.temporary_files() - left_earlier)
 
     def _pounce(self, condition):
         """The usual wait looks too seldom: pump does a whole backlog between two looks."""
@@ -69,6 +72,10 @@ class Storm:
         while not condition():
             assert self.rig.pump.running and time.monotonic() < deadline, self.rig.pump.log[-4000:]
             time.sleep(0.002)
+
+
+def _lines(file):
+    return file.read_bytes().count(b"\n") if file.exists() else 0
 
 
 @pytest.fixture
@@ -91,7 +98,7 @@ def test_no_kill_loses_or_corrupts_a_file(storm, vhost, seed):
     storm.rig.finish()
     print(dict(storm.tally))
     assert storm.tally["with files still to deliver"] >= storm.tally["kills"] / 2
-    assert storm.tally["with temporary files on disk"] >= storm.tally["kills"] // 10
+    assert storm.tally["while writing files"] >= storm.tally["kills"] // 10
 
 
 def test_kills_and_a_broker_restart_lose_nothing_over_mqtt(storm, mosquitto, stack):

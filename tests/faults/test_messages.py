@@ -119,7 +119,8 @@ def test_a_rename_does_not_overtake_the_file_that_it_renames(rig, origin):
     pump.eventually(rig.temporary_files)
     final = rig.write("report", content)
     rig.announce([final], fileOp={"rename": "report.tmp"})
-    rig.arrived([final])
+    pump.eventually(lambda: final.is_in(rig.data) or len(rig.unfinished()) > 1)
     origin.faults.clear()
     pump.eventually(lambda: not rig.unfinished())
     assert listing(rig.data) == {"report"}
+    assert final.is_in(rig.data)

@@ -1,19 +1,28 @@
 """Origins that lie, break off, stall or go away."""
 
+import contextlib
 import gzip
 import os
 import time
 
 import pytest
 
+from tests.faults.brokers import Amqp
 from tests.faults.origin import Origin, altered, cut, mute, stall, status
-from tests.faults.rig import CAUGHT_UP, STOPPED
+from tests.faults.rig import CAUGHT_UP, Rig
 from tests.servers.base import HOST
+from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSSH
+from tests.servers.relay import Relay
 from tests.support.feed import Feed, File
 
 SMALL, LARGE = 1000, 1_500_000  # one is held in memory, and one is streamed to disk
 MEBIBYTE = 2**20
+OUTAGE = 20  # seconds: long enough for an item's own backoff to pass the time to catch up
+
+
+def tls_remote(nginx, url, more=""):
+    return f'[[remote]]\nurl = "{url}"\nca = "{nginx.tls.ca}"\n{more}\n'
 
 
 def sftp_remote(openssh, url, more=""):
@@ -22,8 +31,54 @@ def sftp_remote(openssh, url, more=""):
     )
 
 
-def errors(rig):
-    return {item["path"].removeprefix(f"{rig.data}/"): item["error"] for item in rig.unfinished()}
+class Outage:
+    """One pump with six origins that are away, each in its own manner, and a healthy one."""
+
+    def __init__(self, home, vhost, stack):
+        enter = stack.enter_context
+        self.nginx, self.openssh = nginx, openssh = enter(Nginx()), enter(OpenSSH())
+        healthy, *self.scripted = (enter(Origin(home / "origin")) for _ in range(4))
+        self.busy, failing, stalling = self.scripted
+        self.silent = enter(Relay(healthy.server_port))
+        self.rig = rig = Rig(home / "pump", Amqp(vhost), healthy, stack)
+        feeds = {
+            "refusing": (Feed(nginx.directory, nginx.tls_url), 40),
+            "sftp": (Feed(openssh.directory, openssh.url), 40),
+            "silent": (Feed(healthy.directory, f"http://{HOST}:{self.silent.port}/"), 40),
+            "failing": (Feed(failing.directory, failing.url), 40),
+            "busy": (Feed(self.busy.directory, self.busy.url), 40),
+            "stalling": (Feed(stalling.directory, stalling.url), 300),
+        }
+        self.files = {name: feed.write_many(count, 100, name) for name, (feed, count) in feeds.items()}
+        failing.faults |= {file.rel_path: status(500) for file in self.files["failing"]}
+        self.busy.faults |= {file.rel_path: status(429, Retry_After="4") for file in self.files["busy"]}
+        stalling.faults |= {file.rel_path: stall for file in self.files["stalling"]}
+        nginx.stop()
+        openssh.stop()
+        self.silent.silence()
+        rig.start(top=tls_remote(nginx, nginx.tls_url) + sftp_remote(openssh, openssh.login_url))
+        self.began = time.monotonic()
+        for name, (feed, _) in feeds.items():
+            rig.offer(self.files[name], feed.base_url)
+        self.healthy = rig.offer(rig.write_many(100, folder="healthy"))
+
+    def end(self):
+        self.nginx.start()
+        self.openssh.start()
+        self.silent.resume()
+        for origin in self.scripted:
+            origin.faults.clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def outage(tmp_path_factory, rabbitmq):
+    """It begins before the first test and ends in the last, so that nobody sits idle while it lasts."""
+    with contextlib.ExitStack() as stack:
+        yield Outage(tmp_path_factory.mktemp("outage"), stack.enter_context(rabbitmq.vhost()), stack)
+
+
+def test_a_healthy_origin_flows_beside_stalled_and_absent_ones(outage):
+    outage.rig.arrived(outage.healthy, timeout=20)  # less than the 30 s after which stalled requests end
 
 
 def test_wrong_bytes_never_land_and_the_right_ones_follow(rig, origin):
@@ -47,8 +102,13 @@ def test_wrong_bytes_never_land_and_the_right_ones_follow(rig, origin):
     rig.announce(files)  # not expected yet, so that any trace of them is a fault
     rig.offer(rig.write_many(20))
     rig.settle()
-    [found] = pump.eventually(lambda: all((found := errors(rig)).get(name) for name in causes) and [found])
-    assert {name: found[name] for name, cause in causes.items() if cause not in found[name]} == {}
+
+    def each_has_failed_for_its_cause():
+        errors = {item["url"].removeprefix(origin.url): item["error"] for item in rig.unfinished()}
+        assert [name for name, cause in causes.items() if cause not in errors[name]] == []
+        return True
+
+    pump.eventually(each_has_failed_for_its_cause)
     rig.settle()
     rig.checker.expect(files)
     origin.faults.clear()
@@ -72,9 +132,9 @@ def test_a_file_is_read_to_its_end_and_what_never_comes_right_is_dead(rig, origi
             rig.announce([File.of(f"{scheme}/{name}", content[:100])], base, **fields)
             causes[f"{rig.data}/{scheme}/{name}"] = cause
         rig.announce([File.of(f"{scheme}/never", content)], base)
-        causes[f"{rig.data}/{scheme}/never"] = "never"
+        causes[f"{rig.data}/{scheme}/never"] = "404" if scheme == "http" else "no such file"
     for item in rig.finish(dead=9):
-        assert "gave up" in item["error"] and causes[item["path"]] in item["error"]
+        assert "gave up" in item["error"] and causes[item["path"]] in item["error"].lower()
 
 
 def test_the_bytes_that_were_announced_are_kept_whatever_the_encoding(rig, origin):
@@ -115,43 +175,6 @@ def test_an_older_version_never_replaces_a_newer_one(rig, origin, stack, tmp_pat
     assert not mirror.asked["announced-late"]
 
 
-def test_origins_that_return_are_caught_up_in_time(rig, origin, nginx, openssh, relay, stack, tmp_path):
-    """For 20 s, each is away in its own manner. A healthy one flows beside them all the while."""
-    silent = relay(origin.server_port)
-    failing, busy = (stack.enter_context(Origin(tmp_path / name)) for name in ("failing", "busy"))
-    feeds = {
-        "refusing": Feed(nginx.directory, nginx.tls_url),
-        "sftp": Feed(openssh.directory, openssh.url),
-        "silent": Feed(origin.directory, f"http://{HOST}:{silent.port}/"),
-        "failing": Feed(failing.directory, failing.url),
-        "busy": Feed(busy.directory, busy.url),
-    }
-    files = {
-        name: feed.write_many(300 if name == "silent" else 40, 100, name) for name, feed in feeds.items()
-    }
-    failing.faults |= {file.rel_path: status(500) for file in files["failing"]}
-    busy.faults |= {file.rel_path: status(429, Retry_After="4") for file in files["busy"]}
-    nginx.stop()
-    openssh.stop()
-    silent.silence()
-    trust = f'[[remote]]\nurl = "{nginx.tls_url}"\nca = "{nginx.tls.ca}"\n'
-    rig.start(top=trust + sftp_remote(openssh, openssh.login_url))
-    began = time.monotonic()
-    for name, feed in feeds.items():
-        rig.offer(files[name], feed.base_url)
-    rig.arrived(rig.offer(rig.write_many(100, folder="healthy")), timeout=20)
-    time.sleep(max(0, began + 20 - time.monotonic()))  # the outage: long enough for backoff to pass the limit
-    assert busy.asked.total() <= 16 + (time.monotonic() - began) / 4 + 16
-
-    nginx.start()
-    openssh.start()
-    silent.resume()
-    failing.faults.clear()
-    busy.faults.clear()
-    rig.arrived([file for some in files.values() for file in some], timeout=CAUGHT_UP)
-    rig.finish()
-
-
 def test_stalled_files_meet_a_deadline_and_do_not_hold_up_their_origin(rig, origin):
     pump = rig.start(top=f'[[remote]]\nurl = "{origin.url}"\ntimeout = "2s"')
     stalled = rig.write_many(20, folder="stalled")
@@ -160,19 +183,6 @@ def test_stalled_files_meet_a_deadline_and_do_not_hold_up_their_origin(rig, orig
     rig.arrived(rig.offer(rig.write_many(50)))
     pump.wait_for_log(r"WARNING main: retry \S+/stalled/")
     origin.faults.clear()
-    rig.finish()
-
-
-def test_sigterm_ends_stalled_downloads_in_time_and_leaves_no_litter(rig, origin):
-    pump = rig.start()
-    files = rig.write_many(3, LARGE)
-    origin.faults |= {file.rel_path: fault for file, fault in zip(files, [stall, stall, mute], strict=True)}
-    rig.offer(files)
-    pump.eventually(lambda: len(rig.temporary_files()) == 2)
-    assert pump.stop(STOPPED) == 0
-    assert rig.checker.look() == (set(), set())
-    origin.faults.clear()
-    pump.start()
     rig.finish()
 
 
@@ -193,29 +203,31 @@ def test_an_unknown_or_changed_host_key_is_refused_until_it_is_trusted(rig, orig
     rig.finish()
 
 
-@pytest.mark.parametrize("scheme", ["https", "sftp"])
-def test_a_large_file_resumes_after_a_cut(rig, nginx, openssh, relay, scheme):
-    if scheme == "https":
-        link = relay(nginx.tls_port)
-        base_url = f"https://{HOST}:{link.port}/"
-        remote = f'[[remote]]\nurl = "{base_url}"\nca = "{nginx.tls.ca}"\n'
-    else:
-        link = relay(openssh.port)
-        openssh.trust_on(link.port)
-        login_url = f"sftp://{openssh.user}@{HOST}:{link.port}"
-        base_url, remote = f"{login_url}{nginx.directory}/", sftp_remote(openssh, login_url)
-    file = Feed(nginx.directory, base_url).write("large", os.urandom(24 * MEBIBYTE))
-    original, yesterday = nginx.directory / "large", (int(time.time()) - 86_400,) * 2
-    os.utime(original, yesterday)  # a file that has only just been written has no version to resume
-    pump = rig.start(top=f'{remote}bandwidth = "8MiB"')
-    rig.offer([file], base_url)
-    pump.eventually(rig.temporary_files)
-    with original.open("r+b") as spoilt:  # from now on, starting over gives a wrong checksum
-        spoilt.write(bytes(100))
-    os.utime(original, yesterday)
-    link.cut()
+def test_large_files_resume_after_a_cut(rig, nginx, openssh, relay):
+    https, sftp = relay(nginx.tls_port), relay(openssh.port)
+    openssh.trust_on(sftp.port)
+    https_url, login_url = f"https://{HOST}:{https.port}/", f"sftp://{openssh.user}@{HOST}:{sftp.port}"
+    slowly, yesterday = 'bandwidth = "8MiB"', (int(time.time()) - 86_400,) * 2
+    pump = rig.start(top=tls_remote(nginx, https_url, slowly) + sftp_remote(openssh, login_url, slowly))
+    for name, base_url, link in ("a", https_url, https), ("b", f"{login_url}{nginx.directory}/", sftp):
+        file = Feed(nginx.directory, base_url).write(f"{name}/large", os.urandom(24 * MEBIBYTE))
+        original = nginx.directory / file.rel_path
+        os.utime(original, yesterday)  # a file that has only just been written has no version to resume
+        rig.offer([file], base_url)
+        pump.eventually(lambda name=name: any(part.startswith(name) for part in rig.temporary_files()))
+        with original.open("r+b") as spoilt:  # from now on, starting over gives a wrong checksum
+            spoilt.write(bytes(100))
+        os.utime(original, yesterday)
+        link.cut()
     rig.finish()
-    if scheme == "https":
-        assert [request.status for request in nginx.requests()] == [200, 206]
-    else:
-        assert openssh.logins() == 2
+    assert [request.status for request in nginx.requests()] == [200, 206]
+    assert openssh.logins() == 2
+
+
+def test_origins_that_return_are_caught_up_in_time(outage):
+    time.sleep(max(0, outage.began + OUTAGE - time.monotonic()))
+    first_requests = 2 * 16  # those under way, and those that were sent as the first refusals came
+    assert outage.busy.asked.total() <= first_requests + (time.monotonic() - outage.began) / 4
+    outage.end()
+    outage.rig.arrived([file for files in outage.files.values() for file in files], timeout=CAUGHT_UP)
+    outage.rig.finish()

@@ -1,9 +1,11 @@
 """Hooks that raise or hang, and starts that must fail."""
 
+import os
 from collections import Counter
 
-from tests.faults.origin import stall
+from tests.faults.origin import mute, stall
 from tests.faults.rig import QUEUE, STOPPED
+from tests.support.feed import missing
 from tests.support.process import run_pump
 from tests.support.waiting import eventually
 
@@ -47,7 +49,7 @@ def test_a_file_that_is_deleted_before_its_failed_hook_is_retried_is_fetched_aga
     rig.finish()
 
 
-def test_a_stuck_hook_leaves_the_backlog_on_the_broker_and_cannot_hold_up_sigterm(rig, vhost):
+def test_a_stuck_hook_leaves_the_backlog_on_the_broker(rig, vhost):
     pump = rig.start(before=["Stuck"], flow="batch = 10")
     (rig.directory / "stuck").touch()
     rig.offer(rig.write_many(2000, size=10))
@@ -55,12 +57,55 @@ def test_a_stuck_hook_leaves_the_backlog_on_the_broker_and_cannot_hold_up_sigter
     # A command takes long enough for the queues to fill, so two equal answers mean that intake has stopped.
     pump.eventually(lambda: len(rig.unfinished()) == len(rig.unfinished()))
     assert 2000 - vhost.depth(QUEUE) <= 200
-    assert pump.stop(STOPPED) == 0
-    assert not rig.temporary_files()
+    pump.kill()
     (rig.directory / "stuck").unlink()
-    pump.settings.write_text(pump.settings.read_text().replace("batch = 10", ""))
+    pump.settings.write_text(pump.settings.read_text().replace("batch = 10", ""))  # to be done sooner
     pump.start()
     rig.finish()
+
+
+def test_sigterm_ends_pump_in_time_however_much_is_stuck(rig, origin, vhost, rabbitmq, relay):
+    """Downloads, a hook, a publish and the source's link, all at once."""
+    link = relay(rabbitmq.port)
+    url = vhost.address(port=link.port)
+    pump = rig.start(source=url, output=url, before=["Stuck"])
+    rig.post("before", b"the output is connected")
+    rig.settle()
+    faults = {"at-the-output": stall, "in-the-hook": stall, "half": stall, "unanswered": mute}
+    origin.faults |= faults
+    files = rig.offer([rig.write(name, os.urandom(1_500_000)) for name in faults])
+    pump.eventually(lambda: len(rig.temporary_files()) == 3)
+    link.silence()
+    del origin.faults["at-the-output"]
+    pump.eventually(lambda: "at-the-output" not in rig.checker.unhooked())
+    (rig.directory / "stuck").touch()
+    del origin.faults["in-the-hook"]
+    pump.eventually(lambda: "in-the-hook" in (rig.directory / "entered").read_text())
+
+    assert pump.stop(STOPPED) == 0
+    assert not rig.temporary_files()
+    assert missing(files, rig.data) == ["half", "unanswered"]
+
+    (rig.directory / "stuck").unlink()
+    origin.faults.clear()
+    link.kill()
+    link.start()
+    pump.start()
+    rig.finish()
+
+
+def test_discard_deletes_only_the_local_copy_and_only_after_every_step(rig, origin):
+    pump = rig.prepare(after=["Failing"], flow="discard = true")
+    pump.settings.write_text(pump.settings.read_text().replace("base_url =", "# base_url ="))
+    (rig.directory / "failing").touch()
+    pump.start()
+    pump.wait_for_log("main: connected")
+    file = rig.post("failing/a", b"hello")
+    pump.wait_for_log("the database is away")
+    assert file.is_in(rig.data)
+    (rig.directory / "failing").unlink()
+    pump.eventually(lambda: rig.checker.problems() == ["missing on disk: failing/a"])
+    assert file.is_in(origin.directory)
 
 
 def test_a_second_pump_on_the_same_state_is_refused_and_disturbs_nothing(rig, origin, vhost):

@@ -84,9 +84,13 @@ class Process:
 
         def while_running():
             was_running = self.running
-            value = condition()
-            if not (value or was_running):
-                raise ChildProcessError(f"it exited with {self.wait()}")
+            try:
+                value = condition()
+                assert value, f"last value: {value!r}"
+            except AssertionError as failure:
+                if was_running:
+                    raise
+                raise ChildProcessError(f"it exited with {self.wait()}") from failure
             return value
 
         try:
