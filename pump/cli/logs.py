@@ -20,7 +20,7 @@ from pump.monitor.log import LEVELS, describe, logger, timestamp
 
 INTERVAL = 0.05
 MOST_WAITING = 20_000  # lines, for a reader that has stopped reading
-AT_ONCE = 100
+AT_ONCE = 2000
 LAST_WAIT = 1.0  # at the exit, for a reader that takes nothing
 _ECHOING = ("aio_pika", "aiormq")  # pump reports their troubles itself, under the broker's true name
 _CHATTY = ("aiohttp", "asyncssh", "aioftp", "watchfiles", "psycopg", "asyncio")
@@ -51,7 +51,8 @@ def as_json(entry: Entry) -> str:
 class _Writer:
     """One destination."""
 
-    def __init__(self, write: Callable[[str], object], render: Callable[[Entry], str]) -> None:
+    def __init__(self, write: Callable[[str], object], render: Callable[[Entry], str], at_once: int) -> None:
+        self._at_once = at_once
         self._write = write
         self._render = render
         self._waiting: deque[Entry] = deque()
@@ -79,7 +80,7 @@ class _Writer:
         while not closing:
             closing = self._closing.wait(INTERVAL)
             while self._waiting:
-                entries = [self._waiting.popleft() for _ in range(min(AT_ONCE, len(self._waiting)))]
+                entries = [self._waiting.popleft() for _ in range(min(self._at_once, len(self._waiting)))]
                 if lost := self._dropped - self._owned_up:
                     self._owned_up += lost
                     detail = f"{lost:,} lines were dropped, because the log was not taken fast enough"
@@ -107,8 +108,8 @@ class Log(logging.Handler):
         for name in _ECHOING:
             logging.getLogger(name).setLevel(logging.CRITICAL)
 
-    def add(self, write: Callable[[str], object]) -> _Writer:
-        self._writers.append(_Writer(write, lambda entry: self._render(entry)))
+    def add(self, write: Callable[[str], object], at_once: int = AT_ONCE) -> _Writer:
+        self._writers.append(_Writer(write, lambda entry: self._render(entry), at_once))
         return self._writers[-1]
 
     def note(self, event: Event) -> None:
@@ -142,7 +143,10 @@ def writing(settings: OperatingSettings, events: Events, *, verbose: bool = Fals
         log = Log(settings, verbose)
         if settings.log_file:
             file = stack.enter_context(contextlib.closing(_rotating(settings)))
-            stack.callback(log.add(lambda text: file.emit(logging.makeLogRecord({"msg": text}))).close)
+            at_once = min(AT_ONCE, 1 + settings.log_file_size // 10_000)  # a file is rotated between writes
+            stack.callback(
+                log.add(lambda text: file.emit(logging.makeLogRecord({"msg": text})), at_once).close
+            )
         stack.callback(log.add(_to_stderr).close)
         logging.root.addHandler(log)
         stack.callback(logging.root.removeHandler, log)

@@ -13,6 +13,7 @@ import uvloop
 from pump.background import running, wait_for
 from pump.cli import logs
 from pump.cli.common import count, settings_argument
+from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.service.pump import Pump
@@ -29,8 +30,8 @@ def run(settings: Settings, drain: bool, verbose: bool) -> None:
     pump = Pump(settings)
     with logs.writing(settings, pump.events, verbose=verbose) as log:
         uvloop.run(_serve(pump, log, drain))
-    if pump.left:
-        raise PumpError(f"{count(pump.left, 'item')} could not be finished: see `pump retry list`")
+    if left := asyncio.run(unfinished(settings)) if drain else pump.left:
+        raise PumpError(f"{count(left, 'item')} could not be finished: see `pump retry list`")
 
 
 async def _serve(pump: Pump, log: logs.Log, drain: bool) -> None:

@@ -68,4 +68,8 @@ def drain(settings: Settings, no_wait: bool) -> None:
 async def _left_at_the_end(settings: Settings) -> int:
     while await is_running(settings.state):
         await asyncio.sleep(0.1)
+    return await unfinished(settings)
+
+
+async def unfinished(settings: Settings) -> int:
     return sum(flow.waiting for flow in (await ask(settings, read_status)).flows.values())

@@ -28,7 +28,9 @@ class Pages:
         self._database = database
 
     async def add(self, pages: Sequence[Page]) -> None:
-        await self._database.read(partial(insert_all, sql="INSERT INTO history VALUES {}", rows=pages))
+        """It does no harm to add a page again."""
+        sql = "INSERT INTO history VALUES {} ON CONFLICT DO NOTHING"
+        await self._database.read(partial(insert_all, sql=sql, rows=pages))
 
     async def newest_first(self, shelf: str, items: Collection[int] = ()) -> AsyncIterator[list[Page]]:
         """A shelf's pages, some at a time. With `items`, only those that may tell of one of them."""

@@ -97,14 +97,12 @@ class History:
     async def _save(self, shelf: _Shelf) -> None:
         if not (pages := shelf.unsaved):
             return
-        shelf.unsaved = []
-        try:
-            await asyncio.shield(self._pages.add(pages))
+        while len(pages) > PAGE or sum(page.size for page in pages[1:]) > MOST_UNSAVED:
+            del pages[0]
+        with contextlib.suppress(UnavailableError):
+            await self._pages.add(pages)
             shelf.grown += sum(page.size for page in pages)
-        except UnavailableError:
-            while len(pages) > PAGE or sum(page.size for page in pages) > MOST_UNSAVED:
-                del pages[0]
-            shelf.unsaved = pages
+            pages.clear()
 
     async def trim(self) -> None:
         oldest = time.time_ns() - int(self.settings.history * 1e9)

@@ -11,9 +11,9 @@ from pump.journal.retries import Listed, Selection
 from pump.monitor.history import PASSED, TAKEN, History
 from pump.monitor.log import timestamp
 
-MOST_STORIES = 200
+MOST_STORIES = 100
 LONGEST_STORY = 200  # events; the middle of a longer one is left out
-_ENDS = {Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.DEAD, Kind.REFUSED}
+_ENDS = {Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED}
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -36,29 +36,36 @@ class Story(msgspec.Struct, kw_only=True):
 
 async def tell(history: History, journal: Journal, text: str, flow: str | None, limit: int) -> list[Story]:
     """The latest stories of files with this text in their URL or path, oldest first."""
-    limit = min(limit, MOST_STORIES)
-    told: dict[tuple[str, int | str], list[Event]] = {}
-    for shelf in (TAKEN, PASSED):  # what was taken gets the places first
-        async with aclosing(history.naming(shelf, text)) as events:
-            async for event in events:
-                if flow not in (None, event.flow):
-                    continue
-                key = event.flow, event.item or event.subject
-                if key not in told and len(told) == limit:
-                    break
-                story = told.setdefault(key, [])
-                if not event.item:
-                    _add(story, event)
+    told = await _latest(history, TAKEN, text, flow, limit) | await _latest(
+        history, PASSED, text, flow, limit
+    )
     items = {item for _, item in told if isinstance(item, int)}
-    for shelf in (TAKEN, PASSED):
-        async for event in history.about(shelf, items):
-            _add(told.get((event.flow, event.item), []), event)
-
     # An item may wait, or lie in the dead list, for longer than the history remembers.
     selection = Selection(ids=tuple(items)) if items else Selection(flow=flow, text=text)
-    unfinished = {listed.id: listed for listed in await journal.retries.find(selection, limit)}
+    unfinished = {listed.id: listed for listed in await journal.retries.find(selection, len(items) or limit)}
+    for shelf in (TAKEN, PASSED):  # only now, so that an item that has just left the journal shows its end
+        async for event in history.about(shelf, items):
+            _add(told.get((event.flow, event.item), []), event)
     stories = [_story(each, unfinished.pop(each[0].item, None)) for each in told.values() if each]
-    return [*map(_without_history, unfinished.values()), *sorted(stories, key=lambda s: s.events[-1].time)]
+    stories.sort(key=lambda story: story.events[-1].time)
+    return [*map(_without_history, unfinished.values()), *stories][-limit:]
+
+
+async def _latest(
+    history: History, shelf: str, text: str, flow: str | None, limit: int
+) -> dict[tuple[str, int | str], list[Event]]:
+    """By flow and item. What has no item goes by its subject, and comes with its events."""
+    found: dict[tuple[str, int | str], list[Event]] = {}
+    async with aclosing(history.naming(shelf, text)) as events:
+        async for event in events:
+            if flow in (None, event.flow):
+                key = event.flow, event.item or event.subject
+                if key not in found and len(found) == limit:
+                    break
+                story = found.setdefault(key, [])
+                if not event.item:
+                    _add(story, event)
+    return found
 
 
 def _add(story: list[Event], event: Event) -> None:
@@ -72,13 +79,15 @@ def _story(events: list[Event], listed: Listed | None) -> Story:
     events.sort(key=lambda event: event.time)
     first, last = events[0], events[-1]
     own = [event for event in events if event.kind not in (Kind.DUPLICATE, Kind.STALE)]
-    ends = [event.kind.value for event in own if event.kind in _ENDS and event.kind is not Kind.DEAD]
-    if listed:
-        outcome = str(listed.state)
-    elif own and last.item and ends in ([], [Kind.REFUSED]):
+    ends = [event.kind.value for event in own if event.kind in _ENDS]
+    if ends:
+        outcome = ends[-1]
+    elif listed:
+        outcome = listed.state
+    elif own and last.item:
         outcome = "no longer listed"  # dropped, or its last events were lost in a crash
     else:
-        outcome = ends[-1] if ends else last.kind.replace("_", " ")
+        outcome = last.kind.replace("_", " ")
     return Story(
         flow=first.flow,
         url=first.subject,

@@ -106,7 +106,7 @@ class Vitals:
             # The backlog of a folder that is being asked is the files that are still being written.
             if inlet.feed and not (inlet.feed.trust is Trust.OWN and inlet.asking_since)
         )
-        untouched = backlog and not arrived and not suspended
+        untouched = (backlog or pipeline.intake.busy.locked()) and not arrived and not suspended
         return bool(pipeline.endings.unsettled or untouched or any(health.trouble for health in healths))
 
     def status(self, pipeline: Pipeline | None, trouble: str, stuck_after: float, now: float) -> FlowStatus:
@@ -193,7 +193,7 @@ class Vitals:
         return f"no progress for over {format_duration(stuck_after)}: {causes[0]}"
 
     def alarms(self, pipeline: Pipeline, flow: FlowStatus, now: float) -> Iterator[Event]:
-        """One for each incident. A full disk and the journal have events of their own."""
+        """One for each incident. A full disk has an alarm of its own."""
         expected, incident = pipeline.flow.expect_every, ""
         if flow.state is State.STUCK and not pipeline.lanes.road.halts:
             incident, detail = "stuck", flow.reason

@@ -96,7 +96,8 @@ class Watch:
         self._errands = [_Errand(self._ask_journal), _Errand(self._ask_sources)]
 
     @contextlib.asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def watching(self, stop: Callable[[], None]) -> AsyncIterator[None]:
+        """`stop` is called if a part of the watch dies: a pump must not look healthy for want of looking."""
         self._others = await saved_snapshots(self._journal, time.time())
         self._before = self._others.pop(self._key, Snapshot(None, {})).flows
         self.follow(self.settings)
@@ -106,7 +107,8 @@ class Watch:
             stack.enter_context(self._events.listening(self.history.note))
             duties = [self.history.keep(), self._keep_looking(), self._keep_saving()]
             for duty in (*duties, *(errand.serve(self._interval) for errand in self._errands)):
-                await stack.enter_async_context(running(duty, "watch"))
+                task = await stack.enter_async_context(running(duty, "watch"))
+                task.add_done_callback(lambda _: stop())
             yield
 
     def _interval(self) -> float:
@@ -168,7 +170,7 @@ class Watch:
         await self._journal.notes(BOOK).write({self._key: msgspec.json.encode(snapshot)})
 
     async def _sign_off(self) -> None:
-        async with at_most(CLEARING_UP / 2):
+        async with at_most(CLEARING_UP):
             await self.history.flush()
             await self._save(Snapshot(None, self.snapshot().flows, time.time()))
 

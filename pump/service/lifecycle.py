@@ -32,7 +32,7 @@ async def opened(
         journal = await _take_journal(settings, events, stack)
         await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
         runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
-        await stack.enter_async_context(runtime.watch.watching())
+        await stack.enter_async_context(runtime.watch.watching(runtime.stop))
 
         def desk() -> control.Desk:
             return control.Desk(runtime.context.settings, journal, runtime)

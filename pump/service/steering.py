@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 
+from pump.errors import PumpError
 from pump.flow.intake import Inlet
 from pump.flow.lanes import BY_OPERATOR
 from pump.flow.pipeline import Pipeline
@@ -36,7 +37,10 @@ async def is_drained(pipeline: Pipeline) -> bool:
 
 
 async def _is_empty(inlet: Inlet) -> bool:
-    backlog = await inlet.feed.backlog() if inlet.feed else None
+    try:
+        backlog = await inlet.feed.backlog() if inlet.feed else None
+    except PumpError:
+        return False
     if inlet.asking_since is None:
         return False
     return time.monotonic() - inlet.asking_since > SILENCE if backlog is None else not backlog

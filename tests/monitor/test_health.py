@@ -1,6 +1,7 @@
 """Health comes from progress, and each incident is one alarm."""
 
 import asyncio
+import contextlib
 import json
 
 from aiohttp import web
@@ -23,6 +24,17 @@ IMPATIENT = MONITOR | {"stuck_after": "200ms"}
 async def health(pump):
     code, text = await get(pump, "healthz")
     return code, json.loads(text)["state"]
+
+
+@contextlib.asynccontextmanager
+async def serving(handler):
+    runner, port = web.ServerRunner(web.Server(handler), shutdown_timeout=0.1), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    try:
+        yield f"http://127.0.0.1:{port}/"
+    finally:
+        await runner.cleanup()
 
 
 async def test_a_quiet_flow_is_healthy_however_long_it_is_quiet(world):
@@ -60,29 +72,55 @@ async def test_a_wedged_flow_is_stuck_until_it_moves_again(world):
 
 
 async def test_a_long_download_is_progress(world):
-    finish = asyncio.Event()
+    begun, finish = asyncio.Event(), asyncio.Event()
 
     async def trickle(request):
         response = web.StreamResponse()
         await response.prepare(request)
+        begun.set()
         while not finish.is_set():
             await response.write(b"x")
             await asyncio.sleep(0.02)
         return response
 
-    runner, port = web.ServerRunner(web.Server(trickle)), free_port()
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
-    try:
-        async with world.pump(top=IMPATIENT, origins=()) as pump:
-            await pump.announce(f"http://127.0.0.1:{port}/long")
-            await eventually_async(lambda: runner.server.connections)
-            await looks(pump, 10)
-            flow = await becomes(pump, "flowing")
-            assert [(origin.state, origin.transfers) for origin in flow.origins] == [("up", 1)]
-    finally:
+    async with (
+        serving(trickle) as url,
+        world.pump(top=MONITOR | {"stuck_after": "500ms"}, origins=()) as pump,
+    ):
+        await pump.announce(f"{url}long")
+        await begun.wait()
+        await looks(pump, 15)
+        flow = (await pump.status()).flows["f"]
         finish.set()
-        await runner.cleanup()
+    assert flow.state == "flowing"
+    assert [(origin.state, origin.transfers) for origin in flow.origins] == [("up", 1)]
+
+
+async def test_a_long_task_is_progress_and_the_status_lists_its_job_and_the_open_sets(world):
+    run = {"name": "run", "match": r"(?P<day>\d+)_(?P<hour>\d)", "key": "day", "members": {"hour": "1..3"}}
+    task = {"name": "long", "command": ["sleep", "600"], "match": "slow"}
+    async with world.pump(tasks=["long"], top={"stuck_after": "500ms", "task": task, "set": run}) as pump:
+        world.post("20260101_1")
+        await world.until()
+        world.post("slow")
+        await world.until(Kind.JOB_STARTED)
+        await looks(pump, 15)
+        status = await pump.status()
+        pump.runtime.workflow.stop()
+    assert status.state == "flowing"
+    assert [(job.task, job.state) for job in status.jobs] == [("long", "running")]
+    assert [(each.key, each.have, each.required) for each in status.sets] == [({"day": "20260101"}, 1, 3)]
+
+
+async def test_alarms_go_out_as_notices(world):
+    notices = []
+
+    async def receive(request):
+        notices.append(await request.text())
+        return web.Response()
+
+    async with serving(receive) as url, world.pump(expect_every="100ms", top={"notices": {"webhook": url}}):
+        await eventually_async(lambda: any("nothing received" in notice for notice in notices))
 
 
 async def test_a_flow_whose_only_origin_is_away_is_stuck_and_names_it(world):

@@ -73,6 +73,24 @@ async def test_rejected_waiting_and_dead_files_each_have_their_reason(world):
     assert "hush" not in repr(stories)
 
 
+async def test_a_recent_rejection_is_told_however_many_older_files_match(world):
+    async with world.pump(mask={"reject": "junk"}) as pump:
+        for number in range(3):
+            world.post(f"obs/{number}")
+        await world.until(count=3)
+        world.post("obs/junk")
+        await world.until(Kind.REJECTED)
+        assert [story.outcome for story in await why(pump, "obs/", limit=2)] == ["delivered", "rejected"]
+
+
+async def test_a_story_includes_its_tasks(world):
+    async with world.pump(tasks=["check"], top={"task": {"name": "check", "command": ["true"]}}) as pump:
+        world.post("checked")
+        await world.until()
+        [story] = await why(pump, "checked")
+    assert ("job_done", "check") in [(line.kind, line.step) for line in story.events]
+
+
 async def test_a_file_is_found_by_the_name_that_a_hook_gave_it(world):
     class Rename:
         async def after_accept(self, item):
@@ -192,7 +210,7 @@ async def test_memory_is_bounded_while_the_journal_cannot_be_written(journal, tm
             flood(history, Kind.REJECTED, 1000, f"wave{wave}")
             await history.flush()
     await history.flush()
-    assert 0 < await size_of(journal) <= 100_000
+    assert 0 < await size_of(journal) < 150_000  # of 250 kB
     assert len(await found(history, PASSED, "wave9-")) == 1000
 
 

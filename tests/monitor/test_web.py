@@ -52,7 +52,9 @@ async def test_the_page_shows_everything_with_names_as_text_and_no_secret(world,
     assert "<img" not in page
     assert "hush" not in page
     assert all(html.escape(name) in part(id) for id in ("flows", "checklist"))
-    assert all(text in part("flows") for text in ("2 delivered", "file://", '<path class="delivered" d="M'))
+    assert all(
+        text in part("flows") for text in ("2&nbsp;delivered", "file://", '<path class="delivered" d="M')
+    )
     assert "NaN" not in page
     assert re.findall(r'title="(\d: \w+)"', part("sets")) == ["1: done", "2: missing", "3: missing"]
     assert "https://user@elsewhere.example/far" in part("dead")

@@ -5,6 +5,8 @@ CREATE TABLE history (
     low INTEGER NOT NULL,                   -- the range of item ids among the events
     high INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    events BLOB NOT NULL                    -- a list in MessagePack, deflated
+    events BLOB NOT NULL,                   -- a list in MessagePack, deflated
+    PRIMARY KEY (shelf, written)
 );
+-- Sizes and ranges are read from this alone, without touching the events.
 CREATE INDEX history_in_order ON history (shelf, written, size, low, high);

@@ -54,22 +54,19 @@ function duration(seconds) {
 }
 const since = (time, now) => duration(Math.max(1, Math.round(now - time)));
 
-// A point is [time, received, delivered, bytes, lag]. A null leaves a gap.
+// A point is [time, received, delivered, bytes, lag]. The lag is null if nothing was delivered.
 function chart(points, now, lines, format, least) {
   const seconds = Math.max(60, now - (points[0]?.[0] ?? now));
   const highest = Math.max(least, ...lines.flatMap(({ column }) => points.map((point) => point[column])));
   const magnitude = 10 ** Math.floor(Math.log10(highest));
   const top = [1, 2, 4, 6, 8, 10].map((step) => step * magnitude).find((step) => step >= highest);
   const paths = lines.map(({ column, kind }) => {
-    const runs = [[]];
-    for (const point of points) {
-      if (point[column] === null) runs.push([]);
-      else runs.at(-1).push([100 - (100 * (now - point[0])) / seconds, 100 - (100 * point[column]) / top]);
-    }
-    return runs.filter((run) => run.length).map((run) => [
+    const run = points.filter((point) => point[column] !== null)
+      .map((point) => [100 - (100 * (now - point[0])) / seconds, 100 - (100 * point[column]) / top]);
+    return run.length > 0 && [
       kind !== "received" && svg("path", { class: `area ${kind}`, d: `M${run[0][0]},100L${run.join("L")}V100` }),
       svg("path", { class: kind, d: `M${run[0]}L${run.join("L")}` }),
-    ]);
+    ];
   });
   const rules = svg("path", { class: "rule", d: "M0,0H100M0,50H100M0,100H100" });
   const name = lines.map(({ label }) => label).join(", ");
@@ -86,15 +83,15 @@ function flowCard(name, flow, points, now) {
   const counted = ["received", "rejected", "duplicate", "delivered"];
   const peers = ["source", "origin", "output"].flatMap((role) => flow[`${role}s`].map((peer) => ({ role, ...peer })));
   const throughput = [
-    { column: 1, kind: "received", label: "Announced a second" },
-    { column: 2, kind: "delivered", label: "Delivered a second" },
+    { column: 1, kind: "received", label: "Announced / s" },
+    { column: 2, kind: "delivered", label: "Delivered / s" },
   ];
   const last = flow.last_file && { role: "last file", name: flow.last_file, when: flow.last_delivered_at };
   return h("section", { class: tone(flow.state) },
-    title(h("h2", {}, name), badge(flow.state), span("aside", counted.map((c) => `${whole(flow[c])} ${c}`).join(" · "))),
+    title(h("h2", {}, name), badge(flow.state), span("aside", counted.map((c) => `${whole(flow[c])}\u00a0${c}`).join(" · "))),
     flow.reason && h("p", { class: tone(flow.state) === "bad" ? "reason" : "soft" }, flow.reason),
     h("dl", { class: "tiles" },
-      tile("Files a second", rate(flow.delivered_per_second)),
+      tile("Files / s", rate(flow.delivered_per_second)),
       tile("Throughput", `${bytes(flow.bytes_per_second)}/s`),
       tile("Lag", duration(flow.lag)),
       tile("Backlog", whole(flow.backlog)),
