@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pump.errors import PumpError, Reject, SettingsError
     from pump.events import Event, Kind
     from pump.flow.hooks import batched
+    from pump.flow.processes import in_processes
     from pump.item import Item
     from pump.service.pump import Pump
     from pump.workflow.worker import NowcastWorker, WorkerError
@@ -32,6 +33,7 @@ __all__ = [
     "SettingsError",
     "WorkerError",
     "batched",
+    "in_processes",
 ]
 
 # Each name is imported when it is first used: a worker or a short command should not wait for all of pump.

@@ -75,7 +75,12 @@ def run(
         await see_through(settings, root)
         return await ask(settings, chain_jobs, root=root)
 
-    jobs = asyncio.run(start_and_wait())
+    try:
+        jobs = asyncio.run(start_and_wait())
+    except KeyboardInterrupt:
+        raise PumpError(
+            "\nThe unfinished jobs stay in the journal for pump to run: see `pump retry`"
+        ) from None
     _show(jobs, as_json=as_json, output=True)
     if failed := sum(job.state in ("dead", "dropped") for job in jobs):
         raise PumpError(f"{count(failed, 'job')} failed: see `pump retry list`")

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from pump.config.flow import Flow
 from pump.config.notices import Notices
+from pump.config.places import WatchSource
 from pump.config.sets import SET_OUTCOMES, FileSet
 from pump.config.tasks import FILE_FIELDS, ITEM_FIELDS, TASK_FIELDS, TASK_OUTCOMES, Task, variable
 from pump.config.types import ONE_OR_MORE, LocalPath, Model, Period, base_directory, suggest
@@ -192,5 +193,11 @@ def base_path_of(task: Task, flows: Sequence[Flow]) -> str:
     if task.base_path:
         return str(task.base_path)
     near = flows_of(task, flows) or flows
-    roots = {root for flow in near for root in ([flow.root] if flow.root else map(str, flow.roots))}
+    roots = {root for flow in near for root in _directories(flow)}
     return roots.pop() if len(roots) == 1 else ""
+
+
+def _directories(flow: Flow) -> list[str]:
+    if not flow.download:
+        return [str(source.watch) for source in flow.source if isinstance(source, WatchSource)]
+    return [flow.root] if flow.root else [str(root) for root in flow.roots]

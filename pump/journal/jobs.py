@@ -8,7 +8,7 @@
 | with owner | release, or owner gone              | open, as before             |
 | with owner | a failure, with attempts left       | open, from `due`            |
 | with owner | success, or the last failure        | done, or dead               |
-| held, dead | the end of a worker started by hand | done, or dead               |
+| not open   | the end of a worker started by hand | done, or dead               |
 | dead       | `retry now`, or its item's return   | open                        |
 | dead       | a new job for the same work         | dropped                     |
 | open, dead | `retry drop`                        | dropped                     |
@@ -271,11 +271,11 @@ def forget(transaction: Transaction, before: float, items_before: float, limit: 
     """Delete finished jobs that nothing waits for. Dead ones stay until they are dealt with."""
     sql = """
         DELETE FROM jobs WHERE id IN (
-            SELECT id FROM jobs AS old WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?
+            SELECT id FROM jobs AS aged WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?
         ) RETURNING id
     """
-    gone = "item > 0 AND NOT EXISTS (SELECT 1 FROM items WHERE items.id = old.item)"
-    over = "item = 0 AND NOT EXISTS (SELECT 1 FROM jobs WHERE run = old.run AND state IN ('open', 'dead'))"
+    gone = "item > 0 AND NOT EXISTS (SELECT 1 FROM items WHERE items.id = aged.item)"
+    over = "item = 0 AND NOT EXISTS (SELECT 1 FROM jobs WHERE run = aged.run AND state IN ('open', 'dead'))"
     return len(
         transaction.execute(sql.format("'open', 'done', 'dead'", gone), (items_before, limit))
         + transaction.execute(sql.format("'held', 'done', 'dropped'", over), (before, limit))

@@ -1,10 +1,11 @@
 """The outcomes that `after` waits for, and how far each join and schedule has come."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from pump.config.tasks import TASK_OUTCOMES
 from pump.config.triggers import Key, comparable, describe
-from pump.journal.database import Transaction
+from pump.journal.database import Transaction, for_all
 from pump.journal.jobs import new_ids
 from pump.routing.versions import digest
 
@@ -36,10 +37,11 @@ def record(transaction: Transaction, outcome: Outcome, now: float) -> int | None
     return serial if written else None
 
 
-def retract(transaction: Transaction, task: str, key: Key, run: int) -> None:
-    """Only what the latest run of a task has come to counts. Its own progress stands."""
-    sql = f"DELETE FROM outcomes WHERE source = ? AND key = ? AND (run <> ? OR name IN {TASK_OUTCOMES})"
-    transaction.execute(sql, (task, _digest(key), run))
+def retract(transaction: Transaction, task: str, key: Key, run: int, endings: Sequence[str] = ()) -> None:
+    """Only what the latest run of a task has come to counts. Of its own outcomes, only `endings` go."""
+    sql = "DELETE FROM outcomes WHERE source = ? AND key = ?"
+    transaction.execute(f"{sql} AND run <> ?", (task, _digest(key), run))
+    for_all(transaction, sql + " AND name IN ({})", endings, task, _digest(key))
 
 
 def find(transaction: Transaction, source: str, name: str) -> list[tuple[Outcome, int]]:

@@ -44,13 +44,16 @@ class Attempt:
         try:
             if self._job.order.scan:
                 return await self._scan()
-            async with launcher.alone(self._job.id, self._task.time_limit) as lock:
+            async with launcher.alone(self._job.id, self._task.time_limit, self._progress) as lock:
                 self._events.emit(self._job.event(Kind.JOB_STARTED, attempts=self._job.attempts))
                 return await self._run(launcher, lock)
         except PermanentError as error:
             return Ending(FAILURE, str(error), final=True)
         except (OSError, ValueError, TransientError) as error:
             return Ending(CRASH, f"could not be run: {explain(error)}")
+
+    def _progress(self, detail: str) -> None:
+        self._events.emit(self._job.event(Kind.JOB_PROGRESS, detail))
 
     async def _scan(self) -> Ending:
         order, pattern = self._job.order, self._task.match
@@ -111,7 +114,7 @@ class Attempt:
         section = self._task.checklist_key or job.task
         answer = await chain.commit(lambda t: chain.tell(t, job, section, message, fields["payload"]))
         if message != link.NEED:
-            self._events.emit(job.event(Kind.JOB_PROGRESS, message))
+            self._progress(message)
         return answer
 
     async def settle(self, ending: Ending) -> None:

@@ -115,16 +115,17 @@ def job_of(settings: Settings, task: Task, fields: Key) -> tuple[Key, Key]:
 
 
 def hold(transaction: Transaction, chain: Chain, task: Task, key: Key, each: Key) -> Job | None:
-    """The job that a worker started by hand stands for: one that its run still lacks, or else a new run's.
+    """The job that a worker started by hand stands for: None if `for_each` has no such job.
 
-    None if `for_each` has no such job.
+    It is one that its run still lacks, or one of several that is done anew, or else that of a new run.
     """
     order = replace(chain.order(task, key), scan=False)
 
     def find() -> list[Job]:
         identity = Order(key=key, each=each).identity(task.name)
         latest = "id = (SELECT max(id) FROM jobs WHERE identity = ? AND item = 0)"
-        return jobs.select(transaction, f"{latest} AND state IN ('held', 'dead')", identity)
+        states = "'held', 'dead', 'done'" if len(chain.fan_outs[task.name]) > 1 else "'held', 'dead'"
+        return jobs.select(transaction, f"{latest} AND state IN ({states})", identity)
 
     if each not in chain.fan_outs[task.name]:
         return None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pump.config.settings import Settings
-from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
+from pump.config.tasks import CRASH, FAILURE, SUCCESS, TASK_OUTCOMES, Task
 from pump.config.triggers import Key, comparable, describe
 from pump.config.workflow import base_path_of
 from pump.events import Event, Kind
@@ -56,7 +56,7 @@ class Chain:
     ) -> int:
         """Make the jobs of a new run, and return its id."""
         [run] = jobs.new_ids(transaction, 1)
-        if task.name in self.followed and not order.alone:
+        if task.name in self.followed and state is State.OPEN and not order.alone:
             outcomes.retract(transaction, task.name, order.key, run)
         orders = [order] if order.scan else [replace(order, each=each) for each in self.fan_outs[task.name]]
         jobs.add(
@@ -76,8 +76,9 @@ class Chain:
             state, event = State.OPEN, job.event(Kind.JOB_RETRY, ending.error, failures)
         jobs.end(transaction, job, state, ending, now, due=now + backoff(failures))
         if self._is_followed(job) and (endings := jobs.endings(transaction, job.run)):
-            outcomes.retract(transaction, task.name, job.order.key, job.run)
-            for name in verdict(endings):
+            names = verdict(endings)
+            outcomes.retract(transaction, task.name, job.order.key, job.run, [*TASK_OUTCOMES, *names])
+            for name in names:
                 self.announce(transaction, Outcome(task.name, name, job.order.key, run=job.run), job.root)
         return event
 

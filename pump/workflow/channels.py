@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from pump import tls
 from pump.config.endpoint import Endpoint
@@ -97,6 +98,7 @@ async def _post(remotes: Remotes, url: str, notice: Notice) -> None:
     # Chat services show `text`, and would take <...> in it for a mention or a link.
     text = html.escape(f"{notice.headline}\n{notice.detail}", quote=False)
     context = await asyncio.to_thread(tls.context, remote)
+    proxy = URL(str(remote.proxy)).with_password(remote.proxy.password) if remote.proxy else None
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT), trust_env=True) as session,
@@ -106,7 +108,7 @@ async def _post(remotes: Remotes, url: str, notice: Notice) -> None:
                 headers=headers,
                 ssl=context,
                 allow_redirects=False,
-                proxy=str(remote.proxy) if remote.proxy else None,
+                proxy=proxy,
             ) as response,
         ):
             if response.status >= 300:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import partial
 
@@ -20,6 +20,7 @@ from pump.journal.database import Database, Transaction
 from pump.journal.outbox import Letter
 from pump.retry import backoff
 from pump.routing.versions import digest
+from pump.workflow.attempt import step_name
 from pump.workflow.channels import TIMEOUT, Notice, channels_of
 
 logger = logging.getLogger("pump")
@@ -32,6 +33,8 @@ _ERRORS = frozenset({Kind.JOB_DEAD, Kind.SET_EXPIRED})
 _SUCCESSES = frozenset({Kind.JOB_DONE, Kind.SET_COMPLETE})
 _ALARMS = frozenset({Kind.ALARM, Kind.QUEUE_LOST})
 _KINDS = _ERRORS | _SUCCESSES | _ALARMS
+_DEATHS = frozenset({Kind.DEAD, Kind.REFUSED})
+_HEEDED = _KINDS | _DEATHS
 _WANTED = {"error": _ERRORS, "success": _SUCCESSES, "always": _KINDS, "never": frozenset[Kind]()}
 
 
@@ -39,6 +42,7 @@ class Notifier:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
         self._heard: deque[Event] = deque(maxlen=100_000)  # only fills while the journal cannot be written
+        self._only_tasks = defaultdict[str, bool](lambda: True)  # by flow, since its last dead-list alarm
         self._news = asyncio.Event()
         self._wake = asyncio.Event()
         self._sending = asyncio.Lock()
@@ -53,9 +57,20 @@ class Notifier:
         self._wake.set()
 
     def __call__(self, event: Event) -> None:
-        if self._channels and event.kind in _KINDS:
+        if self._channels and event.kind in _HEEDED and self._is_news(event):
             self._heard.append(event)
             self._news.set()
+
+    def _is_news(self, event: Event) -> bool:
+        """An item that a task has failed makes the dead list grow, but that is the task's incident."""
+        if event.kind in _DEATHS:
+            self._only_tasks[event.flow] &= event.step.startswith(step_name(""))
+            return False
+        return not (
+            event.kind is Kind.ALARM
+            and event.subject == "dead list"
+            and self._only_tasks.pop(event.flow, False)
+        )
 
     async def keep_filing(self) -> None:
         while True:

@@ -55,11 +55,13 @@ class Launcher:
             self._guardian.communicate()
 
     @contextlib.asynccontextmanager
-    async def alone(self, job: int, timeout: float) -> AsyncIterator[int]:
+    async def alone(self, job: int, timeout: float, on_wait: Callable[[str], None]) -> AsyncIterator[int]:
         """Hold a lock that the job's processes inherit. It outlasts a crash for as long as they do."""
         self._locks.mkdir(parents=True, exist_ok=True)
         file = self._locks / f"{job}.lock"
         with file.open("ab") as lock:
+            if not _try_lock(lock.fileno()):
+                on_wait(f"waiting for a process from before a crash of pump, which holds {file}")
             try:
                 async with asyncio.timeout(timeout):
                     while not _try_lock(lock.fileno()):

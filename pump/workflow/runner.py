@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pump.background import wait_for
 from pump.config.endpoint import redact
 from pump.config.tasks import CRASH, SUCCESS
+from pump.config.workflow import base_path_of
 from pump.errors import Interrupted, PermanentError
 from pump.events import Events
 from pump.item import Item
@@ -157,11 +158,11 @@ class Runner:
     async def _order(self, name: str, item: Item) -> Order:
         task, path = self.chain.active[name], item.path
         groups = found.groupdict("") if task.match and (found := task.match.search(item.local_path)) else {}
-        flow = next((flow for flow in self.chain.settings.flow if flow.name == item.flow), None)
+        flows = [flow for flow in self.chain.settings.flow if flow.name == item.flow]
         return Order(
             key={field: groups[field] for field in self.chain.keys[name] if field in groups},
             fields={"url": redact(item.url), "rel_path": item.rel_path, "flow": item.flow},
-            base_path=str(task.base_path or (flow and flow.root) or item.root),
+            base_path=base_path_of(task, flows) or item.root,
             paths=(os.fsencode(path),) if path else (),
             stamp=await asyncio.to_thread(files.stamp_of, str(path)) if path else None,
         )

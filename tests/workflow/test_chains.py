@@ -1,5 +1,6 @@
 """`after` and `schedule`."""
 
+import asyncio
 from datetime import UTC, datetime
 
 from pump import Kind
@@ -130,6 +131,23 @@ async def test_missed_times_are_made_up_for_once_for_each_key_within_catch_up(si
     )
     assert await subjects_after(settings, at(1, 5)) == []
     assert await subjects_after(settings, at(9, 5), at(9, 5)) == [f"date=2025010{day}" for day in (7, 8, 9)]
+
+
+async def test_a_schedule_fires_once_though_two_pumps_see_it_due(site):
+    settings = site.configure("""
+        [[task]]
+        name = "one"
+        command = ["true"]
+        schedule = "0 * * * *"
+    """)
+    async with open_journal(settings) as journal:
+        pumps = [Schedules(Chain(settings, journal.database)) for _ in range(2)]
+        await pumps[0].tend(at(1, 5))
+        await asyncio.gather(*(pump.tend(at(1, 6)) for pump in pumps))
+        await Jobs(journal.database).drop(Selection(), at(1, 6))  # so that it does not hold back another
+        for pump in pumps:
+            await pump.tend(at(1, 6))
+        assert len(await Jobs(journal.database).latest(None, 9)) == 1
 
 
 async def test_a_schedule_does_not_pile_runs_on_one_that_is_unfinished(site):

@@ -58,7 +58,8 @@ async def hook():
     await runner.cleanup()
 
 
-async def test_an_incident_gets_one_mail_however_often_it_is_retried(site, mailbox):
+async def test_an_incident_gets_one_mail_however_often_it_is_retried(site, mailbox, monkeypatch):
+    monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.0)
     trouble = site.write("trouble")
     async with site.running(f"""
         notices = {{ smtp = "smtp://{HOST}:{mailbox.port}", email = "ops@example.org" }}
@@ -129,6 +130,22 @@ async def test_alarms_and_expired_sets_get_notices_in_which_a_feeds_text_stays_t
         == "pair set expired: day=&lt;!channel&gt;\n1 of 2 members are missing: b"
     )
     assert not any(message["Bcc"] for message in mailbox.messages)
+
+
+async def test_an_item_that_a_task_has_failed_gets_no_second_notice_from_the_dead_list(site, hook):
+    async with site.running(f"""
+        notices = {{ webhook = "{hook.url}" }}
+        FLOW
+        tasks = ["one"]
+        [[task]]
+        name = "one"
+        command = ["false"]
+        attempts = 1
+    """):
+        await site.deliver("a.txt")
+        await site.sees(Kind.ALARM)
+        await site.idle()
+    assert [post["kind"] for post in hook.posts] == ["job_dead"]
 
 
 async def test_a_notice_outlasts_an_outage_and_a_restart_and_holds_up_no_file(site, hook, caplog):

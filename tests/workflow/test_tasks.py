@@ -201,6 +201,36 @@ async def test_a_job_whose_claim_is_taken_away_is_ended_and_run_again(site):
     assert site.notes == ["start a", "start a", "end a"]
 
 
+async def test_a_reload_lets_a_running_job_go_on_and_decides_what_follows_it(site):
+    one = '[[task]]\nname = "one"\ncommand = ["./gate", "a"]\n'
+    two = '[[task]]\nname = "two"\ncommand = ["./note", "new"]\nafter = "one:success"'
+    async with site.running(one) as pump:
+        await site.ask(start_task, name="one", key={"date": "20250131"}, files=[], alone=False, again=False)
+        await eventually_async(lambda: site.notes)
+        pump.runtime.workflow.reconfigure(site.configure(one + two))
+        site.write("open-a")
+        await site.idle()
+    assert site.notes == ["start a", "end a", "new"]
+
+
+async def test_a_task_runs_on_a_watched_file_where_it_is(site):
+    site.write("inbox/a.txt")
+    async with site.running("""
+        [[flow]]
+        name = "feed"
+        download = false
+        source = { watch = "inbox", settle = "10ms" }
+        tasks = ["one"]
+        [[task]]
+        name = "one"
+        script = ["./note"]
+        aoi = "alps"
+        processor = "modis"
+    """):
+        await site.sees(Kind.DELIVERED)
+    assert site.notes == ["inbox alps modis inbox/a.txt"]
+
+
 async def test_a_stop_does_not_count_as_an_attempt(site, monkeypatch):
     monkeypatch.setattr("pump.workflow.runner.GRACE", 0.01)
     async with site.running("""
@@ -254,11 +284,7 @@ async def test_a_job_waits_for_a_process_that_has_outlived_a_crash(site):
     orphan = await asyncio.create_subprocess_exec("flock", lock, "./gate", "a", cwd=site.directory)
     await eventually_async(lambda: site.notes)
     async with site.running():
-
-        async def is_claimed():
-            return (await site.ask(count_jobs))["one"]["running"]
-
-        await eventually_async(is_claimed)
+        await site.sees(Kind.JOB_PROGRESS)
         site.write("open-a")
         await site.sees(Kind.JOB_DONE)
     await orphan.wait()

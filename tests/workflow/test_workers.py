@@ -155,6 +155,14 @@ def test_workers_started_by_hand_continue_the_chain_without_a_pump(site):
     assert site.notes == ["success 20250105"]
 
 
+async def test_one_job_of_several_that_is_done_anew_by_hand_continues_the_chain(site):
+    async with site.running(rivers("fraser", "nass")):
+        await start(site, "collect")
+        await asyncio.to_thread(site.by_hand, "workers.collect", "nass", "--run-date", "2025-01-31")
+        await site.idle()
+    assert site.notes == ["success 20250131"] * 2
+
+
 @pytest.mark.parametrize(("river", "code", "outcome"), [("dry", 1, "failure"), ("bug", 3, "crash")])
 async def test_a_running_pump_hears_how_a_worker_started_by_hand_has_ended(site, river, code, outcome):
     async with site.running(rivers(river)):
