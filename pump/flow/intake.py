@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from pump.announcement import Message
@@ -56,24 +56,22 @@ class Intake:
 
     async def read(self, inlet: Inlet) -> None:
         """Keep a source connected and take from it, until `max_messages` is reached."""
-        async with AsyncExitStack() as stack:
-            if inlet.source.exclusive:
-                inlet.standby = True
-                await stack.enter_async_context(
-                    self._context.journal.lead(f"{self._flow.name} {inlet.source.name}")
-                )
-                inlet.standby = False
-            failures = 0
-            while not self.reached_limit:
-                opened = time.monotonic()
-                try:
+        failures = 0
+        while not self.reached_limit:
+            opened = time.monotonic()
+            try:
+                source = inlet.source
+                inlet.standby = source.exclusive
+                duty = f"{self._flow.name} {source.name}"
+                async with self._context.journal.lead(duty) if source.exclusive else nullcontext():
+                    inlet.standby = False
                     await self._connect_and_take(inlet)
-                except TransientError as error:
-                    if str(error) != inlet.trouble:
-                        self._emit(Kind.DISCONNECTED, inlet, str(error))
-                    inlet.trouble, inlet.tried = str(error), True
-                    failures = 1 if time.monotonic() - opened > LONGEST_RECONNECT else failures + 1
-                    await asyncio.sleep(backoff(failures, longest=LONGEST_RECONNECT))
+            except TransientError as error:
+                if str(error) != inlet.trouble:
+                    self._emit(Kind.DISCONNECTED, inlet, str(error))
+                inlet.trouble, inlet.tried = str(error), True
+                failures = 1 if time.monotonic() - opened > LONGEST_RECONNECT else failures + 1
+                await asyncio.sleep(backoff(failures, longest=LONGEST_RECONNECT))
 
     async def _connect_and_take(self, inlet: Inlet) -> None:
         source, overflow = inlet.source, self._flow.overflow

@@ -24,7 +24,7 @@ from pump.journal.items import Items
 from pump.journal.targets import Grant
 from pump.routing.versions import Answer
 
-GROUP = 128  # each holds a file open
+GROUP = 64  # each holds a file open
 ASK_AGAIN = 0.25  # a path's holder may be another flow or pump, which gives no sign when it is done
 GRANT_LASTS = 10.0  # less than a lease on a shared journal
 
@@ -92,6 +92,7 @@ class Landing:
                     await self.abandon(parcel.item, LAND, failures[parcel])
                 else:
                     await self._prepared.put(parcel)
+            self._endings.settled.set()  # in case the next stage is waiting for that
 
     def _prepare(self, group: list[Parcel]) -> Failures:
         failures: Failures = {}
@@ -141,7 +142,7 @@ class Landing:
             return [await self._prepared.get(), *ready(self._prepared, GROUP - 1)]
         room = self._flow.batch - len(self._waiting)  # those that wait count, or they would pile up
         if not (room and self._prepared.qsize()):
-            await wait_for(self._endings.settled, 0.02 if room else ASK_AGAIN)
+            await wait_for(self._endings.settled, ASK_AGAIN)
         group, self._waiting = self._waiting + ready(self._prepared, room), []
         return sorted(group, key=lambda parcel: parcel.item.id)
 

@@ -1,5 +1,7 @@
 """The journal as one flow sees it. Each method is a whole transaction."""
 
+import asyncio
+import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -130,7 +132,10 @@ async def forget(database: Database, now: float) -> None:
     for table, user in (("versions", "item"), ("targets", "holder")):
         start: bytes | None = b""
         while start is not None:
-            start = await database.run(_slice_forgetter(table, user, start, now))
+            began = time.monotonic()
+            start = await database.run(_slice_forgetter(table, user, start, now), lock="targets")
+            if start:
+                await asyncio.sleep(20 * (time.monotonic() - began))  # the flows hardly feel it
 
 
 def _slice_forgetter(table: str, user: str, start: bytes, now: float) -> Work[bytes | None]:

@@ -10,7 +10,8 @@ from pump.routing.versions import digest
 
 _WAITING = """
     FROM routes JOIN items ON items.id = routes.item
-    WHERE routes.flow = ? AND routes.origin = {origin} AND retried = {retried} AND due <= ? AND owner IS NULL
+    WHERE routes.flow = ? AND routes.origin = {origin} AND retried = {retried} AND due <= ?
+    AND owner IS NULL AND dead = 0
     ORDER BY due, routes.item LIMIT {limit}
 """
 _CLAIMABLE = "SELECT routes.item, url, trust" + _WAITING.format(origin="?", retried="?", limit="?")

@@ -1,38 +1,16 @@
 """The journal of a single pump: one SQLite file, which one process owns."""
 
-import fcntl
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pump.durable import sync_parents
-from pump.errors import InUseError, PumpError, UnavailableError
+from pump.errors import PumpError, UnavailableError
 from pump.journal.database import Row, Transaction
 
 FILE = "journal.sqlite"
 
 _PASSING = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN}
-
-
-@contextmanager
-def own(state: Path) -> Iterator[None]:
-    """Be the only process that uses a state directory. The lock ends with the process, however that ends."""
-    try:
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sync_parents(state.parents)
-        lock = os.open(state / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise PumpError(f"cannot use the state directory {state}: {error.strerror}") from None
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InUseError(f"another pump is already running on the state directory {state}") from None
-        yield
-    finally:
-        os.close(lock)
 
 
 class SQLite:
@@ -44,7 +22,6 @@ class SQLite:
     def __init__(self, state: Path) -> None:
         self._file = state / FILE
         with ExitStack() as stack, self._translating():
-            stack.enter_context(own(state))
             self._file.touch(mode=0o600)  # announcements can hold passwords
             self._connection = sqlite3.connect(self._file, isolation_level=None, cached_statements=32)
             stack.callback(self._connection.close)

@@ -13,9 +13,10 @@ NOW = 1_000_000.0
 ORIGIN = "https://one"
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgresql"])
 def settings(request, tmp_path):
-    return Settings(state=tmp_path / "state")
+    url = request.getfixturevalue("database").url if request.param == "postgresql" else None
+    return Settings(state=tmp_path / "state", journal=url)
 
 
 @pytest.fixture
