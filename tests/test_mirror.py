@@ -244,13 +244,16 @@ def test_a_tree_changed_at_random_ends_identical_through_kills_at_both_ends(tmp_
     flow = f'[[flow]]\nname = "tree"\noperations = {EVERYTHING}\n'
     broker = f'url = "{vhost.url}"\nexchange = "xs_tree"\n'
     watching = f'download = false\n[[flow.source]]\nwatch = "{tree}"\nsettle = "50ms"\n'
-    near = PumpProcess(
-        tmp_path / "near", f'{flow}{watching}[[flow.publish]]\n{broker}base_url = "{nginx.url}"'
-    )
-    far = PumpProcess(copy.parent, f'{flow}directory = "copy"\n[[flow.source]]\n{broker}queue = "q_tree"')
+    publishing = f'[[flow.publish]]\n{broker}base_url = "{nginx.url}"\n'
+    subscribing = f'directory = "copy"\n[[flow.source]]\n{broker}queue = "q_tree"\n'
+    sent = [tmp_path / "sent from near", tmp_path / "sent from far"]
+    sending = [f'[[flow.send]]\nurl = "{directory.as_uri()}"' for directory in sent]
+    near = PumpProcess(tmp_path / "near", flow + watching + publishing + sending[0])
+    far = PumpProcess(copy.parent, flow + subscribing + sending[1])
 
     def alike():
-        assert snapshot(copy) == snapshot(tree)
+        for directory in copy, *sent:
+            assert snapshot(directory) == snapshot(tree), directory
         return True
 
     vhost.bind("q_tree", "xs_tree", arguments={"x-expires": 7 * 86_400_000})

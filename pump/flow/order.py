@@ -86,7 +86,7 @@ async def refuse_links(item: Item) -> None:
 def _related(item: Item, flow: Flow) -> tuple[list[str], list[str]]:
     """The URLs at which, and those below which, earlier items go first."""
     at, below = [item.follows] if item.follows else [], []
-    if item.watched:  # it lands nowhere, so nothing else keeps its versions apart
+    if item.watched and flow.send:  # it lands nowhere, so nothing else keeps its versions apart
         at.append(redact(item.announcement.url))
     if "link" in flow.operations or "directory" in flow.operations:
         url = redact(item.announcement.url)

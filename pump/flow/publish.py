@@ -1,6 +1,8 @@
 """Announcing a delivered file onward. What is said is true of the file as it is now."""
 
 import asyncio
+import contextlib
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,9 @@ class Output:
     async def deliver(self, item: Item) -> None:
         if self._settings.base_url and item.location:
             await self.announce(await self._local_copy(item))
+        elif item.watched and item.is_file and 0 < (item.size or 0) <= self._settings.inline:
+            content = await asyncio.to_thread(_watched_content, item)
+            await self.announce(msgspec.structs.replace(self._original(item), content=content))
         else:
             await self.announce(self._original(item))
 
@@ -101,3 +106,13 @@ class Output:
     def _carries(self, method: str | None) -> bool:
         """Whether every reader of the format can verify this digest."""
         return method in _CARRIED.get(self._settings.format, {"sha256", "sha384", "sha512"})
+
+
+def _watched_content(item: Item) -> bytes | None:
+    """None if the file is no longer the one that was announced."""
+    checksum = item.announcement.checksum
+    with contextlib.suppress(OSError), open(item.watched, "rb") as file:
+        content = file.read(item.size)
+        if checksum and hashlib.new(checksum.method, content).digest() == checksum.digest:
+            return content
+    return None

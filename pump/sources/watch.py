@@ -67,9 +67,10 @@ class Watched:
         while not stop.is_set():
             root = os.path.realpath(self._settings.watch)
             try:
+                watched = identity(root)
                 with RustNotify([root], False, False, 0, self._settings.recursive, True) as reports:
                     tell(None)
-                    while not stop.is_set() and root == self._scanner.root:
+                    while not stop.is_set() and identity(str(self._settings.watch)) == watched:
                         if not isinstance(changes := reports.watch(200, 20, 1000, stop), str):
                             failures = 0
                             tell({path for _, path in changes})

@@ -64,7 +64,7 @@ class Destination(Protocol):
         """Write a file, making its directories. Nobody sees it under its name until it is whole."""
 
     async def remove(self, url: str) -> None:
-        """Remove a file. One that is not there is no error."""
+        """Remove a file, and what a crash left of its upload. One that is not there is no error."""
 
 
 @runtime_checkable
@@ -72,7 +72,7 @@ class Directories(Protocol):
     """A destination on which a directory can be empty."""
 
     async def make_directory(self, url: str) -> None:
-        """With those above it. One that is there is no error."""
+        """With those above it, and in place of what a crash left of an upload. It may be there already."""
 
     async def remove_directory(self, url: str) -> None:
         """Remove an empty directory. If nothing is there, or something else, that is no error."""

@@ -93,10 +93,16 @@ class LocalClient:
 
     async def remove(self, url: str) -> None:
         target = _local(files.parse_target(url))
+        await self._forget_upload(target)
         await self._in_thread(target, _remove, target.path)
+
+    async def _forget_upload(self, target: Endpoint) -> None:
+        async with files.temporary_for(target) as temporary:
+            await self._in_thread(target, _remove, temporary)
 
     async def make_directory(self, url: str) -> None:
         target = _local(files.parse_target(url))
+        await self._forget_upload(target)
         await self._in_thread(target, _make_real_directory, target.path)
 
     async def remove_directory(self, url: str) -> None:

@@ -60,13 +60,14 @@ class SftpClient(Link):
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self.session(target, Guard()) as session:
-            with contextlib.suppress(MissingError):
-                await session.call(target, session.sftp.remove(_path(target.path)))
+        async with files.temporary_for(target) as temporary, self.session(target, Guard()) as session:
+            await _remove(session, target, temporary)
+            await _remove(session, target, target.path)
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self.session(target, Guard()) as session:
+        async with files.temporary_for(target) as temporary, self.session(target, Guard()) as session:
+            await _remove(session, target, temporary)
             await session.call(target, session.sftp.makedirs(_path(target.path), exist_ok=True))
             if await _type_of(session, target) != asyncssh.FILEXFER_TYPE_DIRECTORY:
                 raise TransientError(f"{target}: a link is in the way")
@@ -82,8 +83,7 @@ class SftpClient(Link):
         async with files.temporary_for(place) as name, self.session(place, Guard()) as session:
             sftp, temporary = session.sftp, _path(name)
             await session.call(place, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
-            with contextlib.suppress(MissingError):
-                await session.call(place, sftp.remove(temporary))
+            await _remove(session, place, name)
             await session.call(place, sftp.symlink(target, temporary))
             try:
                 await session.call(place, _replace(sftp, temporary, _path(place.path)))
@@ -95,6 +95,11 @@ class SftpClient(Link):
         place = files.parse_target(url)
         async with self.session(place, Guard()) as session:
             return await _type_of(session, place) == asyncssh.FILEXFER_TYPE_SYMLINK
+
+
+async def _remove(session: Session, about: Endpoint, path: str) -> None:
+    with contextlib.suppress(MissingError):
+        await session.call(about, session.sftp.remove(_path(path)))
 
 
 async def _type_of(session: Session, place: Endpoint) -> int | None:

@@ -74,13 +74,14 @@ async def test_files_are_announced_in_place_and_hooks_get_their_path(site):
             paths.append(item.path)
 
     file = write(site.inbox / "d" / "a b", b"hello", OLD)
-    publish = {"url": f"memory://{name}", "base_url": "https://here.example/out"}
+    publish = {"url": f"memory://{name}", "base_url": "https://here.example/out", "inline": 5}
     async with site.watching(Hook(), download=False, publish=publish):
         await site.until()
     [announcement] = map(decode, broker.messages)
     assert announcement.url == "https://here.example/out/d/a%20b"
     assert (announcement.size, announcement.mtime) == (5, OLD)
     assert announcement.checksum.digest == hashlib.sha512(b"hello").digest()
+    assert announcement.content == b"hello"
     assert paths == [file]
     assert not site.data.exists()
 

@@ -1,6 +1,7 @@
 """What every transport promises, on real servers."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import random
@@ -13,6 +14,7 @@ from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import Guard, Trust
 from pump.transfer import Destination
+from pump.transfer.files import temporary_for
 from tests.servers.base import free_port
 from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSSH
@@ -401,3 +403,28 @@ async def test_a_destination_cannot_climb(place, client):
         await client.upload(place.base + "d/../a", chunks(b"a"), mtime=None)
     with pytest.raises(PermanentError, match=r"\.\."):
         await client.remove(place.base + "d/%2e%2e/a")
+
+
+@on_a_disk
+@pytest.mark.parametrize("instead", ["remove", "make_directory"])
+async def test_what_a_crash_left_of_an_upload_goes_with_the_next_change(place, client, instead):
+    async with temporary_for(Endpoint.parse(place.url("a"))) as temporary:
+        place.put(os.path.basename(temporary), b"half")
+    await getattr(client, instead)(place.url("a"))
+    assert place.contents() == {}
+
+
+@everywhere
+async def test_each_directory_of_a_listing_is_one_request_to_the_throttle(place, client):
+    class Counting(contextlib.nullcontext):
+        requests = 0
+
+        async def __aenter__(self):
+            self.requests += 1
+
+    place.put("d/e/a", b"x")
+    throttle = Counting()
+    assert [entry.path async for entry in client.list(place.base, recursive=True, throttle=throttle)] == [
+        "d/e/a"
+    ]
+    assert throttle.requests == 3

@@ -74,7 +74,8 @@ class FtpClient:
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self._session(Guard()) as session:
+        async with files.temporary_for(target) as temporary, self._session(Guard()) as session:
+            await session.ask_all(target, [f"DELE {temporary}"])
             try:
                 await session.command(target, f"DELE {target.path}")
             except RefusedError as error:
@@ -84,7 +85,8 @@ class FtpClient:
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self._session(Guard()) as session:
+        async with files.temporary_for(target) as temporary, self._session(Guard()) as session:
+            await session.ask_all(target, [f"DELE {temporary}"])
             await _make_directories(session, target, target.path)
             await session.command(target, f"CWD {target.path}")
 

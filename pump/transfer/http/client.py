@@ -93,7 +93,9 @@ class HttpClient:
         response = await self._request("HEAD", url, Guard())
         response.close()
         tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
-        return Entry(entry.path, entry.size, answers.mtime(response), tag or None)
+        length = "" if "Content-Encoding" in response.headers else response.headers.get("Content-Length", "")
+        size = int(length) if length.isdecimal() and len(length) < 19 else entry.size
+        return Entry(entry.path, size, answers.mtime(response), tag or None)
 
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
