@@ -25,7 +25,7 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+")
 
 
 def environment(settings: Settings) -> dict[str, str]:
-    """Python tasks import from the plugins folder, and what they print is not held back."""
+    """Workers and plugins import from the plugins folder, and what they print is not held back."""
     path = filter(None, (settings.plugins, os.environ.get("PYTHONPATH")))
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "PYTHONUNBUFFERED": "1"}
 
@@ -82,7 +82,8 @@ class Assignment:
             ]
         else:
             arguments = list(PLUGIN_HOST)
-        return Call(arguments, directory(self._settings), environment(self._settings), task.time_limit)
+        variables = environment(self._settings) if task.worker or task.plugin else None
+        return Call(arguments, directory(self._settings), variables, task.time_limit)
 
     def brief(self) -> dict[str, Any]:
         """What a worker or plugin is told over its link."""

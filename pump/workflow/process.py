@@ -28,7 +28,7 @@ Answerer = Callable[[str, dict[str, Any]], Awaitable[object]]
 class Call(NamedTuple):
     arguments: Sequence[str]
     directory: Path
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] | None  # None: pump's own
     timeout: float
 
 
@@ -81,12 +81,14 @@ class Launcher:
             stack.callback(thread.close)
             pipe, theirs = self._capture(output)
             stack.callback(os.close, theirs)
-            inherited, environment = [lock], dict(call.environment)
+            inherited = [lock]
             if answer:
                 inherited.append(await stack.enter_async_context(_linked(answer)))
-                environment[link.VARIABLE] = str(inherited[-1])
+                call = call._replace(
+                    environment={**(call.environment or os.environ), link.VARIABLE: str(inherited[-1])}
+                )
             child = _Child()
-            ended = thread.call(self._live, child, call._replace(environment=environment), theirs, inherited)
+            ended = thread.call(self._live, child, call, theirs, inherited)
             try:
                 await asyncio.wait([ended], timeout=call.timeout)
                 in_time = ended.done()

@@ -1,5 +1,6 @@
 import email
 import email.policy
+import ssl
 
 import pytest
 from aiohttp import web
@@ -7,6 +8,7 @@ from aiosmtpd.controller import Controller
 
 from pump import Event, Kind
 from tests.servers.base import HOST, free_port
+from tests.servers.tls import Certificates
 from tests.support.waiting import eventually_async
 from tests.workflow.support import start
 
@@ -146,6 +148,23 @@ async def test_an_item_that_a_task_has_failed_gets_no_second_notice_from_the_dea
         await site.sees(Kind.ALARM)
         await site.idle()
     assert [post["kind"] for post in hook.posts] == ["job_dead"]
+
+
+async def test_mail_goes_only_to_a_server_whose_certificate_is_trusted(site, stack, monkeypatch, caplog):
+    box, tls = Mailbox(), Certificates(site.directory)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.certificate, tls.key)
+    server = Controller(box, hostname=HOST, port=box.port, ssl_context=context, ready_timeout=60)
+    server.start()
+    stack.callback(server.stop)
+    async with site.running(
+        f'notices = {{ smtp = "smtps://{HOST}:{box.port}", email = "a@example.org" }}'
+    ) as pump:
+        pump.events.emit(Event(Kind.ALARM, "feed", "quiet", "nothing came"))
+        await eventually_async(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+        assert box.messages == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(tls.ca))
+        await eventually_async(lambda: box.messages)
 
 
 async def test_a_notice_outlasts_an_outage_and_a_restart_and_holds_up_no_file(site, hook, caplog):
