@@ -188,7 +188,9 @@ class Vitals:
             return ""
         causes = [f"{origin.name}: {origin.trouble}" for origin in flow.origins if origin.trouble]
         if in_hand := pipeline.endings.in_hand:
-            causes.append(f"{len(in_hand):,} under way, first {min(in_hand, key=lambda i: i.id).rel_path}")
+            causes.append(
+                f"{len(in_hand):,} under way, the oldest being {min(in_hand, key=lambda i: i.id).rel_path}"
+            )
         causes.append("its backlog is not being taken")
         return f"no progress for over {format_duration(stuck_after)}: {causes[0]}"
 

@@ -13,7 +13,7 @@ from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.config.types import TRANSFER_SCHEMES
-from pump.errors import PumpError
+from pump.errors import PumpError, explain
 from pump.events import Event, Events, Kind
 from pump.flow.assembly import Additions
 from pump.flow.context import Context
@@ -108,7 +108,8 @@ class Runtime:
             hooks = self._hooks.keys
             try:
                 context, pipelines = await self._prepare(load())
-            except PumpError as error:
+            except Exception as cause:  # whatever an edit sets off must not end a pump that works
+                error = cause if isinstance(cause, PumpError) else PumpError(explain(cause))
                 await self._hooks.stop(keep=hooks)
                 self.watch.declare(reload_error=str(error))
                 detail = f"the running settings were kept: {error}"
@@ -133,7 +134,7 @@ class Runtime:
         try:
             self.workflow.reconfigure(new)
             return context, [self._build(flow, context, own) for flow, own in hooks]
-        except PumpError:
+        except Exception:
             self.workflow.reconfigure(old)
             raise
 

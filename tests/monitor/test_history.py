@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from pump import Event, Kind, PumpError, Settings
+from pump import Event, Kind, PumpError, Reject, Settings
 from pump.errors import UnavailableError
 from pump.journal import open_journal
 from pump.journal.history import Pages
@@ -137,6 +137,22 @@ async def test_a_replay_takes_the_latest_version_fetches_it_if_gone_and_waits_fo
     async with world.pump(recorder):
         await world.until(count=3)
     assert recorder.calls[-2:] == [b"new", b"new"]
+
+
+async def test_a_replay_never_takes_the_place_of_a_newer_version(world):
+    class OnlyOld:
+        async def after_work(self, item):
+            if item.path.read_bytes() == b"new":
+                raise Reject("landed, but never delivered")
+
+    async with world.pump(OnlyOld) as pump:
+        world.post("a", b"old")
+        await world.until()
+        world.post("a", b"new")
+        await world.until(Kind.DECLINED)
+        await replay(pump, "data/a")
+        await world.until(Kind.SUPERSEDED)
+    assert (world.data / "a").read_bytes() == b"new"
 
 
 async def test_a_replay_of_none_or_of_several_is_refused_unless_all_are_meant(world):
