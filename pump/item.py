@@ -17,7 +17,7 @@ from pump.routing.versions import Mark, Version
 
 ADMIT = "admit"  # the step at which a refusal failed
 ORDER = "order"  # the step at which an item waits for earlier ones at related paths
-LAND = "land"  # the step that puts the file in place
+LAND = "download"  # the step that gets the file and puts it in place
 LOCAL = ""  # the origin of an item that needs no server
 
 

@@ -156,14 +156,14 @@ class Intake:
         if kind is Kind.ACCEPTED or (kind is Kind.REFUSED and announcement):
             self.admitted += 1
             self.first_admitted = min(self.first_admitted or verdict.item, verdict.item)
-        topic = ".".join(arrival.topic)
+        topic, detail = ".".join(arrival.topic), screened.detail
+        if kind is Kind.REFUSED:
+            detail += f" (dead item {verdict.item}{topic and ', topic '}{topic})"
         event = Event(
             kind,
             self._flow.name,
             screened.subject,
-            f"{screened.detail} (dead item {verdict.item}, topic {topic})"
-            if kind is Kind.REFUSED
-            else screened.detail,
+            detail,
             verdict.item,
             screened.candidates[0].item.location if screened.candidates else "",
             published=announcement.published if announcement else 0.0,
