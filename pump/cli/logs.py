@@ -26,6 +26,7 @@ _ECHOING = ("aio_pika", "aiormq")  # pump reports their troubles itself, under t
 _CHATTY = ("aiohttp", "asyncssh", "aioftp", "watchfiles", "psycopg", "asyncio")
 
 Entry = Event | logging.LogRecord
+Line = Entry | str  # an instance's line is text already
 
 
 def as_text(entry: Entry) -> str:
@@ -51,17 +52,17 @@ def as_json(entry: Entry) -> str:
 class _Writer:
     """One destination."""
 
-    def __init__(self, write: Callable[[str], object], render: Callable[[Entry], str], at_once: int) -> None:
+    def __init__(self, write: Callable[[str], object], render: Callable[[Line], str], at_once: int) -> None:
         self._at_once = at_once
         self._write = write
         self._render = render
-        self._waiting: deque[Entry] = deque()
+        self._waiting: deque[Line] = deque()
         self._dropped = self._owned_up = 0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="pump log", daemon=True)
         self._thread.start()
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: Line) -> None:
         if len(self._waiting) < MOST_WAITING:
             self._waiting.append(entry)
         else:
@@ -109,13 +110,19 @@ class Log(logging.Handler):
             logging.getLogger(name).setLevel(logging.CRITICAL)
 
     def add(self, write: Callable[[str], object], at_once: int = AT_ONCE) -> _Writer:
-        self._writers.append(_Writer(write, lambda entry: self._render(entry), at_once))
+        self._writers.append(
+            _Writer(write, lambda line: line if isinstance(line, str) else self._render(line), at_once)
+        )
         return self._writers[-1]
 
     def note(self, event: Event) -> None:
         if event.kind in self._kinds:
             for writer in self._writers:
                 writer.put(event)
+
+    def copy(self, line: str) -> None:
+        for writer in self._writers:
+            writer.put(line)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -136,12 +143,14 @@ def configure(verbose: bool) -> None:
 
 
 @contextlib.contextmanager
-def writing(settings: OperatingSettings, events: Events, *, verbose: bool = False) -> Iterator[Log]:
+def writing(
+    settings: OperatingSettings, events: Events, *, verbose: bool = False, instance: int = 0
+) -> Iterator[Log]:
     """Every line has been written when the block ends."""
     with contextlib.ExitStack() as stack:
         stack.callback(logging.root.setLevel, logging.root.level)
         log = Log(settings, verbose)
-        if settings.log_file:
+        if settings.log_file and not instance:  # the supervisor writes it for all
             file = stack.enter_context(contextlib.closing(_rotating(settings)))
             at_once = min(AT_ONCE, 1 + settings.log_file_size // 10_000)  # a file is rotated between writes
             stack.callback(

@@ -5,18 +5,23 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 import threading
+from collections.abc import Callable
 
 import click
 import uvloop
 
-from pump.background import running, wait_for
+from pump.background import running
 from pump.cli import logs
 from pump.cli.common import count, settings_argument
 from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
+from pump.events import Events
+from pump.service.preflight import preflight
 from pump.service.pump import Pump
+from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
 
 STOP_LIMIT = 9.0  # within the 10 s that container engines wait
 
@@ -25,37 +30,79 @@ STOP_LIMIT = 9.0  # within the 10 s that container engines wait
 @settings_argument
 @click.option("--drain", is_flag=True, help="Exit once the sources are empty and each item has been tried.")
 @click.option("-v", "--verbose", is_flag=True, help="Also log each verdict and each step.")
-def run(settings: Settings, drain: bool, verbose: bool) -> None:
+@click.option("--instance", type=click.IntRange(0), default=0, hidden=True)
+def run(settings: Settings, drain: bool, verbose: bool, instance: int) -> None:
     """Run every flow and task, until SIGTERM or Ctrl-C. SIGHUP reloads the settings."""
-    pump = Pump(settings)
-    with logs.writing(settings, pump.events, verbose=verbose) as log:
-        uvloop.run(_serve(pump, log, drain))
-    if left := asyncio.run(unfinished(settings)) if drain else pump.left:
+    left = 0
+    if settings.instances > 1 and not instance:
+        preflight(settings)
+        with logs.writing(settings, Events(), verbose=verbose) as log:
+            if uvloop.run(_supervise(settings, log, drain, verbose)):
+                raise PumpError("some items could not be finished: see `pump retry list`")
+    else:
+        pump = Pump(settings, instance=instance)
+        with logs.writing(settings, pump.events, verbose=verbose, instance=instance) as log:
+            uvloop.run(_serve(pump, log, drain, supervised=bool(instance)))
+        left = pump.left
+    if instance:
+        sys.exit(ITEMS_LEFT if left else 0)
+    if left := asyncio.run(unfinished(settings)) if drain else left:
         raise PumpError(f"{count(left, 'item')} could not be finished: see `pump retry list`")
 
 
-async def _serve(pump: Pump, log: logs.Log, drain: bool) -> None:
+async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bool) -> bool:
+    """Return whether items of a `max_messages` are left."""
+
+    def reload() -> None:
+        supervisor.reload()
+        log.follow(supervisor.crew.settings)
+
+    command = [sys.executable, "-P", "-m", "pump", "run", str(settings.file), *["-v"] * verbose, "--instance"]
+    supervisor = Supervisor(settings, command, log.copy, drain=drain)
+    _on_signals(supervisor.stop, reload)
+    await supervisor.run()
+    return supervisor.items_left
+
+
+async def _serve(pump: Pump, log: logs.Log, drain: bool, *, supervised: bool) -> None:
     def stop() -> None:
         pump.stop()
-        # A thread that is stuck in a hook or on a disk must not keep the process. The journal has all.
-        last_resort = threading.Timer(STOP_LIMIT, os._exit, [0])
-        last_resort.daemon = True
-        last_resort.start()
+        _exit_soon()
 
     async def obey() -> None:
-        if drain:
-            with contextlib.suppress(PumpError):  # it has ended already
-                await pump.drain()
-        while await wait_for(hung_up, None):
-            with contextlib.suppress(PumpError):  # it has been logged as an alarm
-                await pump.reload()
+        while True:
+            order = await orders.get()
+            with contextlib.suppress(PumpError):  # it has ended already, or this has been logged as an alarm
+                await (pump.drain(even_if_paused=True) if order == DRAIN else pump.reload())
                 log.follow(pump.settings)
 
-    loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_signal_handler(signal.SIGHUP, hung_up.set)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop)
+    def listen() -> None:
+        """On a thread, so that even a pump whose loop is blocked ends with its supervisor."""
+        with contextlib.suppress(RuntimeError), open(0, "rb", buffering=0, closefd=False) as supervisor:
+            for order in supervisor:
+                loop.call_soon_threadsafe(orders.put_nowait, order)
+            loop.call_soon_threadsafe(pump.stop)
+        _exit_soon()
+
+    loop, orders = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+    if drain:
+        orders.put_nowait(DRAIN)
+    if supervised:
+        threading.Thread(target=listen, name="pump orders", daemon=True).start()
+    _on_signals(stop, lambda: orders.put_nowait(RELOAD))
     gc.freeze()  # what has been imported need never be looked at again
     gc.set_threshold(20_000)
     async with running(obey(), "signals"):  # it first runs when the pump has begun to start
         await pump.run()
+
+
+def _on_signals(stop: Callable[[], None], reload: Callable[[], None]) -> None:
+    for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload)):
+        asyncio.get_running_loop().add_signal_handler(number, handler)
+
+
+def _exit_soon() -> None:
+    """A thread that is stuck in a hook or on a disk must not keep the process. The journal has all."""
+    last_resort = threading.Timer(STOP_LIMIT, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()

@@ -85,7 +85,7 @@ def _print(status: Status) -> None:
 
 
 def _summary(status: Status) -> Iterator[str]:
-    if not status.running:
+    if not (status.running or status.absent):
         yield "pump is stopped: it is not running. These figures are from its journal."
     for pump in status.pumps:
         doing = "draining" if pump.draining else "running"
@@ -94,6 +94,8 @@ def _summary(status: Status) -> Iterator[str]:
             yield f"Its journal cannot be written: {pump.journal_trouble}"
         if pump.reload_error:
             yield f"It has refused an edit of its settings: {pump.reload_error}"
+    for number in status.absent:
+        yield f"Instance {number} is starting, or does not answer: see the log."
     for name, flow in status.flows.items():
         if flow.reason and flow.state is not State.PAUSED:
             yield f"{name} is {flow.state}: {flow.reason}"

@@ -23,7 +23,7 @@ from pump.errors import UnavailableError
 class Remote(Model):
     """Credentials and limits for an origin, broker or destination. The longest matching prefix counts."""
 
-    url: Annotated[Endpoint, url_of(*TRANSFER_SCHEMES, *BROKER_SCHEMES), AS_TEXT]
+    url: Annotated[Endpoint, url_of(*TRANSFER_SCHEMES, *BROKER_SCHEMES, "postgresql"), AS_TEXT]
     """The URL prefix that this applies to, with the user name if there is one."""
     password: SecretStr | None = None
     """The password, as it is: nothing in it needs quoting."""

@@ -53,6 +53,10 @@ class Settings(WorkflowSettings, OperatingSettings):
     def model_post_init(self, context: Any) -> None:
         self._file = context.get("file") if context else None
 
+    def state_of(self, instance: int) -> Path:
+        """Where one of several instances has its lock and its control socket. 0 is `pump run` itself."""
+        return self.state / f"instance-{instance}" if instance else self.state
+
     def find_flow(self, name: str | None) -> Flow:
         """The flow of this name, or the only one."""
         flows = {flow.name: flow for flow in self.flow}

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from pump.background import Thread, at_most, running
 from pump.config.flow import Flow
+from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import missing_extra
 from pump.events import Events
@@ -49,13 +50,15 @@ def require_engine(settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def open_journal(settings: Settings, events: Events | None = None) -> AsyncIterator[Journal]:
+async def open_journal(
+    settings: Settings, events: Events | None = None, instance: int = 0
+) -> AsyncIterator[Journal]:
     """Open the journal, or create it. One that will claim work gives `events`, and waits out trouble."""
     require_engine(settings)
-    shared = settings.journal is not None
+    shared, state = settings.journal is not None, settings.state_of(instance)
     async with AsyncExitStack() as stack:
         if events or not shared:
-            stack.enter_context(own(settings.state))
+            stack.enter_context(own(state))
         thread = Thread("pump journal")
         stack.callback(thread.close)
         engine = await thread.call(_engine, settings)
@@ -63,7 +66,7 @@ async def open_journal(settings: Settings, events: Events | None = None) -> Asyn
         database = Database(engine, thread, events)
         await stack.enter_async_context(running(database.serve(), "pump journal"))
         identity = await database.run(lambda transaction: schema.prepare(engine, transaction), lock="schema")
-        lease = Lease(database, f"{socket.gethostname()} {settings.state}") if shared and events else None
+        lease = Lease(database, f"{socket.gethostname()} {state}") if shared and events else None
         if lease:
             await stack.enter_async_context(lease.held())
         yield Journal(database, identity, shared=shared, lease=lease)
@@ -74,7 +77,7 @@ def _engine(settings: Settings) -> Engine:
         return SQLite(settings.state)
     from pump.journal.postgres import Postgres
 
-    return Postgres(settings.journal)
+    return Postgres(settings.journal, Remotes(settings.remote).find(settings.journal))
 
 
 async def _close(engine: Engine, thread: Thread, patience: float | None) -> None:

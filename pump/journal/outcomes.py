@@ -71,6 +71,13 @@ def first_seen(transaction: Transaction, cursor: str, now: float) -> float:
     return found
 
 
+def first_since(transaction: Transaction, cursor: str, since: float, now: float) -> bool:
+    """Move the cursor to now, unless another has moved it since then."""
+    if first := (position(transaction, cursor) or 0) <= since:
+        move(transaction, cursor, now)
+    return first
+
+
 def forget(transaction: Transaction, before: float, now: float) -> None:
     transaction.execute("DELETE FROM outcomes WHERE changed < ?", (before,))
     transaction.execute("DELETE FROM cursors WHERE keep_until < ?", (now,))

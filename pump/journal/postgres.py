@@ -15,6 +15,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.types.numeric import FloatLoader
 
 from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
 from pump.errors import PumpError, UnavailableError
 from pump.journal.database import Row, Transaction
 
@@ -56,8 +57,9 @@ class Postgres:
     skip_locked = " FOR UPDATE OF {} SKIP LOCKED"
     for_update = " FOR UPDATE"
 
-    def __init__(self, url: Endpoint) -> None:
+    def __init__(self, url: Endpoint, remote: Remote) -> None:
         self._url = url
+        self._remote = remote
         self._connection: psycopg.Connection[Row] | None = None
         self.owner = _new_owner()
 
@@ -102,7 +104,8 @@ class Postgres:
 
     def _connect(self) -> psycopg.Connection[Row]:
         url = self._url
-        given = {"host": url.host, "port": url.port, "user": url.user, "password": url.password}
+        user, password = self._remote.login(url)  # without one, libpq tries PGPASSWORD and ~/.pgpass
+        given = {"host": url.host, "port": url.port, "user": user, "password": password}
         options: dict[str, Any] = (
             _LINK | given | {"dbname": url.path.strip("/") or None} | dict(parse_qsl(url.query))
         )

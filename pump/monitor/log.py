@@ -33,6 +33,7 @@ LEVELS = (
         logging.ERROR,
     )
 )
+_WORDS = {kind: kind.replace("_", " ") for kind in Kind} | {Kind.OUTAGE: "away", Kind.OUTAGE_OVER: "back"}
 
 
 def timestamp(seconds: float) -> str:
@@ -47,7 +48,7 @@ def _second(second: int) -> str:
 
 def describe(event: Event) -> str:
     """One line, whatever a feed has put into the event."""
-    text = f"{event.flow or 'pump'}: {event.kind.replace('_', ' ')}"
+    text = f"{event.flow or 'pump'}: {_WORDS[event.kind]}"
     if event.subject:
         text += f" {event.subject}"
     if event.path and event.kind in (Kind.DELIVERED, Kind.LANDED, Kind.ACCEPTED):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
@@ -25,11 +26,10 @@ _GAUGES: dict[str, tuple[str, Callable[[FlowStatus], float | None]]] = {
 }
 
 
-def exposition(status: Status, figures: Mapping[str, Figures]) -> bytes:
-    """Counters are of this run, as Prometheus expects."""
+def exposition(status: Status, figures: Mapping[str, Figures], pids: Mapping[int, int]) -> bytes:
+    """Counters are of this run, as Prometheus expects. `pids` are by instance."""
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Collector(status, figures))
-    ProcessCollector(registry=registry)
+    registry.register(_Collector(status, figures, pids))
     return generate_latest(registry)
 
 
@@ -37,10 +37,21 @@ def exposition(status: Status, figures: Mapping[str, Figures]) -> bytes:
 class _Collector(Collector):
     status: Status
     figures: Mapping[str, Figures]
+    pids: Mapping[int, int]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
         yield from self._gauges()
+        yield from self._processes()
+
+    def _processes(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for instance, pid in self.pids.items():
+            labels = {"pump_instance": str(instance)} if instance else {}
+            for found in ProcessCollector(pid=partial(int, pid), registry=None).collect():
+                family = families.setdefault(found.name, Metric(found.name, found.documentation, found.type))
+                family.samples += [sample._replace(labels=labels) for sample in found.samples]
+        yield from families.values()
 
     def _counters(self) -> Iterator[Metric]:
         def family(name: str, text: str, *labels: str) -> CounterMetricFamily:

@@ -114,8 +114,16 @@ class Status(msgspec.Struct, kw_only=True):
     time: float
     pumps: list[Process]
     flows: dict[str, FlowStatus]
+    absent: list[int] = []  # the instances of this `pump run` that do not answer
     sets: list[OpenSet] = []
     jobs: list[JobView] = []  # the running, then the dead, then the waiting
+
+    def lacking(self, absent: list[int]) -> "Status":
+        """A pump is not healthy while one of its instances is away."""
+        if not absent:
+            return self
+        state = State.STARTING if self.healthy or not self.running else self.state
+        return msgspec.structs.replace(self, absent=absent, healthy=False, state=state)
 
 
 async def saved_snapshots(journal: Journal, now: float) -> dict[str, Snapshot]:

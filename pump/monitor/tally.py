@@ -29,6 +29,14 @@ class Figures:
     def copy(self) -> "Figures":
         return Figures(self.counts.copy(), self.transferred, self.lag_sum, self.lag_count)
 
+    def plus(self, other: "Figures") -> "Figures":
+        return Figures(
+            self.counts + other.counts,
+            self.transferred + other.transferred,
+            self.lag_sum + other.lag_sum,
+            self.lag_count + other.lag_count,
+        )
+
     def since(self, then: "Figures", seconds: float) -> str:
         """The housekeeping line."""
         counts = self.counts - then.counts

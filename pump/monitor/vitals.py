@@ -62,6 +62,7 @@ class Vitals:
         self._before = before  # where earlier runs left the counts
         self._received_at = before.last_received_at
         self._expected_from = now
+        self._delay = 0.0
         self._progress = 0
         self._moved_at = self._failing_from = now  # each keeps up with the clock while all is well
         self._alarmed = ""
@@ -90,6 +91,10 @@ class Vitals:
             self._progress, self._moved_at = progress, now
         if paused or self.figures.failed_in_a_row < MANY_FAILURES:
             self._failing_from = now
+
+    def share(self, heard: float, delay: float) -> None:
+        """When another pump last received something, and how long such news may take to come."""
+        self._expected_from, self._delay = max(self._expected_from, heard), delay
 
     def _is_held_up(self, pipeline: Pipeline, arrived: bool) -> bool:
         """Whether it has work, and not even the bytes of a long download are coming in."""
@@ -175,7 +180,7 @@ class Vitals:
             return State.STARTING, "connecting"
         if stall := self._stall(flow, pipeline, stuck_after, now):
             return State.STUCK, stall
-        if expected and now - self._expected_from > expected and flow.last_received_at != now:
+        if expected and now - self._expected_from > expected + self._delay and flow.last_received_at != now:
             return State.OVERDUE, f"nothing received for over {format_duration(expected)}"
         busy = flow.received_per_second or flow.delivered_per_second or pipeline.endings.unsettled
         return State.FLOWING if busy else State.QUIET, ""
@@ -199,7 +204,7 @@ class Vitals:
         expected, incident = pipeline.flow.expect_every, ""
         if flow.state is State.STUCK and not pipeline.lanes.road.halts:
             incident, detail = "stuck", flow.reason
-        elif expected and now - self._expected_from > expected:
+        elif expected and now - self._expected_from > expected + self._delay:
             incident, detail = (
                 "quiet",
                 f"nothing received for over {format_duration(expected)} (expect_every)",
@@ -214,9 +219,10 @@ class Vitals:
             yield Event(Kind.ALARM, self.name, "dead list", detail)
             self._dead_told, self._dead_told_at = dead, now
 
-    def take_stock(self, counts: Counts) -> None:
-        """Once the failed items have been dealt with, the incident is over."""
-        if self._dead_told_at and not counts.dead:
+    def take_stock(self, counts: Counts) -> bool:
+        """Once the failed items have been dealt with, the incident is over. Return whether one has ended."""
+        if over := bool(self._dead_told_at and not counts.dead):
             self._dead_told, self._dead_told_at = self.figures.dead, 0.0
         if not any(counts):
             self.figures.failed_in_a_row = 0
+        return over

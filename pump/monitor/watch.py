@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 
 import msgspec
 
@@ -13,10 +14,10 @@ from pump.background import at_most, running, wait_for
 from pump.config.settings import Settings
 from pump.config.workflow import stages_of
 from pump.errors import PumpError
-from pump.events import Events
+from pump.events import Event, Events
 from pump.flow.intake import Inlet
 from pump.flow.pipeline import CLEARING_UP, Pipeline
-from pump.journal import Journal
+from pump.journal import Journal, outcomes
 from pump.journal.jobs import Jobs
 from pump.journal.retries import Counts
 from pump.monitor.history import History
@@ -26,12 +27,13 @@ from pump.monitor.status import (
     FlowStatus,
     Process,
     Snapshot,
+    State,
     Status,
     merge,
     saved_snapshots,
 )
 from pump.monitor.tally import Tally
-from pump.monitor.vitals import Vitals
+from pump.monitor.vitals import DEAD_ALARM_INTERVAL, Vitals
 
 LOOK_INTERVAL = 1.0
 ASK_INTERVAL = 10.0
@@ -90,8 +92,9 @@ class Watch:
         self._key = f"{self.process.host} {settings.state} {instance}" if journal.shared else "local"
         self._before: dict[str, FlowStatus] = {}
         self._others: dict[str, Snapshot] = {}
-        self._counts: dict[str, Counts] = {}
+        self.counts: dict[str, Counts] = {}
         self._counted_at = 0.0
+        self._changed = asyncio.Event()  # set when the other pumps should not wait for the next snapshot
         self._in_a_job: set[str] = set()  # flows
         self._errands = [_Errand(self._ask_journal), _Errand(self._ask_sources)]
 
@@ -125,16 +128,12 @@ class Watch:
         self.process = msgspec.structs.replace(self.process, **facts)
 
     async def status(self) -> Status:
-        await asyncio.gather(*(errand.again() for errand in self._errands))
-        return self.merged([self.snapshot(), *self._others.values()])
+        await self.refresh()
+        names = [flow.name for flow in self.settings.flow]
+        return merge([self.snapshot(), *self._others.values()], names, self.counts, time.time())
 
-    async def own_status(self) -> Status:
-        """Without the other pumps of the journal, whose health and counters are their own."""
+    async def refresh(self) -> None:
         await asyncio.gather(*(errand.again() for errand in self._errands))
-        return self.merged([self.snapshot()])
-
-    def merged(self, snapshots: list[Snapshot]) -> Status:
-        return merge(snapshots, [flow.name for flow in self.settings.flow], self._counts, time.time())
 
     def snapshot(self) -> Snapshot:
         now, trouble = time.time(), self._journal.database.trouble
@@ -147,24 +146,59 @@ class Watch:
         )
 
     async def _keep_looking(self) -> None:
+        states: list[State] = []
         while True:
             await asyncio.sleep(LOOK_INTERVAL)
             now = time.time()
             for name, vitals in self.vitals.items():
                 vitals.look(self._pipelines.get(name), now, in_a_job=name in self._in_a_job)
+                if self._journal.shared:
+                    heard = now if self._journal.database.trouble else self._received_elsewhere(name)
+                    vitals.share(heard, delay=2 * (SAVE_INTERVAL + LOOK_INTERVAL))
             flows = self.snapshot().flows
-            for name, pipeline in self._pipelines.items():
+            if self._journal.shared and states != (states := [flow.state for flow in flows.values()]):
+                self._changed.set()
+            for name, pipeline in list(self._pipelines.items()):
                 for alarm in self.vitals[name].alarms(pipeline, flows[name], now):
-                    self._events.emit(alarm)
+                    if await self._is_news(alarm, flows[name]):
+                        self._events.emit(alarm)
+
+    def _received_elsewhere(self, name: str) -> float:
+        shares = (each.flows[name] for each in self._others.values() if name in each.flows)
+        return max((share.last_received_at or 0 for share in shares), default=0)
+
+    async def _is_news(self, alarm: Event, own: FlowStatus) -> bool:
+        """What concerns a flow as a whole is told by only one of the pumps that run it."""
+        if self._journal.shared and alarm.subject in ("quiet", "dead list"):
+            since = alarm.time - DEAD_ALARM_INTERVAL
+            if alarm.subject == "quiet":
+                since = max(own.last_received_at or 0, self._received_elsewhere(alarm.flow))
+            first = partial(
+                outcomes.first_since,
+                cursor=f"alarm {alarm.flow} {alarm.subject}",
+                since=since,
+                now=alarm.time,
+            )
+            async with if_answered():
+                return await self._journal.database.run(first, lock="alarms")
+        return True
 
     async def _keep_saving(self) -> None:
         saved = Snapshot(None, {})
+        if self._journal.shared:
+            self._changed.set()
         while True:
-            await asyncio.sleep(SAVE_INTERVAL)
+            await wait_for(self._changed, SAVE_INTERVAL)
             snapshot = self.snapshot()
             # Where the journal is shared, the others take a fresh snapshot as a sign of life.
             if self._journal.shared or (snapshot.process, snapshot.flows) != (saved.process, saved.flows):
                 await self._save(saved := snapshot)
+            await self._read_others()
+
+    async def _read_others(self) -> None:
+        if self._journal.shared:
+            self._others = await saved_snapshots(self._journal, time.time())
+            self._others.pop(self._key, None)
 
     async def _save(self, snapshot: Snapshot) -> None:
         await self._journal.notes(BOOK).write({self._key: msgspec.json.encode(snapshot)})
@@ -175,10 +209,12 @@ class Watch:
             await self._save(Snapshot(None, self.snapshot().flows, time.time()))
 
     async def _ask_journal(self) -> None:
-        if time.monotonic() - self._counted_at > sum(map(sum, self._counts.values())) / COUNTED_PER_SECOND:
-            self._counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
-            for name, vitals in self.vitals.items():
-                vitals.take_stock(self._counts.get(name, Counts()))
+        if time.monotonic() - self._counted_at > sum(map(sum, self.counts.values())) / COUNTED_PER_SECOND:
+            self.counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
+            for name, vitals in list(self.vitals.items()):
+                if vitals.take_stock(self.counts.get(name, Counts())) and self._journal.shared:
+                    over = partial(outcomes.move, cursor=f"alarm {name} dead list", to=0)
+                    await self._journal.database.run(over, lock="alarms")
         jobs = await Jobs(self._journal.database).counts() if self.settings.task else {}
         tasks = {task for task, counts in jobs.items() if counts["running"] or counts["waiting"]}
         self._in_a_job = {
@@ -187,9 +223,7 @@ class Watch:
             if any(counts["running"] for counts in jobs.values())
             and any(map(tasks.intersection, stages_of(flow)))
         }
-        if self._journal.shared:
-            self._others = await saved_snapshots(self._journal, time.time())
-            self._others.pop(self._key, None)
+        await self._read_others()
 
     async def _ask_sources(self) -> None:
         async def ask(vitals: Vitals, inlet: Inlet) -> None:

@@ -8,11 +8,12 @@ from pump.config.settings import Settings
 from pump.config.types import TRANSFER_SCHEMES
 from pump.errors import SettingsError
 
-FIXED = ("state", "journal", "instances", "plugins", "monitor", "log_file", "log_file_size", "log_file_count")
+FIXED = ("state", "journal", "plugins", "monitor", "log_file", "log_file_size", "log_file_count")
 
 
-def require_reloadable(old: Settings, new: Settings) -> None:
-    if changed := [f'"{key}"' for key in FIXED if getattr(old, key) != getattr(new, key)]:
+def require_reloadable(old: Settings, new: Settings, *, supervised: bool) -> None:
+    fixed = FIXED if supervised else (*FIXED, "instances")
+    if changed := [f'"{key}"' for key in fixed if getattr(old, key) != getattr(new, key)]:
         raise SettingsError(f"{' and '.join(changed)} cannot change while pump runs: restart it")
 
 

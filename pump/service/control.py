@@ -46,7 +46,7 @@ class Desk:
 Command = Callable[Concatenate[Desk, P], Awaitable[R]]
 
 
-class _Request(msgspec.Struct):
+class Request(msgspec.Struct):
     command: str
     arguments: dict[str, Any]
 
@@ -55,6 +55,8 @@ class _Reply(msgspec.Struct):
     result: Any = None
     error: str | None = None
 
+
+Answerer = Callable[[Request], Awaitable[Any]]
 
 _COMMANDS: dict[str, Command[..., Any]] = {}
 
@@ -70,8 +72,7 @@ async def ask(settings: Settings, function: Command[P, R], /, *args: P.args, **a
     deadline = time.monotonic() + STARTING
     while True:
         if connection := await _connect(settings.state):
-            result = await _converse(connection, _Request(function.__name__, arguments))
-            return cast(R, msgspec.convert(result, typing.get_type_hints(function)["return"]))
+            return result_of(function, await _converse(connection, Request(function.__name__, arguments)))
         try:
             async with open_journal(settings) as journal:
                 return await function(Desk(settings, journal), *args, **arguments)
@@ -79,6 +80,29 @@ async def ask(settings: Settings, function: Command[P, R], /, *args: P.args, **a
             if time.monotonic() > deadline:
                 raise PumpError(f"a pump holds {settings.state}, but does not answer on its socket") from None
             await asyncio.sleep(0.05)
+
+
+async def send(state: Path, request: Request) -> Any:
+    """Have the pump of this state directory answer."""
+    if connection := await _connect(state):
+        return await _converse(connection, request)
+    raise PumpError(f"no pump is running on the state directory {state}")
+
+
+def result_of(function: Command[P, R], answer: Any) -> R:
+    return cast(R, msgspec.convert(answer, typing.get_type_hints(function)["return"]))
+
+
+def at(desk: Callable[[], Desk]) -> Answerer:
+    """Answer by running the command in this process."""
+
+    async def answer(request: Request) -> Any:
+        function = _COMMANDS[request.command]
+        types = typing.get_type_hints(function)
+        arguments = {name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()}
+        return await function(desk(), **arguments)
+
+    return answer
 
 
 async def is_running(state: Path) -> bool:
@@ -97,7 +121,7 @@ async def _connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWri
         raise PumpError(f"cannot reach pump at {state / SOCKET}: {error.strerror}") from None
 
 
-async def _converse(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: _Request) -> Any:
+async def _converse(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
     reader, writer = connection
     with contextlib.closing(writer):
         try:
@@ -138,12 +162,12 @@ def _listening(state: Path) -> Iterator[socket.socket]:
 
 
 @contextlib.asynccontextmanager
-async def serving(state: Path, desk: Callable[[], Desk]) -> AsyncIterator[None]:
+async def serving(state: Path, answer: Answerer) -> AsyncIterator[None]:
     """Answer commands from the directory's owner: a line of JSON in, one JSON document out."""
     conversations: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        conversations.add(task := asyncio.create_task(_answer(desk(), reader, writer), name="command"))
+        conversations.add(task := asyncio.create_task(_answer(answer, reader, writer), name="command"))
         task.add_done_callback(conversations.discard)
 
     with _listening(state) as listener:
@@ -157,18 +181,12 @@ async def serving(state: Path, desk: Callable[[], Desk]) -> AsyncIterator[None]:
             await asyncio.gather(*conversations, return_exceptions=True)
 
 
-async def _answer(desk: Desk, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _answer(answer: Answerer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.closing(writer), contextlib.suppress(OSError):
         try:
             if not (line := await reader.readline()):
                 return
-            request = msgspec.json.decode(line, type=_Request)
-            function = _COMMANDS[request.command]
-            types = typing.get_type_hints(function)
-            arguments = {
-                name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()
-            }
-            reply = msgspec.json.encode(_Reply(await function(desk, **arguments)))
+            reply = msgspec.json.encode(_Reply(await answer(msgspec.json.decode(line, type=Request))))
         except Exception as error:
             reply = msgspec.json.encode(_Reply(error=printable(explain(error))))
         writer.write(reply)

@@ -18,7 +18,7 @@ from pump.journal import open_journal
 from pump.journal.jobs import Ending
 from pump.monitor.log import log
 from pump.service import commands, control
-from pump.service.commands.workflow import chain_goes_on, end_job, hold_job, tell_manager
+from pump.service.commands.workflow import chain_goes_on, end_job, hold_job, runs_elsewhere, tell_manager
 from pump.service.control import Desk, ask
 from pump.workflow import by_hand, calls, link
 from pump.workflow.chain import Chain
@@ -31,12 +31,12 @@ POLL = 0.1
 async def see_through(settings: Settings, root: int) -> None:
     """Return when a chain has ended. While no pump is there to run its jobs, they run here."""
     while True:
-        if not await control.is_running(settings.state):
+        if not (await control.is_running(settings.state) or await ask(settings, runs_elsewhere)):
             with contextlib.suppress(InUseError):
                 return await _stand_in(settings, root)
         if not await ask(settings, chain_goes_on, root=root):
             return None
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(5 * POLL if settings.journal else POLL)  # each question may be a login
 
 
 async def _stand_in(settings: Settings, root: int) -> None:
@@ -48,7 +48,10 @@ async def _stand_in(settings: Settings, root: int) -> None:
         desk, notifier = Desk(settings, journal), Notifier(settings, journal.database)
         runner = Runner(Chain(settings, journal.database), events, root)
         with events.listening(log), events.listening(notifier):
-            async with control.serving(settings.state, lambda: desk), running(runner.run(), "jobs") as jobs:
+            async with (
+                control.serving(settings.state, control.at(lambda: desk)),
+                running(runner.run(), "jobs") as jobs,
+            ):
                 try:
                     while not jobs.done() and await chain_goes_on(desk, root=root):
                         await notifier.file()

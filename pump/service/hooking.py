@@ -23,6 +23,11 @@ class Hooks:
     def keys(self) -> set[Hashable]:
         return set(self._started)
 
+    @property
+    def busy(self) -> list[str]:
+        """The names of those whose thread is in a call."""
+        return sorted({hook.name for hook, _ in self._started.values() if hook._turn.locked()})
+
     async def get(self, key: Hashable, thing: object, flow: str, timeout: float) -> Hook:
         """The hook of this key, started from `thing` if there is none."""
         if key not in self._started:

@@ -15,6 +15,7 @@ from pump.journal.items import forget
 from pump.monitor.log import log
 from pump.plugins import importable
 from pump.service import commands, control
+from pump.service.crew import Alone
 from pump.service.runtime import Runtime
 
 COMMAND_LASTS = 3.0
@@ -29,7 +30,7 @@ async def opened(
     async with AsyncExitStack() as stack:
         stack.enter_context(events.listening(log))
         stack.enter_context(importable(settings.plugins))
-        journal = await _take_journal(settings, events, stack)
+        journal = await _take_journal(settings, events, instance, stack)
         await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
         runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
         await stack.enter_async_context(runtime.watch.watching(runtime.stop))
@@ -38,27 +39,27 @@ async def opened(
             return control.Desk(runtime.context.settings, journal, runtime)
 
         commands.offer_all()
-        await stack.enter_async_context(control.serving(settings.state, desk))
-        if settings.monitor:
+        await stack.enter_async_context(control.serving(settings.state_of(instance), control.at(desk)))
+        if settings.monitor and not instance:
             from pump.service import web  # aiohttp's server and Prometheus's client cost time and memory
 
-            runtime.monitor_url = await stack.enter_async_context(web.serving(settings.monitor, desk))
+            runtime.monitor_url = await stack.enter_async_context(web.serving(settings.monitor, Alone(desk)))
         yield runtime
 
 
-async def _take_journal(settings: Settings, events: Events, stack: AsyncExitStack) -> Journal:
+async def _take_journal(settings: Settings, events: Events, instance: int, stack: AsyncExitStack) -> Journal:
     """A command may have the journal for a moment. Only another pump is a reason not to start."""
     deadline = time.monotonic() + COMMAND_LASTS
     while True:
         try:
-            return await stack.enter_async_context(open_journal(settings, events))
+            return await stack.enter_async_context(open_journal(settings, events, instance))
         except InUseError:
-            if time.monotonic() > deadline or await control.is_running(settings.state):
+            if time.monotonic() > deadline or await control.is_running(settings.state_of(instance)):
                 raise
             await asyncio.sleep(0.05)
 
 
 async def _keep_forgetting(journal: Journal) -> None:
     while True:
-        await asyncio.sleep(FORGET_INTERVAL)
         await forget(journal.database, time.time())
+        await asyncio.sleep(FORGET_INTERVAL)

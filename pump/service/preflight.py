@@ -11,6 +11,7 @@ from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import SettingsError, missing_extra
 from pump.flow.hooks import find_hook
+from pump.journal import require_engine
 from pump.plugins import importable
 from pump.sources.outputs import refuse_loops
 from pump.transfer import require
@@ -20,6 +21,7 @@ def preflight(settings: Settings) -> None:
     """Raise SettingsError. Nothing is connected to, and nothing is written."""
     remotes, place = Remotes(settings.remote), ""
     try:
+        require_engine(settings)
         with importable(settings.plugins):
             for flow in settings.flow:
                 place = f'flow "{flow.name}": '

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from pump.announcement import Announcement, validate
 from pump.background import running
 from pump.config.settings import Settings
-from pump.errors import PumpError
+from pump.errors import PumpError, SettingsError
 from pump.events import Event, Events
 from pump.flow.handoff import Handoff
 from pump.item import Item
@@ -31,6 +31,11 @@ class Pump:
     def __init__(
         self, settings: Settings, *, hooks: Iterable[object] = (), files: bool = False, instance: int = 0
     ) -> None:
+        if settings.instances > 1 and not instance:
+            raise SettingsError(
+                f"instances = {settings.instances} is for `pump run`: an application runs one Pump, "
+                "and may itself be started several times, each with its own state directory"
+            )
         self.settings = settings
         self.events = Events()
         self._hooks = list(hooks)
@@ -75,9 +80,9 @@ class Pump:
         self.settings = runtime.context.settings
         return touched
 
-    async def drain(self) -> None:
+    async def drain(self, *, even_if_paused: bool = False) -> None:
         """Begin to drain: it stops once its sources are empty, and each item has finished or failed."""
-        (await self._when_ready()).drain()
+        (await self._when_ready()).drain(even_if_paused=even_if_paused)
 
     async def status(self) -> Status:
         """What `pump status` shows."""

@@ -21,12 +21,12 @@ from pump.flow.handoff import Handoff
 from pump.flow.hooks import Hook, find_hook
 from pump.flow.pipeline import CLEARING_UP, POLL, Pipeline
 from pump.journal import Journal
-from pump.monitor.watch import Watch
+from pump.monitor.watch import Watch, if_answered
 from pump.routing.origins import Trust
 from pump.service import changes
 from pump.service.hooking import Hooks
 from pump.service.preflight import preflight
-from pump.service.steering import Pauses, is_drained
+from pump.service.steering import FOLLOW_INTERVAL, Pauses, is_drained, read_pauses
 from pump.transfer import Clients
 from pump.workflow import Workflow
 
@@ -61,13 +61,13 @@ class Runtime:
     def stop(self) -> None:
         self._stop.set()
 
-    def drain(self) -> None:
+    def drain(self, *, even_if_paused: bool = False) -> None:
         """Stop once nothing is left to take or to try."""
-        if self.pauses.held:
+        if self.pauses.held and not even_if_paused:
             raise PumpError("something is paused, so a drain would never end: `pump resume` first")
         self.watch.declare(draining=True)
         self._stirred.set()
-        logger.info("draining")
+        logger.info("draining, which cannot end before `pump resume`" if self.pauses.held else "draining")
 
     async def run(self, hooks: Sequence[object], on_ready: Callable[[], object]) -> None:
         """Return when stopped or drained, or when every flow has done its `max_messages`."""
@@ -80,6 +80,9 @@ class Runtime:
             pipelines = [
                 self._build(flow, self.context, await self._hooks_of(flow)) for flow in settings.flow
             ]
+            if self.context.journal.shared:
+                await self._follow_pauses()
+                await stack.enter_async_context(running(self._keep_following_pauses(), "pauses"))
             async with self._group as group:
                 for pipeline in pipelines:
                     self._launch(pipeline)
@@ -89,6 +92,24 @@ class Runtime:
                 for pipeline in self.pipelines.values():
                     pipeline.stop()
                 self.workflow.stop()
+            await self._name_stuck_hooks()
+
+    async def _follow_pauses(self) -> None:
+        held = await read_pauses(self.context.journal, [flow.name for flow in self.context.settings.flow])
+        self.pauses.change(held, self.pipelines.values())
+
+    async def _keep_following_pauses(self) -> None:
+        while True:
+            await asyncio.sleep(FOLLOW_INTERVAL)
+            await self._follow_pauses()
+
+    async def _name_stuck_hooks(self) -> None:
+        if stuck := self._hooks.busy:
+            stay = "unfinished items stay in the journal"
+            async with if_answered():
+                counts = await self.context.journal.retries.counts()
+                stay += f": {sum(each.waiting for each in counts.values()):,}"
+            logger.warning("stopping without waiting for the hook %s; %s", ", ".join(stuck), stay)
 
     async def reload(self, load: Callable[[], Settings]) -> list[str]:
         """Return the flows that were touched. If it raises PumpError, everything runs as it did."""
@@ -123,7 +144,7 @@ class Runtime:
     async def _prepare(self, new: Settings) -> tuple[Context, list[Pipeline]]:
         """All of a reload that can fail comes before anything is stopped."""
         old = self.context.settings
-        changes.require_reloadable(old, new)
+        changes.require_reloadable(old, new, supervised=bool(self.context.instance))
         preflight(new)
         context = dataclasses.replace(self.context, settings=new, remotes=Remotes(new.remote))
         if any(remote.url.scheme in TRANSFER_SCHEMES for remote in changes.changed_remotes(old, new)):
@@ -220,7 +241,11 @@ class Runtime:
             await asyncio.gather(*(clients.close() for clients in self._clients))
 
     async def _fetch_for_set(self, flow: str, announcements: Sequence[Announcement]) -> list[Event]:
-        return await self.pipelines[flow].intake.admit(announcements, Trust.OWN, "a set", provisional=True)
+        async with self._changing:  # a reload may be adding or removing this flow
+            pipeline = self.pipelines.get(flow)
+        if pipeline is None:
+            return []
+        return await pipeline.intake.admit(announcements, Trust.OWN, "a set", provisional=True)
 
 
 def _hook_keys(flow: Flow) -> list[Hashable]:

@@ -4,31 +4,26 @@ import asyncio
 import contextlib
 import ipaddress
 import itertools
-import json
 import logging
-import re
+import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib import resources
 
 import msgspec
 from aiohttp import web
 
-from pump.config.endpoint import hide_secrets
 from pump.config.operating import Address
 from pump.errors import PumpError
-from pump.journal.retries import Selection
 from pump.monitor.metrics import exposition
-from pump.monitor.vitals import Pace
-from pump.monitor.watch import if_answered
+from pump.monitor.status import Status, merge
+from pump.monitor.tally import Figures
+from pump.monitor.vitals import Pace, Sample
 from pump.service.commands.history import tell_stories
-from pump.service.commands.status import read_status
-from pump.service.commands.workflow import list_sets, read_checklist
-from pump.service.control import Desk
+from pump.service.commands.monitor import Counted, read_page
+from pump.service.crew import Crew, Shares, absent
 
-DEAD_SHOWN = 20
 STORIES_SHOWN = 20
-ENDED_SETS_SHOWN = 3
-LONGEST_SECTION = 4000  # of the checklist
 POINTS = 150  # on a chart, at most
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -40,18 +35,15 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_SECRET = re.compile(
-    r'(?i)("[^"\n]*(?:password|passwd|passphrase|secret|token|api_?key)[^"\n]*": )"(?:[^"\\]|\\.)*"'
-)
 
 logger = logging.getLogger("pump")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 @contextlib.asynccontextmanager
-async def serving(address: Address, desk: Callable[[], Desk]) -> AsyncIterator[str]:
+async def serving(address: Address, crew: Crew) -> AsyncIterator[str]:
     """Yield the page's URL."""
-    site = _Site(desk, private=_is_loopback(address.host))
+    site = _Site(crew, private=_is_loopback(address.host))
     app = web.Application(middlewares=[site.guard])
     routes = {
         "/healthz": site.health,
@@ -77,8 +69,10 @@ async def serving(address: Address, desk: Callable[[], Desk]) -> AsyncIterator[s
 
 
 class _Site:
-    def __init__(self, desk: Callable[[], Desk], private: bool) -> None:
-        self._desk = desk
+    def __init__(self, crew: Crew, private: bool) -> None:
+        self._crew = crew
+        # Of instances that have ended too, since a counter must never go down.
+        self._counted: dict[tuple[int, float], dict[str, Counted]] = {}
         self._private = private
         self._searching = asyncio.Lock()  # however many people search, the flows feel only one
 
@@ -95,46 +89,60 @@ class _Site:
         return response
 
     async def health(self, _: web.Request) -> web.Response:
-        watch = self._desk().running.watch
-        status = watch.merged([watch.snapshot()])
+        status = self._own_status(await self._crew.shares())
         flows = {name: {"state": flow.state, "reason": flow.reason} for name, flow in status.flows.items()}
         answer = {"healthy": status.healthy, "state": status.state, "flows": flows}
-        return _json(answer, status=200 if status.healthy else 503)
+        return _json(
+            answer | ({"absent": status.absent} if status.absent else {}),
+            status=200 if status.healthy else 503,
+        )
 
     async def metrics(self, _: web.Request) -> web.Response:
-        watch = self._desk().running.watch
-        body = exposition(await watch.own_status(), watch.tally.flows)
+        shares = await self._crew.shares(fresh=True)
+        pids = {}
+        for instance, share in shares.items():
+            if share and (process := share.snapshot.process):
+                pids[instance], self._counted[process.pid, process.started_at] = process.pid, share.figures
+        figures = defaultdict[str, Figures](Figures)
+        for counted in self._counted.values():
+            for name, (counts, size, lag_sum, lag_count) in counted.items():
+                figures[name] = figures[name].plus(Figures(Counter(counts), size, lag_sum, lag_count))
+        body = exposition(self._own_status(shares), figures, pids)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
+    def _own_status(self, shares: Shares) -> Status:
+        """Without the other hosts of the journal, whose health and counters are their own."""
+        there = [share for share in shares.values() if share]
+        names = [flow.name for flow in self._crew.settings.flow]
+        status = merge(
+            [share.snapshot for share in there], names, there[0].counts if there else {}, time.time()
+        )
+        return status.lacking(absent(shares))
+
     async def status(self, _: web.Request) -> web.Response:
-        desk = self._desk()
-        status, charts = await read_status(desk), {}
-        for flow in desk.settings.flow:
-            samples = list(desk.running.watch.vitals[flow.name].samples)
-            thinned = samples[:: -(1 + len(samples) // POINTS)][::-1]
-            charts[flow.name] = list(itertools.starmap(Pace.between, itertools.pairwise(thinned)))
-        dead, sets, checklist = [], [], {}
-        async with if_answered():
-            for name in (name for name, flow in status.flows.items() if flow.dead):
-                dead += await desk.journal.retries.find(Selection(flow=name, state="dead"), DEAD_SHOWN)
-            sets = await list_sets(desk, limit=len(status.sets) + ENDED_SETS_SHOWN)
-            checklist = await read_checklist(desk)
+        page, shares = await self._crew.ask(read_page), await self._crew.shares(charts=True)
+        there = [share for share in shares.values() if share]
+        charts = {
+            flow.name: _chart([share.samples.get(flow.name, []) for share in there])
+            for flow in self._crew.settings.flow
+        }
         return _json(
-            {
-                "status": status,
-                "charts": charts,
-                "dead": [
-                    msgspec.structs.replace(each, message=None) for each in dead
-                ],  # it may hold anything
-                "sets": sets,
-                "checklist": [(name, _shown(value)) for name, value in checklist.items()],
-            }
+            msgspec.structs.asdict(page) | {"status": page.status.lacking(absent(shares)), "charts": charts}
         )
 
     async def why(self, request: web.Request) -> web.Response:
         async with self._searching:
             text = request.query.get("text", "")
-            return _json(await tell_stories(self._desk(), text=text, flow=None, limit=STORIES_SHOWN))
+            return _json(await self._crew.ask(tell_stories, text=text, flow=None, limit=STORIES_SHOWN))
+
+
+def _chart(series: list[list[Sample]]) -> list[Pace]:
+    """Each instance takes a sample a second. Before its first, it had done nothing."""
+    newest_first = itertools.zip_longest(*map(reversed, series))
+    moments = ([sample for sample in moment if sample] for moment in newest_first)
+    sums = [Sample(moment[0].time, *map(sum, list(zip(*moment, strict=True))[1:])) for moment in moments]
+    thinned = sums[:: 1 + len(sums) // POINTS][::-1]
+    return list(itertools.starmap(Pace.between, itertools.pairwise(thinned)))
 
 
 async def _file(request: web.Request) -> web.Response:
@@ -142,12 +150,6 @@ async def _file(request: web.Request) -> web.Response:
     return web.Response(
         text=(resources.files("pump.monitor") / "page" / name).read_text("utf-8"), content_type=kind
     )
-
-
-def _shown(section: object) -> str:
-    """A worker may have reported its login along with its result."""
-    text = hide_secrets(_SECRET.sub(r'\1"***"', json.dumps(section, indent=2, ensure_ascii=False)))
-    return text[:LONGEST_SECTION] + "…" * (len(text) > LONGEST_SECTION)
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -133,7 +133,7 @@ class Gathering:
         for start in range(0, len(wanted), _AT_ONCE):
             some = [_announcement(spec, cycle.key, member) for member in wanted[start : start + _AT_ONCE]]
             verdicts += await self._fetch(flow.name, some)
-        if verdicts:
+        if wanted and len(verdicts) == len(wanted):  # else a reload has removed the flow
             self._events.emit(
                 self._event(
                     Kind.SET_FETCHING, cycle, _summary(wanted, verdicts) + self._astray(spec, verdicts)

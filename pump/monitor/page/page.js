@@ -162,13 +162,14 @@ function render({ status, charts, dead, sets, checklist }) {
   const now = status.time;
   const flows = Object.entries(status.flows);
   const [first, ...others] = status.pumps;
-  const where = others.length ? `${status.pumps.length} pumps` : `${first.host}, up ${since(first.started_at, now)}`;
+  const where = others.length || !first ? `${status.pumps.length} pumps` : `${first.host}, up ${since(first.started_at, now)}`;
   const troubles = status.pumps.flatMap((pump) => [
     pump.journal_trouble && `The journal cannot be written: ${pump.journal_trouble}`,
     pump.reload_error && `An edit of the settings was refused: ${pump.reload_error}`,
   ]);
+  troubles.push(...status.absent.map((number) => `Instance ${number} is starting, or does not answer.`));
   document.title = `pump: ${status.state}`;
-  show("overall", badge(status.state), first.draining && badge("draining"), span("soft", where));
+  show("overall", badge(status.state), first?.draining && badge("draining"), span("soft", where));
   show("banners", troubles.filter(Boolean).map((text) => h("p", { class: "banner" }, text)));
   show("flows", flows.map(([name, flow]) => flowCard(name, flow, charts[name], now)));
   show("sets", sets.length > 0 && setsCard(sets, now));

@@ -1,44 +1,55 @@
 """Pausing, resuming and draining a running pump."""
 
-import logging
+import asyncio
+import time
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PumpError, SettingsError
+from pump.monitor.status import saved_snapshots
 from pump.service.control import Desk, command
-
-logger = logging.getLogger("pump")
+from pump.service.steering import FOLLOW_INTERVAL, Pause, in_words, read_pauses, write_pauses
 
 
 @command
 async def set_paused(desk: Desk, *, flow: str | None, origin: str | None, paused: bool) -> list[str]:
     """Return what has changed, in words. With no flow, all are meant."""
-    runtime = desk.running
+    held = await _held(desk)
     flows = [desk.settings.find_flow(flow).name] if flow else [each.name for each in desk.settings.flow]
-    if paused and runtime.watch.process.draining:
+    if paused and desk.runtime and desk.runtime.watch.process.draining:
         raise PumpError("pump is draining, and a pause would keep it from ending")
-    held = runtime.pauses.held
     if origin:
-        meant = {(name, server) for name in flows for server in _servers(desk, name, origin)}
+        meant = {(name, server) for name in flows for server in await _servers(desk, name, origin, held)}
     else:
         meant = {(name, None) for name in flows} | {pause for pause in held if not (paused or flow)}
     changed = meant - held if paused else meant & held
-    held ^= changed
-    for pipeline in runtime.pipelines.values():
-        runtime.pauses.apply(pipeline)
-    words = sorted(f"{server} in flow {name}" if server else f"flow {name}" for name, server in changed)
-    for each in words:
-        logger.info("an operator has %s %s", "paused" if paused else "resumed", each)
-    return words
+    if desk.journal.shared:
+        await write_pauses(desk.journal, changed, paused=paused)
+        await asyncio.sleep(2 * FOLLOW_INTERVAL)  # by then each pump has read it
+    else:
+        desk.running.pauses.change(held ^ changed, desk.running.pipelines.values())
+    return in_words(changed)
 
 
-def _servers(desk: Desk, flow: str, url: str) -> set[str | None]:
+async def _held(desk: Desk) -> set[Pause]:
+    if not desk.journal.shared:
+        return desk.running.pauses.held
+    if trouble := desk.journal.database.trouble:
+        raise PumpError(trouble)
+    return await read_pauses(desk.journal, [flow.name for flow in desk.settings.flow])
+
+
+async def _servers(desk: Desk, flow: str, url: str, held: set[Pause]) -> set[str | None]:
     """An origin's name includes the user that the feed gives, which an operator may leave out."""
     try:
         wanted = Endpoint.parse(Endpoint.parse(url).server)
     except ValueError as error:
         raise SettingsError(f"the origin is {error}") from None
-    pipeline = desk.running.pipelines.get(flow)
-    known = {*pipeline.lanes.by_origin, *pipeline.lanes.road.suspended} if pipeline else set()
+    known = {origin for name, origin in held if name == flow}
+    if desk.runtime and (pipeline := desk.runtime.pipelines.get(flow)):
+        known.update(pipeline.lanes.by_origin)
+    for snapshot in (await saved_snapshots(desk.journal, time.time())).values():
+        if snapshot.process and flow in snapshot.flows:
+            known.update(peer.name for peer in snapshot.flows[flow].origins)
     return {name for name in known if name and wanted.covers(Endpoint.parse(name))} or {wanted.server}
 
 

@@ -13,6 +13,7 @@ from pump.journal import checklist, jobs, sets
 from pump.journal.database import Transaction
 from pump.journal.jobs import Ending, Job, Jobs, JobView
 from pump.journal.sets import SetView
+from pump.monitor.status import saved_snapshots
 from pump.service.control import Desk, command
 from pump.workflow import by_hand, gathering, link
 from pump.workflow.chain import Chain
@@ -53,6 +54,12 @@ async def chain_jobs(desk: Desk, *, root: int) -> list[JobView]:
 @command
 async def chain_goes_on(desk: Desk, *, root: int) -> bool:
     return await desk.journal.database.read(lambda transaction: jobs.goes_on(transaction, root))
+
+
+@command
+async def runs_elsewhere(desk: Desk) -> bool:
+    """Whether any host has a pump on this shared journal."""
+    return any(each.process for each in (await saved_snapshots(desk.journal, time.time())).values())
 
 
 @command
@@ -124,7 +131,7 @@ async def end_job(desk: Desk, *, job: int, ending: Ending) -> int:
 
     root, event = await chain.commit(work)
     await _emit(desk, event)
-    return 0 if desk.runtime else root
+    return 0 if desk.runtime or await runs_elsewhere(desk) else root
 
 
 def wake(desk: Desk) -> None:
