@@ -68,6 +68,11 @@ class Hook:
                 raise PumpError(f'the hook "{self.name}" could not start: {error}') from error
             yield self
 
+    @property
+    def busy(self) -> bool:
+        """Whether a plain method is running."""
+        return self._turn.locked()
+
     def method(self, stage: str) -> Callable[..., Any] | None:
         return getattr(self._hook, stage, None)
 
