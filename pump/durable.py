@@ -14,6 +14,12 @@ def sync(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
+def flush_out(descriptor: int) -> None:
+    """Begin to write an open file out, without waiting, and drop from memory what is written already."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
     """The same for directories on the way. Pump has nothing in one that is gone, or that it may not read."""
     for directory in directories:

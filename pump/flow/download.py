@@ -4,11 +4,13 @@ import asyncio
 import base64
 import hashlib
 import os
+from collections.abc import Iterator
 
 import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedIOBase
 
 from pump.announcement import Checksum
+from pump.durable import flush_out
 from pump.errors import TransientError
 from pump.flow.origin import Request
 from pump.flow.parcel import Small, Written, create
@@ -17,7 +19,7 @@ from pump.item import Item
 from pump.transfer import Throttle
 
 SMALL = 128 * 1024  # a file up to this size waits in memory for its group
-CHUNK = 512 * 1024  # a larger one goes to disk in pieces of at least this size
+CHUNK = 256 * 1024  # a larger one goes to disk in pieces of at least this size
 
 
 class Download:
@@ -79,33 +81,41 @@ class Download:
     async def _spill(self) -> AsyncBufferedIOBase:
         if self._file is None:
             self._file = await aiofiles.open(self._temporary, "wb", opener=self._create)
-        data, self._chunks, self._on_disk = b"".join(self._chunks), [], self.offset
-        if self._hash:
-            await asyncio.to_thread(self._hash.update, data)
-        await self._file.write(data)
+        chunks, self._chunks, self._on_disk = self._chunks, [], self.offset
+        await self._file.writelines(self._hashing(chunks))
         return self._file
+
+    def _hashing(self, chunks: list[bytes]) -> Iterator[bytes]:
+        """Whichever thread takes the chunks hashes them too."""
+        for chunk in chunks:
+            if self._hash:
+                self._hash.update(chunk)
+            yield chunk
 
     def _create(self, path: str, flags: int) -> int:
         self._directories.make(self._item.root, os.path.dirname(path))
         return create(path, self._item)
 
-    async def finish(self) -> Written:
-        """Raise TransientError unless this is the file that was announced."""
+    async def finish(self, *, read_next: bool) -> Written:
+        """Raise TransientError unless this is the file that was announced.
+
+        A large file that no step will read leaves the page cache, where it would only push out other files.
+        """
         if self.offset <= SMALL and self._file is None:
-            body = b"".join(self._chunks)
-            if self._hash:
-                self._hash.update(body)
+            body = b"".join(self._hashing(self._chunks))
             return Small(self._item, self._temporary, self._verified(), self.offset, body, self._mtime)
         file = await self._spill()
         checksum = self._verified()
         await file.flush()
-        await asyncio.to_thread(self._seal, file.fileno())
+        await asyncio.to_thread(self._seal, file.fileno(), read_next)
         return Written(self._item, self._temporary, checksum, self.offset)
 
-    def _seal(self, descriptor: int) -> None:
+    def _seal(self, descriptor: int, read_next: bool) -> None:
         if self._mtime is not None:
             os.utime(descriptor, (self._mtime, self._mtime))
         os.fsync(descriptor)
+        if not read_next:
+            flush_out(descriptor)
 
     def _verified(self) -> Checksum | None:
         if self._expected_size not in (None, self.offset):

@@ -5,7 +5,7 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from pump.announcement import Checksum
 from pump.config.endpoint import Endpoint
@@ -20,6 +20,7 @@ from pump.flow.landing import Landing
 from pump.flow.origin import Origin, Request
 from pump.flow.parcel import Parcel, Present
 from pump.flow.reading import examine
+from pump.flow.steps import Steps
 from pump.item import LAND, ORDER, File, Item, Step
 from pump.journal.items import Items
 from pump.routing.origins import Guard
@@ -34,7 +35,7 @@ class Fetch:
         *,
         after_accept: Sequence[Step],
         landing: Landing,
-        onward: Callable[[Item], Awaitable[None]],
+        steps: Steps,
         endings: Endings,
     ) -> None:
         self._flow = flow
@@ -42,7 +43,7 @@ class Fetch:
         self._items = items
         self._after_accept = after_accept
         self._landing = landing
-        self._onward = onward
+        self._steps = steps
         self._endings = endings
         self._mirrors = flow.operations != {"create"}
         self._digest = "sha512" if flow.publish else None
@@ -81,7 +82,7 @@ class Fetch:
         if parcel:
             return await self._landing.submit(parcel)
         item.done.add(LAND)
-        return await self._onward(item)
+        return await self._steps.submit(item)
 
     async def _call(self, hook: Step, item: Item) -> None:
         if hook.name in item.done:
@@ -121,7 +122,7 @@ class Fetch:
                 await self._transfer(item, origin, download)
             else:
                 await download.add(item.announcement.content)
-            return await download.finish()
+            return await download.finish(read_next=bool(self._steps.stages))
         finally:
             await download.close()
 

@@ -24,6 +24,7 @@ from pump.journal.items import Items
 from pump.journal.targets import Grant
 from pump.routing.versions import Answer
 
+WRITERS = 2  # so that the disk has work while one waits for it, or for the interpreter's lock
 GROUP = 64  # each holds a file open
 ASK_AGAIN = 0.25  # a path's holder may be another flow or pump, which gives no sign when it is done
 GRANT_LASTS = 10.0  # less than a lease on a shared journal
@@ -52,7 +53,7 @@ class Landing:
         self._arrived: asyncio.Queue[Parcel] = asyncio.Queue(flow.batch)
         self._prepared: asyncio.Queue[Parcel] = asyncio.Queue(flow.batch)
         self._waiting: list[Parcel] = []  # for paths that others hold
-        self._writer = Thread(f"pump {flow.name} writer")
+        self._writers = [Thread(f"pump {flow.name} writer") for _ in range(WRITERS)]
         self._renamer = Thread(f"pump {flow.name} renamer")
 
     async def submit(self, parcel: Parcel) -> None:
@@ -66,12 +67,13 @@ class Landing:
         self._endings.fail(item, step, error, at_once=at_once)
 
     def close(self) -> None:
-        self._writer.close()
-        self._renamer.close()
+        for thread in (*self._writers, self._renamer):
+            thread.close()
 
     async def sweep(self, items: Sequence[Item]) -> None:
         """Delete the temporary files of items that were cut short, once the threads have done with them."""
-        await self._writer.call(lambda: None)
+        for writer in self._writers:
+            await writer.call(lambda: None)
         await self._sweep(items)
 
     async def _sweep(self, items: Sequence[Item]) -> None:
@@ -84,9 +86,14 @@ class Landing:
         await self._renamer.call(sweep)
 
     async def write(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for writer in self._writers:
+                group.create_task(self._write(writer), name=f"{self._flow.name} writer")
+
+    async def _write(self, writer: Thread) -> None:
         while True:
             group = [await self._arrived.get(), *ready(self._arrived, GROUP - 1)]
-            failures = await self._writer.call(self._prepare, group)
+            failures = await writer.call(self._prepare, group)
             for parcel in group:
                 if parcel in failures:
                     await self.abandon(parcel.item, LAND, failures[parcel])

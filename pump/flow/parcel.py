@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from pump.announcement import Checksum
+from pump.durable import flush_out
 from pump.errors import Interrupted
 from pump.flow import tree
 from pump.flow.tree import Tree
@@ -79,6 +80,7 @@ class Small(Written):
                 written += os.write(descriptor, self.body[written:])
             if self.mtime is not None:
                 os.utime(descriptor, (self.mtime, self.mtime))
+            flush_out(descriptor)  # so that the group's syncs find most of their work done
         except BaseException:
             os.close(descriptor)
             raise

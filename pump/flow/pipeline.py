@@ -78,7 +78,7 @@ class Pipeline:
                 items,
                 after_accept=assembly.after_accept,
                 landing=landing,
-                onward=steps.submit,
+                steps=steps,
                 endings=endings,
             )
             async with asyncio.TaskGroup() as group:

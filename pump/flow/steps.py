@@ -17,21 +17,21 @@ class Steps:
         self, flow: Flow, stages: Sequence[Stage], items: Items, endings: Endings, events: Events
     ) -> None:
         self._flow = flow
-        self._stages = [stage for stage in stages if stage]
+        self.stages = [stage for stage in stages if stage]
         self._items = items
         self._endings = endings
         self._events = events
         self._queue: asyncio.Queue[Item] = asyncio.Queue(flow.batch)
 
     async def submit(self, item: Item) -> None:
-        if self._stages:
+        if self.stages:
             await self._queue.put(item)
         else:
             self._endings.finish(item)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._flow.batch if self._stages else 0):
+            for _ in range(self._flow.batch if self.stages else 0):
                 group.create_task(self._work(), name=f"{self._flow.name} steps")
 
     async def _work(self) -> None:
@@ -45,7 +45,7 @@ class Steps:
     async def _pass(self, item: Item) -> tuple[str, Exception] | None:
         """Run what is left to do, and return the step that failed, if one did."""
         saved = False
-        for stage in self._stages:
+        for stage in self.stages:
             steps = [s for s in stage if s.name not in item.done and (item.is_file or not s.files_only)]
             if not steps:
                 continue

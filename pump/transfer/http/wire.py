@@ -30,7 +30,7 @@ from pump.errors import CutError, PermanentError, ServerError, UnavailableError
 from pump.routing.origins import Guard, Trust
 from pump.transfer import network
 
-BUFFER = 256 * 2**10
+BUFFER = 64 * 2**10
 _FAILURES = (aiohttp.ClientError, OSError, HttpProcessingError, EofStream)
 
 
