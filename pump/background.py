@@ -71,10 +71,11 @@ class Thread:
             result: R | Exception
             try:
                 result = function(*arguments)
-            except (StopIteration, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
-                result = RuntimeError(f"the call raised {error!r}")  # a future cannot carry these
-            except Exception as error:
-                result = error
+            except BaseException as error:
+                if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                    result = error
+                else:  # a future cannot carry it, or it would end the caller's task
+                    result = RuntimeError(f"the call raised {error!r}")
             with contextlib.suppress(RuntimeError):  # the loop has ended without waiting for this call
                 loop.call_soon_threadsafe(_resolve, future, result)
 

@@ -1,8 +1,11 @@
 """Making what was written outlast a power cut."""
 
-import contextlib
+import errno
 import os
 from collections.abc import Iterable
+
+# Pump has nothing in a directory that is gone, that it may not read, or whose file system cannot sync.
+_NOT_OURS = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS}
 
 
 def sync(path: str | os.PathLike[str]) -> None:
@@ -21,7 +24,10 @@ def flush_out(descriptor: int) -> None:
 
 
 def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
-    """The same for directories on the way. Pump has nothing in one that is gone, or that it may not read."""
+    """Sync the directories on the way to one that pump writes in."""
     for directory in directories:
-        with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+        try:
             sync(directory)
+        except OSError as error:
+            if error.errno not in _NOT_OURS:
+                raise

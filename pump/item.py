@@ -135,7 +135,7 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
         return f"<Item {self.id} of {self.flow}: {redact(self.url)}>"
 
 
-pack = msgspec.msgpack.Encoder().encode
+pack = msgspec.msgpack.Encoder(enc_hook=str).encode  # a hook may put any object in `announcement.extra`
 unpack = msgspec.msgpack.Decoder(Item).decode
 
 

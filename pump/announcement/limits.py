@@ -13,6 +13,7 @@ from pump.errors import PermanentError
 MAX_MESSAGE = 1024 * 1024  # also the most that inline content may expand to
 MAX_PATH = 4096
 MAX_REQUEST = 2 * MAX_PATH  # room for a signed query
+MAX_SERVER = 400  # the journal has an index on them, quoted
 MAX_DEPTH = 32
 
 DIGEST_SIZES = {
@@ -22,6 +23,8 @@ DIGEST_SIZES = {
 DIGESTS = frozenset(DIGEST_SIZES)
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# Brackets only around the host: urlsplit lets others through, and gives a host that it cannot read again.
+_AUTHORITY = re.compile(r"([^][]*@)?(\[[^][@]+\](:\d*)?|[^][@]*)")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -80,11 +83,12 @@ def _check_base_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         valid = url[:1].isalpha() and parts.scheme and (parts.hostname or parts.scheme == "file")
-        if valid and parts.port != 0:
-            return
+        valid = valid and parts.port != 0 and _AUTHORITY.fullmatch(parts.netloc)
     except ValueError:
-        pass
-    raise PermanentError("the base URL does not start with a valid scheme://host[:port]")
+        valid = False
+    if not valid:
+        raise PermanentError("the base URL does not start with a valid scheme://host[:port]")
+    _check_text("the base URL's user@host", (parts.username or "") + (parts.hostname or ""), MAX_SERVER)
 
 
 def portable(value: Any, depth: int = 0) -> Any:

@@ -63,7 +63,7 @@ class Publisher(Protocol):
     """Publishes on one exchange, many messages at once. It connects, and reconnects, when it is used."""
 
     async def connect(self) -> None:
-        """Connect now, unless connected. Raise UnavailableError."""
+        """Connect now, unless connected. Raise UnavailableError, also while the broker blocks publishers."""
 
     async def publish(self, message: Message) -> None:
         """Return once the broker has confirmed the message. Raise TransientError or PermanentError."""

@@ -16,6 +16,10 @@ class Outlet(Protocol):
     def lost(self) -> str | None:
         """Why it can no longer be used."""
 
+    @property
+    def blocked(self) -> str | None:
+        """Why the broker takes no messages for now, if it has said so."""
+
     def send(self, message: Message) -> Awaitable[None]:
         """Send now. What is returned ends when the broker has confirmed."""
 
@@ -32,7 +36,8 @@ class ReconnectingPublisher:
         self._failure: UnavailableError | None = None
 
     async def connect(self) -> None:
-        await self._connected()
+        if blocked := (await self._connected()).blocked:
+            raise UnavailableError(blocked)
 
     async def publish(self, message: Message) -> None:
         outlet = self._outlet

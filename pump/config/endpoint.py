@@ -7,8 +7,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "sftp": 22, "ftp": 21, "ftps": 21, "postgresql": 5432}
 DEFAULT_PORTS |= {"amqp": 5672, "amqps": 5671, "mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
-_PASSWORD = re.compile(r"(?<=://)([^/:@]*):[^/]*@")
-_URL = re.compile(r"""://[^\s"']+""")
+_PASSWORD = re.compile(r"(?<=://)([^/:]*):[^/]*@")  # a user's name may be a mail address
+_URL = re.compile(r"""://([^/\s"]*@)?[^\s"']*""")
 
 
 @dataclass(frozen=True, slots=True)

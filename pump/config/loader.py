@@ -15,7 +15,7 @@ from pump.errors import SettingsError
 LARGEST_FILE = 4 * 1024 * 1024
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_BEFORE_PASSWORD = re.compile(r"\w+://[^/:@]*:")
+_BEFORE_PASSWORD = re.compile(r"\w+://[^/:]*:")
 _PLAIN_WORDS = {
     "missing": "this key is required",
     "model_type": "expected a table",

@@ -57,6 +57,8 @@ async def assemble(
             name = outlet.name + (f" {seen[outlet.name]}" if seen[outlet.name] > 1 else "")
             outages[name] = Outage(outlet.probe, hurry, context.events, flow.name, name)
             await stack.enter_async_context(running(outages[name].watch(), name))
+            if isinstance(outlet, Output):  # its probe is free, since it stays connected
+                await stack.enter_async_context(running(outages[name].look_out(), name))
             steps.append(Step(name, outages[name].guard(outlet.deliver), files_only=False))
         return tuple(steps)
 

@@ -50,14 +50,12 @@ class Endings:
 
     def fail(self, item: Item, step: str, error: Exception, *, at_once: bool = False) -> None:
         """`at_once` is for a paused origin's items: its probes space their tries."""
-        if isinstance(error, Reject):
-            return self.finish(item, Kind.DECLINED, f"{step}: {error}")
         if isinstance(error, Interrupted):
             return self.release(item)
-        now, cause = (
-            time.time(),
-            hide_secrets(explain(error)).removeprefix(f"{redact(item.url)}: ")[:LONGEST_ERROR],
-        )
+        cause = hide_secrets(explain(error)).removeprefix(f"{redact(item.url)}: ")[:LONGEST_ERROR]
+        if isinstance(error, Reject):
+            return self.finish(item, Kind.DECLINED, f"{step}: {cause}")
+        now = time.time()
         item.attempts += 1
         item.failing_since = item.failing_since or now
         deadline = item.failing_since + self._flow.give_up

@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from pump.announcement import Message
+from pump.config.endpoint import hide_secrets
 from pump.config.flow import Flow
-from pump.errors import TransientError
+from pump.errors import TransientError, explain
 from pump.events import Event, Kind
 from pump.flow.context import Context
 from pump.flow.lanes import Lanes
@@ -86,9 +87,7 @@ class Intake:
                     inlet.asking_since = time.monotonic()
                     arrivals = await feed.take(min(room, self._allowance()))
                     inlet.asking_since = None
-                    await self._lanes.wait_for_room(
-                        runs_ahead=True
-                    )  # the flow may have been paused meanwhile
+                    await self._lanes.wait_for_room(runs_ahead=True)  # in case it was paused meanwhile
                     async with self.busy:
                         # With several sources, another may have used up `max_messages` during the take.
                         allowed = arrivals[: self._allowance()]
@@ -126,7 +125,7 @@ class Intake:
         A provisional item is admitted only if no version of its file is known, and any later one replaces it.
         """
         now = time.time()
-        screened = [self._screen.judge(arrival, trust, now) for arrival in arrivals]
+        screened = [self._judge(arrival, trust, now) for arrival in arrivals]
         candidates = [candidate for each in screened for candidate in each.candidates]
         refused = [
             _refused(arrival, each, trust)
@@ -150,6 +149,13 @@ class Intake:
                 verdict, position = verdicts[position], position + len(each.candidates)
             events.append(self._report(arrival, each, verdict, source))
         return events
+
+    def _judge(self, arrival: Arrival, trust: Trust, now: float) -> Screened:
+        """A message that stopped pump would come back unacked, and stop it at every start."""
+        try:
+            return self._screen.judge(arrival, trust, now)
+        except Exception as error:
+            return Screened(Kind.REFUSED, f"it cannot be judged: {hide_secrets(explain(error))}")
 
     def _report(self, arrival: Arrival, screened: Screened, verdict: Verdict, source: str) -> Event:
         kind, announcement = verdict.kind, screened.announcement

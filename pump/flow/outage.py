@@ -1,16 +1,16 @@
 """Something that many items need, and that is away: an output, or room on a disk."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from pump.errors import TransientError, UnavailableError
+from pump.errors import PumpError, UnavailableError
 from pump.events import Event, Events, Kind
 from pump.item import Item
 from pump.retry import backoff
 
 LONGEST_WAIT = 3.0
+LOOK_OUT_INTERVAL = 1.0
 
 
 class Outage:
@@ -28,6 +28,7 @@ class Outage:
         self._over = over
         self._tell: Callable[[Kind], None] = lambda kind: events.emit(Event(kind, flow, name, self.cause))
         self._began = asyncio.Event()
+        self._under_way = 0
         self.cause = ""
 
     def begin(self, cause: str) -> None:
@@ -42,13 +43,23 @@ class Outage:
         async def guarded(item: Item) -> None:
             if self.cause:
                 raise UnavailableError(self.cause)
+            self._under_way += 1
             try:
                 await run(item)
             except UnavailableError as error:
                 self.begin(str(error))
                 raise
+            finally:
+                self._under_way -= 1
 
         return guarded
+
+    async def look_out(self) -> None:
+        """Probe while steps are under way: a server may say why they wait long before their deadline."""
+        while True:
+            await asyncio.sleep(LOOK_OUT_INTERVAL)
+            if self._under_way and not self.cause and (trouble := await self._trouble()):
+                self.begin(trouble)
 
     async def watch(self) -> None:
         relapses, ended = 0, 0.0
@@ -58,7 +69,7 @@ class Outage:
             relapses = relapses + 1 if time.monotonic() - ended < LONGEST_WAIT else 0
             await asyncio.sleep(backoff(relapses, longest=30))
             failures = 0
-            while not await self._answers():
+            while await self._trouble():
                 failures += 1
                 await asyncio.sleep(backoff(failures, longest=LONGEST_WAIT))
             self.cause = ""
@@ -67,8 +78,9 @@ class Outage:
             await self._over()
             ended = time.monotonic()
 
-    async def _answers(self) -> bool:
-        with contextlib.suppress(TransientError):
+    async def _trouble(self) -> str:
+        try:
             await self._probe()
-            return True
-        return False
+        except PumpError as error:
+            return str(error)
+        return ""

@@ -13,6 +13,7 @@ import aiofiles
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
+from pump.durable import sync
 from pump.errors import PermanentError, TransientError
 from pump.routing.origins import Guard
 from pump.transfer import files
@@ -211,7 +212,7 @@ def _make_directory(path: str) -> None:
         _make_directory(parent)
         with contextlib.suppress(FileExistsError):
             os.mkdir(path)
-        _sync_directory(parent)
+        sync(parent)
 
 
 def _make_real_directory(path: str) -> None:
@@ -223,7 +224,7 @@ def _make_real_directory(path: str) -> None:
 def _remove_directory(path: str) -> None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         os.rmdir(path)
-        _sync_directory(os.path.dirname(path))
+        sync(os.path.dirname(path))
 
 
 def _link(temporary: str, path: str, target: str) -> None:
@@ -244,18 +245,10 @@ def _seal(descriptor: int, mtime: float | None) -> None:
 
 def _rename(temporary: str, path: str) -> None:
     os.replace(temporary, path)
-    _sync_directory(os.path.dirname(path))
+    sync(os.path.dirname(path))
 
 
 def _remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
-        _sync_directory(os.path.dirname(path))
-
-
-def _sync_directory(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync(os.path.dirname(path))

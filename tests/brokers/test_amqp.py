@@ -235,6 +235,8 @@ async def test_a_memory_alarm_holds_publishes_without_copies_and_lets_acks_throu
             for body in (b"in doubt", b"held back"):
                 with pytest.raises(UnavailableError, match="blocking publishers: low on memory"):
                     await publisher.publish(Message(body))
+            with pytest.raises(UnavailableError, match="blocking publishers"):
+                await publisher.connect()
             assert await receive(subscription, 5) == numbered(5)
         await publisher.publish(Message(b"after"))
         assert bodies(await receive(subscription, 2)) == [b"in doubt", b"after"]

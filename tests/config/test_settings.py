@@ -46,11 +46,12 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(load):
     assert load(saved).model_dump() == load(text.replace("Size", "size")).model_dump()
 
 
-def test_the_environment_fills_variables(load, monkeypatch):
+@pytest.mark.parametrize("user", ["pump", "me@example.org"])
+def test_the_environment_fills_variables(load, monkeypatch, user):
     monkeypatch.setenv("PASSWORD", "p/a?s#s@%3F")
     monkeypatch.setenv("SIZE", "7")
     monkeypatch.delenv("HOST", raising=False)
-    source = '[[flow.source]]\nurl = "amqp://pump:${PASSWORD}@${HOST:-broker}"\n'
+    source = '[[flow.source]]\nurl = "amqp://USER:${PASSWORD}@${HOST:-broker}"\n'.replace("USER", user)
     flow = load(FLOW + 'batch = "${SIZE}"\nhooks = "$${SIZE}"\n' + source).flow[0]
     assert (flow.source[0].url.password, flow.source[0].url.host) == ("p/a?s#s@%3F", "broker")
     assert (flow.batch, flow.hooks) == (7, ("${SIZE}",))

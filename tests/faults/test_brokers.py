@@ -59,7 +59,10 @@ def test_a_memory_alarm_only_delays_republishing(rig, origin, rabbitmq):
     with rabbitmq.memory_alarm():
         origin.faults.clear()
         pump.eventually(lambda: not rig.checker.unhooked())
-        assert [item["state"] for item in rig.unfinished()] == ["waiting"] * len(files)
+        pump.wait_for_log("WARNING .*the broker is blocking publishers: low on memory")
+        assert [(item["state"], item["attempts"]) for item in rig.unfinished()] == [("waiting", 0)] * len(
+            files
+        )
         assert len(rig.broker.republished()) == 1
     rig.finish()
     assert len(rig.broker.republished()) == 1 + len(files) + 1

@@ -203,3 +203,22 @@ async def test_a_stuck_hook_stops_intake(world, flow, most):
         assert len(world.of_kind(Kind.ACCEPTED)) <= most
         release.set()
         await world.until(Kind.DECLINED, 500)
+
+
+@pytest.mark.parametrize(
+    "base_url", ["http://[::1]@]/", f"http://{'é' * 400}@example.org/"], ids=["odd", "long"]
+)
+async def test_a_server_that_the_journal_cannot_keep_is_refused(world, base_url):
+    world.post("bad", baseUrl=base_url)
+    world.post("good")
+    await world.pump(max_messages=1).run()
+    assert "the base URL" in world.of_kind(Kind.REFUSED)[0].detail
+    assert listing(world.data) == {"good"}
+
+
+async def test_a_message_that_breaks_the_masks_is_dead_and_the_next_proceeds(world):
+    world.post("bad", pubTime="99991230T000000")
+    world.post("good")
+    await world.pump(filename="{published[+9d]:%Y}", max_messages=1).run()
+    assert "out of range" in world.of_kind(Kind.REFUSED)[0].detail
+    assert len(world.of_kind(Kind.DELIVERED)) == 1

@@ -6,13 +6,14 @@ from collections import Counter
 import pytest
 
 from pump import Kind, PumpError, Reject, SettingsError, batched
+from pump.errors import PermanentError
 from tests.support.feed import listing
 from tests.support.waiting import eventually_async
 
 
 @pytest.mark.parametrize("stage", ["after_accept", "after_work", "after_post"])
 @pytest.mark.parametrize(
-    "error", [ValueError("no"), SystemExit(1), asyncio.CancelledError(), StopIteration()]
+    "error", [ValueError("no"), SystemExit(1), asyncio.CancelledError(), StopIteration(), GeneratorExit()]
 )
 async def test_a_failure_resumes_at_the_step_that_failed(world, stage, error):
     calls = Counter()
@@ -166,3 +167,32 @@ async def test_an_object_with_no_hook_method_is_refused(world):
 
     with pytest.raises(SettingsError, match="has none of these methods"):
         await world.pump(Misspelt()).run()
+
+
+async def test_what_a_hook_adds_to_an_announcement_is_kept_as_text(world):
+    class Noter:
+        def after_accept(self, item):
+            item.announcement.extra["seen_at"] = item.path
+
+        def after_work(self, item):
+            if not item.attempts:
+                raise ValueError("once, so that the item is stored")
+
+    world.post("x")
+    async with world.pump(Noter(), publish=world.output):
+        await world.until()
+    assert world.republished()[0].extra["seen_at"] == str(world.data / "x")
+
+
+@pytest.mark.parametrize("error", [Reject, PermanentError])
+@pytest.mark.parametrize("user", ["me", "me@example.org"])
+async def test_no_event_shows_the_password_of_a_url(world, user, error):
+    class Teller:
+        def after_accept(self, item):
+            raise error(f"not wanted: {item.url}")
+
+    world.post("x", baseUrl=f"sftp://{user}:it's-hunter2@example.org/")
+    await world.pump(Teller(), download=False, max_messages=1).run()
+    texts = [f"{event.subject} {event.detail}" for event in world.events]
+    assert any(f"not wanted: sftp://{user}@example.org/x" in text for text in texts)
+    assert not any("hunter2" in text for text in texts)

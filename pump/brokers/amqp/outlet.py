@@ -31,6 +31,10 @@ class AmqpOutlet:
     def lost(self) -> str | None:
         return self._wire.lost.result() if self._wire.lost.done() else None
 
+    @property
+    def blocked(self) -> str | None:
+        return f"the broker is blocking publishers: {self._wire.blocked}" if self._wire.blocked else None
+
     def send(self, message: Message) -> Awaitable[None]:
         if self._wire.blocked:
             return self._send_when_unblocked(message)
@@ -43,13 +47,9 @@ class AmqpOutlet:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 await self._wire.unblocked.wait()
-        if self.lost or self._wire.blocked:
-            raise UnavailableError(self.lost or self._blockage)
+        if trouble := self.lost or self.blocked:
+            raise UnavailableError(trouble)
         await self.send(message)
-
-    @property
-    def _blockage(self) -> str:
-        return f"the broker is blocking publishers: {self._wire.blocked}"
 
     def _confirm(self, number: int, multiple: bool, accepted: bool) -> None:
         for each in self._confirms.up_to(number) if multiple else (number,):
@@ -57,8 +57,8 @@ class AmqpOutlet:
             self._confirms.settle(each, error)
 
     def _overdue(self) -> None:
-        if self._wire.blocked:
-            self._confirms.fail(self._blockage)
+        if self.blocked:
+            self._confirms.fail(self.blocked)
         else:
             self._wire.lose(f"the broker did not confirm a message within {format_duration(self._timeout)}")
 

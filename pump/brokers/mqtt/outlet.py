@@ -27,6 +27,8 @@ _TEXT_BYTES = 65_535
 class MqttOutlet:
     """A broker disconnects whoever breaks its limits, failing all that is in flight: they are kept here."""
 
+    blocked = None  # MQTT has no way to say so
+
     def __init__(self, link: Link, exchange: str | None) -> None:
         self._link = link
         self._exchange = exchange
