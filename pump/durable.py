@@ -1,11 +1,9 @@
 """Making what was written outlast a power cut."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Iterable
-
-# Pump has nothing in a directory that is gone, that it may not read, or whose file system cannot sync.
-_NOT_OURS = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS}
 
 
 def sync(path: str | os.PathLike[str]) -> None:
@@ -13,6 +11,9 @@ def sync(path: str | os.PathLike[str]) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems cannot sync a directory, and no retry would help
+            raise
     finally:
         os.close(descriptor)
 
@@ -24,10 +25,7 @@ def flush_out(descriptor: int) -> None:
 
 
 def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
-    """Sync the directories on the way to one that pump writes in."""
+    """Sync directories on the way. Pump has nothing in one that is gone, or that it may not read."""
     for directory in directories:
-        try:
+        with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
             sync(directory)
-        except OSError as error:
-            if error.errno not in _NOT_OURS:
-                raise

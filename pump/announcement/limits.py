@@ -83,7 +83,7 @@ def _check_base_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         valid = url[:1].isalpha() and parts.scheme and (parts.hostname or parts.scheme == "file")
-        valid = valid and parts.port != 0 and _AUTHORITY.fullmatch(parts.netloc)
+        valid = valid and parts.port != 0 and bool(_AUTHORITY.fullmatch(parts.netloc))
     except ValueError:
         valid = False
     if not valid:

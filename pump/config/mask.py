@@ -63,6 +63,7 @@ class Placement(Model):
         for template in (self.directory, self.filename):
             if template:
                 template.require_fields(FIELDS | groups)
+                template.require_text_formats(FIELDS - {"published", "now"} | groups)
 
 
 class Mask(Placement):

@@ -53,6 +53,18 @@ class Template:
             names = ", ".join(sorted(known)) or "none"
             raise ValueError(f'"{self.text}": unknown field {{{unknown[0]}}} (known here: {names})')
 
+    def require_text_formats(self, texts: Collection[str]) -> None:
+        """Raise ValueError if one of these fields is given the format of a number or a time."""
+        for _, field, spec, _ in Formatter().parse(self.text):
+            try:
+                if spec and field in texts and "{" not in spec:
+                    format("", spec)
+            except ValueError:
+                raise ValueError(
+                    f'"{self.text}": {{{field}}} is text, which "{spec}" cannot format; '
+                    f"{{{field}:0>3}} pads it, and {{published:%Y}} gives a date"
+                ) from None
+
     def fill(self, fields: Mapping[str, object], numbered: Sequence[str] = ()) -> str:
         try:
             return self.text.format(*numbered, **fields)

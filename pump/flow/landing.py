@@ -116,11 +116,12 @@ class Landing:
                 failures[parcel] = error
         for parcel, descriptor in opened.items():
             try:
-                os.fsync(descriptor)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)  # on a network mount, this can fail too
             except OSError as error:
                 failures[parcel] = error
-            finally:
-                os.close(descriptor)
         return failures
 
     async def land(self) -> None:

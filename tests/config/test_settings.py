@@ -70,6 +70,7 @@ def test_the_environment_fills_variables(load, monkeypatch, user):
         (FLOW + "[[flow.mask]]\nstrip = 1", 'give either "accept" or "reject"'),
         (FLOW + "[[flow.mask]]\nreject = 'a'\nstrip = 1", '"strip" does nothing in a mask that rejects'),
         (FLOW + "[[flow.mask]]\naccept = 'a'\ndirectory = 'd/{date}'", "unknown field {date}"),
+        (FLOW + "[[flow.mask]]\naccept = '(.)'\ndirectory = 'd/{1:03d}'", 'text, which "03d" cannot format'),
         (FLOW + "filename = 'WHATFN'", "a keyword of sr3"),
         (FLOW + "[[flow.source]]\nexchange = 'x'", 'flow "model", source 1, url: this key is required'),
         (FLOW + "[[flow.source]]\nurl = 'http://host'", "the URL must start with one of amqp://"),

@@ -1,6 +1,8 @@
 import asyncio
+import errno
 import hashlib
 import os
+import stat
 
 import pytest
 
@@ -222,3 +224,31 @@ async def test_a_message_that_breaks_the_masks_is_dead_and_the_next_proceeds(wor
     await world.pump(filename="{published[+9d]:%Y}", max_messages=1).run()
     assert "out of range" in world.of_kind(Kind.REFUSED)[0].detail
     assert len(world.of_kind(Kind.DELIVERED)) == 1
+
+
+async def test_files_land_where_directories_cannot_be_synced(world, monkeypatch):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    world.post("a/x")
+    await world.pump(max_messages=1).run()
+    assert len(world.of_kind(Kind.DELIVERED)) == 1
+
+
+async def test_a_write_that_fails_only_at_its_close_is_retried(world, monkeypatch):
+    real_close, failures = os.close, [OSError(errno.EDQUOT, "Disk quota exceeded")]
+
+    def close(descriptor):
+        is_temporary = os.readlink(f"/proc/self/fd/{descriptor}").endswith(".part")
+        real_close(descriptor)
+        if is_temporary and failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "close", close)
+    world.post("x")
+    async with world.pump():
+        await world.until()
+    assert [event.detail for event in world.of_kind(Kind.RETRY)] == ["Disk quota exceeded"]
+    assert listing(world.data) == {"x"}

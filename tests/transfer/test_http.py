@@ -87,6 +87,12 @@ async def test_each_failure_says_what_the_caller_should_do(scripted, connect, re
     assert sink.starts == []
 
 
+async def test_an_impossible_modification_time_is_ignored(scripted, connect):
+    server = await scripted(answer(200, b"a", Last_Modified=f"Thu, {10**22} Jan 2020 00:00:00 GMT"))
+    await fetch(connect(), server.url, sink := Memory())
+    assert (sink.content, sink.mtime) == (b"a", None)
+
+
 async def test_early_hints_are_passed_over(scripted, connect):
     server = await scripted(b"HTTP/1.1 103 Early Hints\r\n\r\n" + answer(200, b"a"))
     assert await fetch(connect(), server.url) == b"a"

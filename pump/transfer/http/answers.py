@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 
@@ -42,8 +43,8 @@ def _retry_after(response: Response) -> float | None:
 def _timestamp(date: str) -> float | None:
     try:
         parsed = parsedate_tz(date)
-        return float(mktime_tz(parsed)) if parsed else None
-    except (ValueError, OverflowError):
+        return datetime.fromtimestamp(mktime_tz(parsed), UTC).timestamp() if parsed else None
+    except (ValueError, OverflowError, OSError):  # not a time that a file can have
         return None
 
 
