@@ -8,7 +8,15 @@ import click
 import msgspec
 
 from pump.announcement import Announcement
-from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
+from pump.cli.common import (
+    count,
+    flow_option,
+    json_option,
+    parse_pairs,
+    print_json,
+    print_table,
+    settings_argument,
+)
 from pump.config.flow import Flow
 from pump.config.settings import Settings
 from pump.errors import PumpError
@@ -35,6 +43,9 @@ class Trial(msgspec.Struct):
 )
 @click.option("--path", metavar="PATH", help="Show which mask takes this announced path, and where it lands.")
 @click.option("--topic", default="", help="The topic that goes with --path.")
+@click.option(
+    "--field", "fields", metavar="NAME=VALUE", multiple=True, help="A field of the message, such as source."
+)
 @click.option("--published", type=click.DateTime(), help="The publication time, in UTC. Default: now.")
 @click.option("--connect", is_flag=True, help="Also log in to each server. Exit 1 if one fails.")
 @flow_option
@@ -44,6 +55,7 @@ def check(
     base_url: str,
     path: str | None,
     topic: str,
+    fields: tuple[str, ...],
     published: datetime | None,
     connect: bool,
     flow: str | None,
@@ -54,12 +66,15 @@ def check(
     flows = [settings.find_flow(flow)] if flow else list(settings.flow)
     trials = []
     if path is not None:
+        extra = parse_pairs(fields)
         announcement = Announcement(
             base_url=base_url,
             rel_path=path.lstrip("/"),
             leading_slash=path.startswith("/"),
             published=published.replace(tzinfo=UTC).timestamp() if published else time.time(),
             topic=tuple(filter(None, topic.split("/" if "/" in topic else "."))),
+            rename=extra.pop("rename", None),
+            extra=extra,
         )
         trials = [_try(each, announcement) for each in flows]
     servers = asyncio.run(try_servers(settings, flows)) if connect else {}

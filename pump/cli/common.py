@@ -15,6 +15,15 @@ flow_option = click.option("--flow", metavar="NAME", help="Only this flow.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def parse_pairs(words: tuple[str, ...]) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise click.BadParameter(
+                f'"{printable(word)}" is not of the form FIELD=VALUE, as in date=20250131'
+            )
+    return {word.partition("=")[0]: word.partition("=")[2] for word in words}
+
+
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 

@@ -9,7 +9,7 @@ import time
 
 import click
 
-from pump.cli.common import count, json_option, print_json, print_table, settings_argument
+from pump.cli.common import count, json_option, parse_pairs, print_json, print_table, settings_argument
 from pump.config.settings import Settings
 from pump.config.tasks import FILE_FIELDS, Task
 from pump.config.triggers import Key
@@ -29,18 +29,11 @@ from pump.service.errands import Manager, see_through
 from pump.workflow import link
 from pump.workflow.by_hand import complete_key
 
-
-def parse_key(words: tuple[str, ...]) -> Key:
-    for word in words:
-        if "=" not in word:
-            raise click.BadParameter(
-                f'"{printable(word)}" is not of the form FIELD=VALUE, as in date=20250131'
-            )
-    return {word.partition("=")[0]: word.partition("=")[2] for word in words}
-
-
 key_argument = click.argument(
-    "key", metavar="[FIELD=VALUE]...", nargs=-1, callback=lambda _context, _parameter, words: parse_key(words)
+    "key",
+    metavar="[FIELD=VALUE]...",
+    nargs=-1,
+    callback=lambda _context, _parameter, words: parse_pairs(words),
 )
 
 

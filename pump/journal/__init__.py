@@ -34,7 +34,7 @@ class Journal:
         self._lease = lease
 
     def items(self, flow: Flow) -> Items:
-        return Items(self.database, flow.name, flow.remember)
+        return Items(self.database, flow, paced=self.shared)
 
     def notes(self, book: str) -> Notes:
         return Notes(self.database, book)

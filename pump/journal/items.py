@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pump.config.flow import Flow
 from pump.item import ADMIT, ORDER, Item, Refusal
 from pump.journal import admission, progress, routes, targets
 from pump.journal.admission import Candidate, Refused, Verdict
@@ -15,6 +16,9 @@ from pump.journal.progress import End, Outcome
 from pump.journal.targets import Grant
 
 _FORGET_AT_ONCE = 2000
+# On a server, a transaction for one file costs more than all the rest of its journey.
+_PACE = 0.05
+_WORTH_A_COMMIT = 32
 
 
 class Claimed(NamedTuple):
@@ -25,11 +29,20 @@ class Claimed(NamedTuple):
 class Items:
     """One flow's unfinished items, and the versions that it remembers."""
 
-    def __init__(self, database: Database, flow: str, remember: float) -> None:
+    def __init__(self, database: Database, flow: Flow, *, paced: bool) -> None:
         self._database = database
-        self._flow = flow
-        self._remember = remember
-        self._lock = f"flow {flow}"
+        self._flow = flow.name
+        self._remember = flow.remember
+        self._lock = f"flow {flow.name}"
+        self._worth_a_commit = min(_WORTH_A_COMMIT, flow.batch // 2) if paced else 0
+        self._next_turn: dict[str, float] = {}
+
+    async def _pace(self, stage: str, size: int) -> None:
+        """Space a stage's small transactions, so that a steady feed shares them. A lone file never waits."""
+        if size < self._worth_a_commit:
+            if (wait := self._next_turn.get(stage, 0) - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            self._next_turn[stage] = time.monotonic() + _PACE
 
     async def admit(
         self, candidates: Sequence[Candidate], refused: Sequence[Refused], now: float
@@ -62,6 +75,7 @@ class Items:
 
     async def hold(self, items: Sequence[Item], now: float) -> list[Grant]:
         """Ask for the items' paths."""
+        await self._pace("hold", len(items))
         return await self._database.run(
             lambda t: targets.hold(t, items, now + self._remember), lock="targets"
         )
@@ -72,6 +86,7 @@ class Items:
 
     async def settle(self, outcomes: Sequence[Outcome], now: float) -> list[End]:
         """End claims, and return how each really ended."""
+        await self._pace("settle", len(outcomes))
         return await self._database.run(
             lambda t: progress.settle(t, self._flow, outcomes, now), lock=self._lock
         )

@@ -15,7 +15,9 @@ class Notes:
 
     async def read(self) -> dict[str, bytes]:
         sql = "SELECT name, value FROM notes WHERE book = ?"
-        return await self._database.run(lambda transaction: dict(transaction.execute(sql, (self._book,))))
+        return await self._database.run(
+            lambda t: {name.decode(): value for name, value in t.execute(sql, (self._book,))}
+        )
 
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
         """Commit the changes together; None erases an entry."""
@@ -27,7 +29,7 @@ class Notes:
                 transaction,
                 "INSERT INTO notes VALUES {} ON CONFLICT (book, key) DO UPDATE SET value = excluded.value",
                 [
-                    (self._book, digest(name), name, value)
+                    (self._book, digest(name), name.encode(), value)
                     for name, value in changes.items()
                     if value is not None
                 ],

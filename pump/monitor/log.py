@@ -33,7 +33,7 @@ LEVELS = (
         logging.ERROR,
     )
 )
-_WORDS = {kind: kind.replace("_", " ") for kind in Kind} | {Kind.OUTAGE: "away", Kind.OUTAGE_OVER: "back"}
+_WORDS = {kind: kind.replace("_", " ") for kind in Kind} | {Kind.OUTAGE: "away:", Kind.OUTAGE_OVER: "back:"}
 
 
 def timestamp(seconds: float) -> str:

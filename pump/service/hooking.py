@@ -26,7 +26,7 @@ class Hooks:
     @property
     def busy(self) -> list[str]:
         """The names of those whose thread is in a call."""
-        return sorted({hook.name for hook, _ in self._started.values() if hook._turn.locked()})
+        return sorted({hook.name for hook, _ in self._started.values() if hook.busy})
 
     async def get(self, key: Hashable, thing: object, flow: str, timeout: float) -> Hook:
         """The hook of this key, started from `thing` if there is none."""

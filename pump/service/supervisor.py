@@ -24,7 +24,7 @@ from pump.service.preflight import preflight
 
 RELOAD, DRAIN = b"reload\n", b"drain\n"
 ITEMS_LEFT = 3  # the exit code of an instance that could not finish all of its max_messages
-KILL_AFTER = 9.3  # an instance gives up by itself just before
+KILL_AFTER = 8.0  # so that the whole stop takes under 10 s; the journal has all
 LONGEST_BACKOFF = 30.0
 
 logger = logging.getLogger("pump")

@@ -51,6 +51,13 @@ def test_check_shows_where_a_path_lands_and_writes_nothing(cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["settings.toml"]
 
 
+def test_check_takes_the_fields_of_a_message(cli, tmp_path):
+    text = '[[flow]]\nname = "f"\ndirectory = "data"\n'
+    result = cli("check", text, "--path", "a/b", "--field", "rename=c/d", "--field", "source=x", "--json")
+    assert json.loads(result.stdout)["path"] == f"{tmp_path}/data/c/d"
+    assert cli("check", text, "--path", "a/b", "--field", "source").exit_code == 2
+
+
 @pytest.mark.parametrize("command", ["check", "run"])
 @pytest.mark.parametrize(
     ("line", "cause"),

@@ -6,12 +6,13 @@ import random
 
 import pytest
 
-from pump import Kind
+from pump import Kind, Pump, PumpError
 from pump.item import LOCAL
 from pump.journal import open_journal
 from pump.journal.items import forget
 from pump.journal.progress import End
 from pump.journal.retries import Selection
+from pump.journal.schema import FORMAT
 from pump.routing.versions import Answer
 from tests.journal.conftest import NOW, ORIGIN, Desk
 
@@ -156,18 +157,35 @@ async def test_all_outlasts_a_restart(settings):
     async with open_journal(settings) as journal:
         identity = journal.id
         await Desk(journal).admit()
-        await journal.notes("book").write({"kept": b"\0", "erased": b"1", "é" * 4000: b"2"})
+        await journal.notes("book").write({"ke\0pt": b"\0", "erased": b"1", "é" * 4000: b"2"})
         await journal.notes("book").write({"erased": None})
     async with open_journal(settings) as journal:
         assert journal.id == identity
         assert len(await Desk(journal).claim()) == 1
-        assert await journal.notes("book").read() == {"kept": b"\0", "é" * 4000: b"2"}
+        assert await journal.notes("book").read() == {"ke\0pt": b"\0", "é" * 4000: b"2"}
         assert await journal.notes("other").read() == {}
+
+
+async def test_a_journal_from_a_newer_release_is_refused_by_name_and_left_as_it_is(settings, request):
+    def contents():
+        if settings.journal is None:
+            return (settings.state / "journal.sqlite").read_bytes()
+        database = request.getfixturevalue("database")
+        tables = database.query("SELECT tablename FROM pg_tables WHERE schemaname = 'pump'")
+        return {table: database.query(f"SELECT xmin::text, * FROM pump.{table}") for (table,) in tables}
+
+    async with open_journal(settings) as journal:
+        await Desk(journal).admit()
+        await journal.database.run(lambda t: t.execute("UPDATE journal SET format = 99"))
+    before = contents()
+    with pytest.raises(PumpError, match=f"format 99, from a newer release.*reads format {FORMAT}"):
+        await Pump(settings).run()
+    assert contents() == before
 
 
 async def test_a_failed_transaction_leaves_nothing_and_spares_its_group(journal):
     def fail(transaction):
-        transaction.execute("INSERT INTO notes VALUES ('book', ?, 'half', ?)", (b"k", b"v"))
+        transaction.execute("INSERT INTO notes VALUES ('book', ?, ?, ?)", (b"k", b"half", b"v"))
         raise ZeroDivisionError
 
     results = await asyncio.gather(

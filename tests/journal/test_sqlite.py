@@ -1,6 +1,4 @@
-import sqlite3
 import stat
-from contextlib import closing
 
 import pytest
 
@@ -20,16 +18,6 @@ async def test_one_process_owns_a_journal_and_nobody_else_can_read_it(settings, 
             pass
     modes = {stat.S_IMODE(path.stat().st_mode) for path in settings.state.iterdir()}
     assert modes == {0o600}
-
-
-async def test_a_journal_from_a_newer_release_is_refused_by_name(settings):
-    async with open_journal(settings):
-        pass
-    with closing(sqlite3.connect(settings.state / "journal.sqlite")) as database, database:
-        database.execute("UPDATE journal SET format = 99")
-    with pytest.raises(PumpError, match="format 99, from a newer release"):
-        async with open_journal(settings):
-            pass
 
 
 async def test_a_damaged_journal_is_named_and_left_as_it_is(settings):

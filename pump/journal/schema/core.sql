@@ -11,7 +11,7 @@ CREATE TABLE journal (
 CREATE TABLE notes (
     book TEXT NOT NULL,
     key BLOB NOT NULL,      -- a digest of the name, which may be too long for an index
-    name TEXT NOT NULL,
+    name BLOB NOT NULL,     -- UTF-8: a server's listing may hold a NUL, which PostgreSQL's text cannot
     value BLOB NOT NULL,
     PRIMARY KEY (book, key)
 );
