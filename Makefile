@@ -34,7 +34,7 @@ soak: tools
 bench: programs .venv/has-dev .venv/has-pywis $(BIN)/py-spy
 	$(BIN)/python -m bench $(BENCH)
 
-tools: programs .venv/has-dev
+tools: programs .venv/has-dev .venv/has-pywis
 	@.ci/install-conda .venv/tools seaweedfs docker-compose
 
 programs:

@@ -13,11 +13,11 @@ from datetime import UTC, datetime
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from tests.servers.base import HOST, PROJECT
+from tests.servers.base import HOST, PROJECT, program
 from tests.servers.mosquitto import Mosquitto
 from tests.servers.nginx import Nginx
 from tests.support.feed import Feed, listing, missing
-from tests.support.process import PumpProcess
+from tests.support.process import Process, PumpProcess
 from tests.support.waiting import eventually
 
 TOPIC = "cache/a/wis2/xx-test/data/core/weather/surface-based-observations/synop"
@@ -257,6 +257,36 @@ def test_a_copy_is_announced_as_a_cache_would(start, mosquitto, cache, listener)
     assert copy["id"] != original["id"]
     assert copy["links"] == [{"rel": "canonical", "href": "https://mirror.invalid/obs/a.bufr", "length": 1}]
     assert (copy["properties"], copy["geometry"]) == (original["properties"], original["geometry"])
+
+
+def test_wmos_subscriber_downloads_what_pump_announces(run, mosquitto, nginx, stack, tmp_path, data):
+    configuration = {
+        "broker": mosquitto.url,
+        "subscribe_topics": ["cache/a/wis2/#"],
+        "storage": {"type": "fs", "options": {"basedir": str(data)}},
+    }
+    (tmp_path / "pywis.yml").write_text(json.dumps(configuration))  # JSON is YAML too
+    command = [program("pywis-pubsub", PROJECT / ".venv/pywis/bin"), "subscribe", "--download"]
+    command += ["--config", tmp_path / "pywis.yml", "--verbosity", "DEBUG"]
+    pywis = stack.enter_context(Process(command, tmp_path / "pywis.log", {"HOME": str(tmp_path)}))
+    pywis.wait_for_log("(?i)subscribed")
+    feed = Feed(nginx.directory, nginx.url)
+    files = [feed.write("obs/été 1.bufr", bytes(range(256)) * 9), feed.write("inline.bufr", b"\xff\0small")]
+    run(f"""
+[[flow]]
+name = "node"
+download = false
+[[flow.source]]
+watch = "{nginx.directory}"
+settle = "0.1s"
+[[flow.publish]]
+url = "{mosquitto.url}"
+format = "wnm"
+topic = "{TOPIC}"
+base_url = "{nginx.url}"
+inline = 100
+""")
+    pywis.eventually(lambda: not missing(files, data))
 
 
 @pytest.mark.parametrize(("fault", "version"), [("kill", "5"), ("kill", "3.1.1"), ("restart", "5")])

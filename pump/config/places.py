@@ -57,6 +57,10 @@ class WatchSource(Model):
     def url(self) -> Endpoint:
         return Endpoint("file", path=str(self.watch))
 
+    @property
+    def base_url(self) -> str:
+        return f"file://{self.watch}"
+
 
 class PollSource(Model):
     """A remote directory that is listed again and again."""
@@ -71,6 +75,14 @@ class PollSource(Model):
     """How long a file must look the same to count as written. Default: `every`, kept within 2s to 30s."""
     marker: Suffix | None = None
     """Also wait for a file with this suffix beside it, such as `".done"`. Markers are not announced."""
+
+    @property
+    def url(self) -> Endpoint:
+        return self.poll
+
+    @property
+    def base_url(self) -> str:
+        return self.poll.server + self.poll.path
 
 
 class ScheduleSource(Model):

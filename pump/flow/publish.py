@@ -13,6 +13,7 @@ from pump.announcement import Announcement, Operation, encode, topic_for
 from pump.brokers import open_broker, split_topic
 from pump.config.brokers import Publish
 from pump.config.flow import Flow
+from pump.config.places import PollSource, WatchSource
 from pump.config.remote import Remotes
 from pump.errors import PermanentError
 from pump.flow import renames
@@ -28,6 +29,8 @@ class Output:
     def __init__(self, settings: Publish, flow: Flow, remotes: Remotes) -> None:
         self._settings = settings
         self._base_dir = str(flow.base_dir(settings) or "").rstrip("/")
+        places = (source for source in flow.source if isinstance(source, WatchSource | PollSource))
+        self._places = {place.base_url: place.url.path.rstrip("/") for place in places}
         self._topic = split_topic(settings.url, settings.topic or "")
         broker = open_broker(settings.url, remotes, mqtt_version=settings.mqtt_version)
         self._publisher = broker.publisher(settings.exchange)
@@ -55,8 +58,9 @@ class Output:
     def _original(self, item: Item) -> Announcement:
         """The file stays where it was announced, but a download has shown what is really there."""
         changes: dict[str, Any] = {"base_url": self._settings.base_url} if self._settings.base_url else {}
-        if item.watched and self._settings.base_url and self._settings.base_dir:
-            rel_path = self._below_base(item.watched)
+        directory = self._places.get(item.announcement.base_url)
+        if directory is not None and self._settings.base_url and self._settings.base_dir:
+            rel_path = self._below_base(f"{directory}/{item.rel_path}")
             above = rel_path.removesuffix(item.rel_path)
             changes |= {"rel_path": rel_path, "old_path": (old := item.announcement.old_path) and above + old}
         if item.file:

@@ -43,8 +43,8 @@ class Screen:
         self._flow = flow
         self._masks = Masks(flow)
         self._passwords = _passwords(flow)
-        watched = (source.watch for source in flow.source if isinstance(source, WatchSource))
-        self._watched = {} if flow.download else {f"file://{path}": str(path) for path in watched}
+        watched = (source for source in flow.source if isinstance(source, WatchSource))
+        self._watched = {} if flow.download else {source.base_url: source.watch for source in watched}
 
     def judge(self, arrival: Arrival, trust: Trust, now: float) -> Screened:
         announcement = None

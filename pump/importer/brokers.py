@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from pump.config.types import TRANSFER_SCHEMES
+from pump.errors import SettingsError
 from pump.importer.lines import Line
 from pump.importer.logins import Logins, Url, url_of
 from pump.importer.reader import Config, Options, from_environment
@@ -30,6 +31,12 @@ class _Saved(msgspec.Struct):
 
 def subscriptions(config: Config, logins: Logins) -> list[Table]:
     """One source for each broker, queue and exchange."""
+    if not (config.bindings or "broker" in config.options):
+        lack = f"there is no broker line, here or in {config.home / 'default.conf'}"
+        if not (config.masks or "directory" in config.options):
+            raise SettingsError(f"{config.file}: {lack}")
+        config.note(f"{lack}, so nothing will arrive until you add a [[flow.source]]")
+        return []
     everything = Line(str(config.file), "subtopic", ["#"]), config.options
     sources: dict[str, Table] = {}
     for line, options in config.bindings or [everything]:

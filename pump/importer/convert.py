@@ -27,8 +27,6 @@ _NAME = re.compile(r"[A-Za-z_][\w.-]{0,60}")
 def convert(file: Path, component: str | None = None) -> str:
     """The text of a settings file. Raise SettingsError, with file, line and cause, if there can be none."""
     config = read(file, component)
-    if config.component not in ("watch", "post", "poll") and "broker" not in config.options:
-        raise SettingsError(f"{file}: there is no broker line, here or in {config.home / 'default.conf'}")
     logins = Logins(config)
     tables = flows(config, logins)
     table = {

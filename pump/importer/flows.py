@@ -6,9 +6,9 @@ import re
 from pump.errors import SettingsError
 from pump.importer.brokers import output, subscriptions
 from pump.importer.lines import Line
-from pump.importer.logins import Logins
+from pump.importer.logins import Logins, Url
 from pump.importer.masks import masks
-from pump.importer.reader import Config
+from pump.importer.reader import Config, from_environment
 from pump.importer.writer import Table
 
 _PLACEMENT = ("directory", "mirror", "strip", "flatten", "filename")
@@ -39,7 +39,8 @@ def _flow(config: Config, logins: Logins) -> Table:
     table |= dict.fromkeys(_PLACEMENT) | _behaviour(config, download)
     table["source"] = _SOURCES.get(config.component, subscriptions)(config, logins)
     table["mask"] = masks(config, placing=download)
-    table["publish"] = [output(each, logins) for each in config.outputs]
+    outputs = [output(each, logins) for each in config.outputs]
+    table["publish"] = [each for number, each in enumerate(outputs) if each not in outputs[:number]]
     if config.component == "sender" and download:
         _send(config, logins, table)
     elif download:
@@ -50,7 +51,7 @@ def _flow(config: Config, logins: Logins) -> Table:
                 line.note("pump does not rewrite the path of a file that it does not download")
     if config.component in ("watch", "post"):
         _adjust_watch(config, table)
-    elif not download:
+    elif not download and config.component != "poll":
         for publish in table["publish"]:
             publish["base_dir"] = None
     table["operations"] = _operations(config, table["publish"])
@@ -177,31 +178,44 @@ def _polled(config: Config, logins: Logins) -> list[Table]:
             raise line.error("pump polls a fixed directory: name the one above the date, and add a mask")
     return [
         {
-            "poll": "/".join(filter(None, (str(url).removesuffix("/"), path))) + "/",
+            "poll": f"{url.server}{directory}/",
             "every": options.duration("scheduled_interval") or options.duration("sleep"),
             "recursive": None if options.flag("recursive", True) else False,
         }
-        for path in dict.fromkeys(line.text().strip("/") for line in lines) or [""]
+        for directory in dict.fromkeys(_on_server(url, path) for path in [*map(Line.text, lines)] or [""])
     ]
 
 
+def _on_server(url: Url, path: str) -> str:
+    """A web server's paths go on from the URL's. Others may repeat it, or start at the home directory."""
+    top = url.path.rstrip("/")
+    if url.scheme == "sftp" and not top and path[:1] not in ("", "/", "$"):
+        top = "/~"
+    elif not url.scheme.startswith("http") and _holds(top, path):
+        top = ""
+    return f"{top}/{path.strip('/')}".rstrip("/")
+
+
+def _holds(directory: str, path: str) -> bool:
+    directory, path = (posixpath.expanduser(from_environment(each)) for each in (directory, path))
+    return f"{path}/".startswith(f"{directory.rstrip('/')}/")
+
+
 def _one_directory(config: Config, logins: Logins, table: Table, number: int, source: Table) -> Table:
-    """pump's paths start below the directory, so what sr3 had before that goes into base URL and topic."""
+    """A flow's paths start below its directory. `base_dir` puts back what sr3 announced before that."""
+    if "watch" in source:
+        directory, base_url, top = source["watch"], "file:/", "/"
+    else:
+        url = logins.server(config.options["pollUrl"])
+        directory, base_url = source["poll"].removeprefix(url.server), str(url)
+        top = "/~" if _holds("/~", directory) else url.path or "/"
     outputs = []
     for publish in table["publish"]:
-        base_url = publish["base_url"]
-        if "watch" in source:
-            top = (publish["base_dir"] or "").rstrip("/")
-            above = f"{source['watch']}/".removeprefix(f"{top}/")
-        else:
-            above = source["poll"].removeprefix(str(logins.server(config.options["pollUrl"])).rstrip("/"))
-        publish = publish | {"base_dir": None}
-        if above := above.strip("/"):
-            slash = "" if source.get("watch") == above and above.startswith("${") else "/"  # as in ${HOME}
-            publish["base_url"] = base_url and f"{base_url.removesuffix('/')}{slash}{above}"
-            publish["topic_prefix"] = f"{publish['topic_prefix'].replace('.', '/')}/{above}"
-            config.note(f"URLs and topics are as before, but announced paths no longer start with {above}")
-        outputs.append(publish)
+        named = publish["base_dir"]
+        fits = named not in (None, "/") and (_holds(named, directory) or "${" in from_environment(directory))
+        outputs.append(
+            publish | {"base_url": publish["base_url"] or base_url, "base_dir": named if fits else top}
+        )
     name = table["name"] if number == 1 else f"{table['name'][:60]}-{number}"
     return table | {"name": name, "source": [source], "publish": outputs}
 

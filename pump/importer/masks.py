@@ -10,7 +10,8 @@ from pump.importer.writer import Table
 
 _CLOCK = {"YYYYMMDD": "%Y%m%d", "YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H", "JJJ": "%j"}
 _RECEIVED = {"RYYYY": "%Y", "RMM": "%m", "RDD": "%d", "RHH": "%H", "RMN": "%M", "RSS": "%S"}
-_OFFSET = re.compile(r"(YYYYMMDD|YYYY|MM|JJJ)-\d+\w|%[o+-]+\d\w*(%.*)")
+_SHIFTED_DATE = re.compile(r"(YYYYMMDD|YYYY|MM|JJJ)(-\d+\w)")
+_SHIFTED_FORMAT = re.compile(r"%(?:o|(?=[+-]))([+-]?\d\w*)(%.*)")
 _FIELDS = {
     **dict.fromkeys(("BUP", "baseUrlPath"), "/{base_url_path}"),
     **dict.fromkeys(("BUPL", "baseUrlPathLast"), "{base_url_name}"),
@@ -156,13 +157,8 @@ def _template(config: Config, line: Line, groups: range) -> str:
 
 
 def _field(config: Config, line: Line, name: str, groups: range) -> str:
-    if shifted := _OFFSET.fullmatch(name):
-        line.note(f"pump does not shift the clock, so ${{{name}}} is now: a group of the pattern may serve")
-        name = shifted[1] or shifted[2]
-    if name in _RECEIVED:
-        line.note(f"${{{name}}} is now the local clock; sr3 used UTC, or a time in the file's name")
-    if clock := (name if name.startswith("%") else _CLOCK.get(name) or _RECEIVED.get(name)):
-        return f"{{now:{clock}}}"
+    if clock := _clock(config, line, name):
+        return clock
     if name.isdecimal():
         number = int(name[:6]) + config.options.flag("sundew_compat_regex_first_match_is_zero")
         if number <= len(groups):
@@ -176,6 +172,29 @@ def _field(config: Config, line: Line, name: str, groups: range) -> str:
     if name in _PIECES or name in _FIELDS:
         return _FIELDS.get(name, f"{{{name}}}")
     return _literal(config.expand(f"${{{name}}}", config.options))
+
+
+def _clock(config: Config, line: Line, name: str) -> str | None:
+    """Which of sr3's times are in UTC and which are local depends on their spelling."""
+    if found := _SHIFTED_DATE.fullmatch(name):
+        return f"{{now.utc{_offset(line, found[2])}:{_CLOCK[found[1]]}}}"
+    if found := _SHIFTED_FORMAT.fullmatch(name):
+        return f"{{now{_offset(line, found[1])}:{found[2]}}}"
+    if name in _RECEIVED:
+        line.note(f"${{{name}}} is always the clock; sr3 preferred a time in the file's Sundew name")
+        return f"{{now.utc:{_RECEIVED[name]}}}"
+    if not (name.startswith("%") or name in _CLOCK):
+        return None
+    shift = config.options.get("varTimeOffset")
+    return f"{{now{_offset(shift, shift.word()) if shift else ''}:{_CLOCK.get(name, name)}}}"
+
+
+def _offset(line: Line, text: str) -> str:
+    if text.endswith(("H", "D", "W")):
+        line.note(f"sr3 reads {text} as seconds, and so does the import: for more, write {text.lower()}")
+        text = text[:-1]
+    duration = Line(line.place, line.option, [text.lstrip("+-") or text]).duration()
+    return f"[{'-' if text.startswith('-') else '+'}{duration}]" if duration else ""
 
 
 def _source(config: Config, line: Line) -> str:

@@ -24,7 +24,7 @@ _TRANSLATED = """
     discard=delete_destination batch messageCountMax messageAgeMax fileAgeMax=nodupe_fileAgeMax
     fileAgeMin=nodupe_fileAgeMin retry_ttl nodupe_ttl=suppress_duplicates=no_duplicates=cache=caching
     fileEvents=events acceptSizeWrong housekeeping=heartbeat inflight=lock path sleep scheduled_interval
-    recursive pollUrl sendTo=remoteUrl destination
+    recursive pollUrl sendTo=remoteUrl destination varTimeOffset
 """
 
 HOOK = "rewrite it as a hook, and list that in `hooks` (see docs/sr3.md)"
@@ -61,7 +61,6 @@ _NO_EQUIVALENT = {
     "rename": "this does nothing in a subscriber; to rename files, set `filename` in a mask",
     "pstrip": "sr3 ignores it too; `strip` takes a pattern",
     "blockSize": "pump announces whole files",
-    "varTimeOffset": "pump does not shift the clock: use {published:...}, or a group of the pattern",
     "reset": "pump never empties a queue: delete it on the broker",
     "post_messageAgeMax=message_ttl amqp_queue_args": "set a policy on the broker",
     "follow_symlinks realpathPost=realpath realpathFilter": "pump announces each path as it finds it",

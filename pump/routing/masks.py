@@ -3,14 +3,15 @@
 import posixpath
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import NamedTuple
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pump.announcement import Announcement, intersects
 from pump.config.flow import Flow
 from pump.config.mask import Mask
 from pump.config.template import Template
+from pump.config.types import parse_duration
 from pump.errors import PermanentError
 
 TEMPORARY_PREFIX = ".pump-"
@@ -159,8 +160,8 @@ _FIELDS: dict[str, Callable[[_File], object]] = {
     "stem": lambda file: posixpath.splitext(file.name)[0],
     "suffix": lambda file: posixpath.splitext(file.name)[1],
     "product": lambda file: file.name.partition(":")[0],
-    "published": lambda file: datetime.fromtimestamp(file.announcement.published, UTC),
-    "now": lambda file: datetime.fromtimestamp(file.now, UTC).astimezone(),
+    "published": lambda file: _Time.fromtimestamp(file.announcement.published, UTC),
+    "now": lambda file: _Time.fromtimestamp(file.now, UTC).astimezone(),
     "source": lambda file: str(file.announcement.extra.get("source", "")),
     "data_id": lambda file: file.announcement.data_id or file.announcement.rel_path,
     "topic": lambda file: _Levels(file.announcement.topic),
@@ -169,6 +170,19 @@ _FIELDS: dict[str, Callable[[_File], object]] = {
     "sender": lambda file: file.sender,
     "sundew_extension": lambda file: file.extension,
 }
+
+
+class _Time(datetime):
+    """`{now[-1d]:%d}` is a day earlier, and `{now.utc:%H}` leaves the local zone."""
+
+    @property
+    def utc(self) -> Self:
+        return self.astimezone(UTC)
+
+    def __getitem__(self, offset: str) -> Self:
+        shift = timedelta(seconds=parse_duration(offset.lstrip("+-")))
+        shifted = self - shift if offset.startswith("-") else self + shift
+        return shifted if self.tzinfo is UTC else shifted.astimezone()  # summer time may lie between
 
 
 class _Levels(tuple[str, ...]):

@@ -66,7 +66,7 @@ class BrokerFeedSource:
         self._default = _plain(f"q_{user or ANONYMOUS}.pump.{flow}.{journal_id}")
         mqtt = is_mqtt(url)
         # An MQTT session has room for one client: pumps take turns at it, or have one each and share.
-        sharing = mqtt and settings.share is not None
+        sharing = mqtt and settings.share is not None and not _is_sr3_session(settings)
         self._suffix = _plain(f".{socket.gethostname()}.{max(instance, 1)}") if sharing else ""
         self.exclusive = mqtt and not sharing
         self.short_queue = mqtt or user == ANONYMOUS
@@ -145,6 +145,11 @@ class BrokerFeedSource:
         if subscription.clash and subscription.clash != self._clash:
             self._clash = subscription.clash
             self._events.emit(Event(Kind.ALARM, self._flow, self.name, subscription.clash))
+
+
+def _is_sr3_session(source: BrokerSource) -> bool:
+    """It must keep its name. Left behind, it would hold its backlog and go on taking a part of the feed."""
+    return bool(re.fullmatch(rf"{re.escape(source.share or '')}_i\d\d", source.queue or ""))
 
 
 def _place(source: BrokerSource) -> str:

@@ -7,7 +7,6 @@ that is moved in with an old mtime.
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
 
 import msgspec
 
@@ -55,13 +54,13 @@ class View:
     unreadable: list[str] = field(default_factory=list)  # nothing is known of these, or of what is below
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True, gc=False):
     path: str
     sight: Sight | None  # None if it has gone
     old_path: str | None = None  # where the file was
 
 
-class _Pending(NamedTuple):
+class _Pending(msgspec.Struct, frozen=True, gc=False):
     sight: Sight | None
     due: float
 
@@ -128,7 +127,7 @@ class Ledger:
             if change.sight is None and (identity := _identity(self.notes[change.path].sight))
         }
         paired = [
-            change._replace(old_path=gone.pop(_identity(change.sight), None))
+            Change(change.path, change.sight, gone.pop(_identity(change.sight), None))
             if change.sight and not self._was_directory(change.path)
             else change
             for change in changes
@@ -138,7 +137,7 @@ class Ledger:
 
     def _order(self, change: Change) -> tuple[int, float, str]:
         """A directory is made before what it holds, and is emptied before it goes."""
-        path, sight, _ = change
+        path, sight = change.path, change.sight
         if sight and sight.shape is Shape.DIRECTORY:
             return 1, 0, path
         if self._was_directory(path):

@@ -26,7 +26,7 @@ class Polled:
         self, settings: PollSource, flow: Flow, outputs: tuple[str, ...], clients: Clients, alarms: Alarms
     ) -> None:
         self.name = f"poll {settings.poll}"
-        self.base_url = settings.poll.server + settings.poll.path
+        self.base_url = settings.base_url
         self.settle = min(max(settings.every, 2), 30) if settings.settle is None else settings.settle
         self._settings = settings
         self._url = with_password(f"{str(settings.poll).removesuffix('/')}/", settings.poll.password)

@@ -56,7 +56,7 @@ class Scanner:
         return view
 
     def read(self, change: Change) -> Reading | None:
-        path, sight, _ = change
+        path, sight = change.path, change.sight
         try:
             if sight is None or sight.shape is not Shape.FILE:
                 return Reading() if self._sight_now(path) == sight else None

@@ -30,7 +30,7 @@ class Watched:
         self, settings: WatchSource, flow: Flow, outputs: tuple[str, ...], notebook: Notebook, alarms: Alarms
     ) -> None:
         self.name = f"watch {settings.watch}"
-        self.base_url = f"file://{settings.watch}"
+        self.base_url = settings.base_url
         self.settle = settings.settle
         self.files_settle = not settings.marker
         self._settings = settings

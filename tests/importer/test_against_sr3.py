@@ -51,17 +51,19 @@ accept .*TMP.*|.*\.xml
 
 
 @pytest.fixture
-def sr3(tmp_path, vhost):
-    user = Sr3(tmp_path / "home", vhost)
+def sr3(tmp_path, vhost, openssh):
+    user = Sr3(tmp_path / "home", vhost, openssh=openssh)
+    (user.home / ".ssh").mkdir()
+    shutil.copy(openssh.known_hosts, user.home / ".ssh")
     user.env |= {"DATA": str(tmp_path / "data"), "USER": "me"}
     return user
 
 
-def imported(sr3, name):
-    env = sr3.env | {"BROKER_PASSWORD": PASSWORD, "XDG_CACHE_HOME": ""}
+def imported(sr3, name, password=PASSWORD):
+    env = sr3.env | {"BROKER_PASSWORD": password, "XDG_CACHE_HOME": ""}
     result = run_pump("import", sr3.home / f".config/sr3/{name}.conf", env=env)
     assert result.returncode == 0, result.stderr
-    assert PASSWORD not in result.stdout
+    assert password not in result.stdout
     return PumpProcess(sr3.home / "pump", result.stdout, env=env)
 
 
@@ -142,6 +144,112 @@ post_baseDir ${{DATA}}
     keys = "baseUrl", "relPath", "size", "identity"
     theirs, ours = ([each.topic, *map(each.fields.get, keys)] for each in output.messages())
     assert ours == theirs
+
+
+def files_announced(messages, *keys):
+    fields = [(each.topic, each.fields | {"relPath": each.rel_path}) for each in messages]
+    return sorted([topic, *map(each.get, keys)] for topic, each in fields if "fileOp" not in each)
+
+
+def announced_by_both(sr3, vhost, name, configuration, count, *keys):
+    """What sr3 says of the files that are there, and then what pump says."""
+    output = Collector(vhost, "xs_out")
+    configuration = f"{configuration}\npost_exchange xs_out\npost_broker {sr3.broker}"
+    with sr3.instance(name, configuration) as theirs:
+        theirs.eventually(lambda: len(files_announced(output.messages())) >= count)
+        theirs.stop()
+    expected, output = files_announced(output.messages(), *keys), Collector(vhost, "xs_out")
+    with imported(sr3, name) as pump:
+        pump.eventually(lambda: len(files_announced(output.messages())) >= count)
+        assert pump.stop() == 0
+    return expected, files_announced(output.messages(), *keys)
+
+
+def test_an_imported_watch_announces_what_sr3_announced(sr3, vhost, tmp_path):
+    for path in "out/2.5km/a.txt", "out/2.5km/été/b c.txt", "out/2.5km/c.tmp", "more/d.txt", "unwatched":
+        Feed(tmp_path / "data", "").write(path, path.encode())
+    configuration = """
+post_baseUrl https://example.org/files/
+post_baseDir ${DATA}
+post_on_start True
+path ${DATA}/out/2.5km
+path ${DATA}/more
+reject .*tmp$
+"""
+    keys = "baseUrl", "relPath", "size", "identity"
+    theirs, ours = announced_by_both(sr3, vhost, "watch/out", configuration, 3, *keys)
+    assert ours == theirs
+
+
+def test_an_imported_poll_announces_what_sr3_announced(sr3, vhost, openssh):
+    for path in "out/a.txt", "out/2.5km/b.txt", "out/c.tmp", "unpolled":
+        Feed(openssh.directory, "").write(path, path.encode())
+    configuration = f"pollUrl {openssh.login_url}/\npath {openssh.directory}/out\nsleep 2\nreject .*tmp$"
+    theirs, ours = announced_by_both(sr3, vhost, "poll/out", configuration, 2, "baseUrl", "relPath", "size")
+    assert ours == theirs
+
+
+def test_an_imported_sender_makes_the_tree_that_sr3_made(sr3, vhost, nginx, openssh):
+    feed, far = Feed(nginx.directory, nginx.url, vhost), openssh.directory / "in"
+    files = [feed.write(path, path.encode()) for path in PATHS]
+    output = Collector(vhost, "xs_out")
+    configuration = f"""
+exchange xpublic
+subtopic #
+baseDir {nginx.directory}
+sendTo {openssh.login_url}/
+post_broker {sr3.broker}
+post_exchange xs_out
+post_baseUrl https://partner.example.org/
+post_baseDir {far}
+reject .*tmp$
+strip 2
+directory {far}/model
+accept .*grib2
+mirror False
+directory {far}/rest
+accept .*
+"""
+    with sr3.instance("sender/out", configuration) as sender:
+        sender.eventually(lambda: bound_queue(vhost))
+        feed.announce(files)
+        sender.eventually(lambda: len(output.messages()) == 5)
+        sender.stop()
+    expected = tree(far)
+    shutil.rmtree(far)
+    feed.announce(files)
+    with imported(sr3, "sender/out") as pump:
+        pump.eventually(lambda: len(output.messages()) == 10)
+    assert tree(far) == expected
+    theirs, ours = output.messages()[:5], output.messages()[5:]
+    keys = "baseUrl", "relPath", "size", "identity"
+    assert files_announced(ours, *keys) == files_announced(theirs, *keys)
+
+
+def test_pump_takes_over_sr3s_mqtt_session_and_loses_nothing(sr3, mosquitto, nginx, tmp_path):
+    data, feed = tmp_path / "data", Feed(nginx.directory, nginx.url)
+    first, *later = feed.write_many(30)
+    poster = tmp_path / "poster.toml"  # sr3 cannot publish over MQTT
+    poster.write_text(
+        f'[[flow]]\nname = "post"\ndirectory = "{nginx.directory}"\n[[flow.publish]]\n'
+        f'url = "{mosquitto.url}"\nexchange = "xpublic"\nbase_url = "{nginx.url}"'
+    )
+
+    def announce(files):
+        assert run_pump("post", poster, *(nginx.directory / file.rel_path for file in files)).returncode == 0
+
+    (sr3.home / ".config/sr3/credentials.conf").write_text(mosquitto.url)
+    sr3.broker = mosquitto.url.replace(f":{mosquitto.password}", "")
+    log = sr3.home / ".cache/sr3/log/subscribe_obs_01.log"
+    configuration = f"exchange xpublic\nexpire 1h\nsubtopic obs/#\nmirror\ndirectory {data}"
+    with sr3.instance("subscribe/obs", configuration) as subscriber:
+        subscriber.eventually(lambda: log.exists() and "subscribe completed" in log.read_text())
+        announce([first])
+        subscriber.eventually(lambda: first.is_in(data))
+        subscriber.stop()
+    announce(later)
+    with imported(sr3, "subscribe/obs", mosquitto.password) as pump:
+        pump.eventually(lambda: not missing(later, data))
 
 
 def test_a_configuration_that_cannot_be_imported_ends_with_its_line(tmp_path):

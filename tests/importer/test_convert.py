@@ -98,7 +98,7 @@ def test_what_does_not_carry_over_is_listed_with_its_line(home, line, note):
         ("subtopic #\n" + BROKER, "case.conf:1: subtopic: no broker"),
         ("broker example.org", "case.conf:1: broker: expected a URL"),
         ("broker ${NOT_SET}", "case.conf:1: broker: set the environment variable NOT_SET"),
-        ("directory /d", "case.conf: there is no broker line"),
+        ("hello", "case.conf: there is no broker line"),
         (BROKER.encode() + b"directory /\xe9", "case.conf:2: this is not UTF-8"),
         (BROKER.encode("utf-16"), "case.conf:1: this is not UTF-8"),
         ("#" * 2**21, "larger than 1 MiB"),
@@ -210,24 +210,36 @@ def test_a_watch_skips_files_in_flight(home):
     assert home.convert(text + "inflight .tmp", "watch")["mask"] == [{"reject": r"\.tmp$"}, {"accept": ".*"}]
 
 
-def test_each_watched_directory_keeps_its_urls_and_topics(home):
-    home.convert(
-        "post_broker amqp://a\npost_baseUrl https://a/\npost_baseDir /w\npath /w\npath /w/x/y", "watch"
-    )
+def test_each_watched_directory_keeps_its_announced_paths(home):
+    paths = "path /w\npath /w/x/y\npath /elsewhere"
+    home.convert(f"post_broker amqp://a\npost_baseUrl https://a/\npost_baseDir /w\n{paths}", "watch")
     assert [
-        (flow.name, flow.publish[0].base_url, flow.publish[0].topic_prefix) for flow in home.settings.flow
+        (flow.name, flow.publish[0].base_url, str(flow.publish[0].base_dir)) for flow in home.settings.flow
     ] == [
-        ("case", "https://a/", "v03"),
-        ("case-2", "https://a/x/y", "v03/x/y"),
+        ("case", "https://a/", "/w"),
+        ("case-2", "https://a/", "/w"),
+        ("case-3", "https://a/", "/"),
     ]
-    assert "no longer start with x/y" in home.notes
 
 
-def test_a_poll_keeps_its_urls_and_topics(home):
-    flow = home.convert("post_broker amqp://me@a\npollUrl sftp://me@b/\npath /out/2.5km\nsleep 120", "poll")
-    assert flow["source"] == [{"poll": "sftp://me@b/out/2.5km/", "every": "2m"}]
-    assert (flow["publish"][0]["topic_prefix"], flow["max_file_age"]) == ("v03/out/2.5km", "30d")
-    assert "base_url" not in flow["publish"][0]
+@pytest.mark.parametrize(
+    ("url", "path", "polled", "base_dir"),
+    [
+        ("sftp://me@b/", "/out/2.5km", "sftp://me@b/out/2.5km/", "/"),
+        ("sftp://me@b/", "out", "sftp://me@b/~/out/", "/~"),
+        ("sftp://me@b/out", "/out/x", "sftp://me@b/out/x/", "/out"),
+        ("https://b/out", "/x", "https://b/out/x/", "/out"),
+    ],
+)
+def test_a_poll_keeps_its_directory_and_announced_paths(home, url, path, polled, base_dir):
+    flow = home.convert(f"post_broker amqp://me@a\npollUrl {url}\npath {path}\nsleep 120", "poll")
+    assert (flow["source"], flow["max_file_age"]) == ([{"poll": polled, "every": "2m"}], "30d")
+    assert [(each["base_url"], each["base_dir"]) for each in flow["publish"]] == [(url, base_dir)]
+
+
+def test_masks_without_a_broker_are_imported_with_a_note(home):
+    assert "source" not in home.convert("directory /d")
+    assert "nothing will arrive until you add a [[flow.source]]" in home.notes
 
 
 @pytest.mark.parametrize(("directory", "url"), [("/in/x", "sftp://me@b/"), ("in/x", "sftp://me@b/~/")])

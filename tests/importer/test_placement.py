@@ -1,6 +1,7 @@
 """An imported configuration puts each file where sr3 put it."""
 
 import os
+import time
 from datetime import datetime
 
 import pytest
@@ -29,7 +30,7 @@ REFUSED = {
 
 
 def place(home, lines, component="subscribe", **fields):
-    home.convert("\n".join(["broker amqps://example.org", *lines]), component)
+    home.convert("\n".join(lines), component)
     masks, announcement = Masks(home.settings.flow[0]), decode(v03(**fields))
     choice = masks.choose(announcement)
     return masks.place(announcement, choice, NOW).path if choice.mask.accept else None
@@ -93,6 +94,22 @@ def test_dates_come_from_the_local_clock(home):
     assert place(home, ["directory /d/${YYYYMMDD}/${%H-%M}"]) == f"/d/{now:%Y%m%d/%H-%M}/a.txt"
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [  # it is 22:13 on 14 November in UTC, and 07:13 on the next day here
+        ("directory /d/${YYYYMMDD-1d}/${JJJ-23h}", "20231113/317"),
+        ("directory /d/${YYYYMMDD-1D}/${RDD}", "20231114/14"),
+        ("directory /d/${%o-1d%Y%m%d}/${%o+1h30m%H%M}/${%o2h%H}/${%-2h%H}", "20231114/0843/09/05"),
+        ("varTimeOffset -8h; directory /d/${DD}/${%H}/${%o-1h%H}", "14/23/06"),
+    ],
+)
+def test_clock_offsets_carry_over(home, monkeypatch, stack, lines, expected):
+    stack.callback(time.tzset)
+    stack.enter_context(monkeypatch.context()).setenv("TZ", "JST-9")
+    time.tzset()
+    assert place(home, lines.split("; ")) == f"/d/{expected}/a.txt"
+
+
 def test_the_environment_is_read_when_pump_starts(home, monkeypatch):
     monkeypatch.setenv("ARCHIVE", "/archive")
     assert place(home, ["directory ${ARCHIVE}/in"]) == "/archive/in/a.txt"
@@ -101,5 +118,5 @@ def test_the_environment_is_read_when_pump_starts(home, monkeypatch):
 
 @pytest.mark.parametrize("line", ["", "directory .", "directory /"])
 def test_files_never_land_among_the_settings_or_at_the_root(home, line):
-    assert place(home, [line, "mirror"]) == f"{home.path}/data/obs/a.txt"
+    assert place(home, [line, "mirror", "accept .*"]) == f"{home.path}/data/obs/a.txt"
     assert 'below "data"' in home.notes
