@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import sys
 import threading
 
@@ -11,6 +12,7 @@ class Freezer:
     """Stops the first pump that renames a file to `hot`, after its last look at its grant."""
 
     def on_start(self):
+        socket.gethostname = lambda: os.environ["HOST_NAME"]  # each pump stands for a host
         sys.addaudithook(self._audit)
 
     def _audit(self, event, arguments):

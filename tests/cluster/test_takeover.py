@@ -27,7 +27,9 @@ def trio(request, tmp_path, database, origin, stack):
     )
     pumps = []
     for name in "abc":
-        pump = PumpProcess(rig.directory, text.replace('"state"', f'"state-{name}"'), name=name)
+        pump = PumpProcess(
+            rig.directory, text.replace('"state"', f'"state-{name}"'), name=name, env={"HOST_NAME": name}
+        )
         pumps.append(stack.enter_context(pump))
         pump.wait_for_log("main: connected")
     return rig, pumps
@@ -55,20 +57,17 @@ def test_nothing_is_lost_or_overwritten_when_pumps_die_or_freeze_and_the_databas
     rig.arrived(offer_twice(rig, rig.write_many(200, folder="before")))
     rig.settle()
 
-    # Each pump is in the middle of some downloads.
-    held = []
-    while len(claimants()) < 3:
-        assert len(held) < 45, "the pumps do not share the work"
-        files = rig.write_many(3, folder=f"held{len(held)}")
-        origin.faults |= {file.rel_path: stall for file in files}
-        held.extend(offer_twice(rig, files))
-        rig.pump.eventually(lambda: all(origin.asked[file.rel_path] for file in held))
-
     offer_twice(rig, [rig.write("hot", b"the older version")])
     frozen = rig.pump.eventually(lambda: next(filter(is_frozen, pumps), None))
-    killed, rig.pump = (pump for pump in pumps if pump is not frozen)
-    killed.kill()
     lost_at = time.monotonic()
+
+    held = rig.write_many(10, folder="held")
+    origin.faults |= {file.rel_path: stall for file in held}
+    offer_twice(rig, held)
+    awake = [pump for pump in pumps if pump is not frozen]
+    killed = rig.pump.eventually(lambda: next((p for p in awake if p.settings.stem in claimants()), None))
+    [rig.pump] = (pump for pump in awake if pump is not killed)
+    killed.kill()  # in the middle of its downloads
     origin.faults.clear()
     hot = offer_twice(rig, [rig.write("hot", b"the newer version")])
     meanwhile = offer_twice(rig, rig.write_many(200, folder="meanwhile"))
