@@ -117,6 +117,13 @@ def centre(announcement: Announcement) -> str:
     return urn[3] if len(urn) > 4 and urn[0] == "urn" else ""
 
 
+def is_update(announcement: Announcement) -> bool:
+    match announcement.extra.get("links"):
+        case [{"rel": "update"}, *_]:
+            return True
+    return False
+
+
 def _properties(announcement: Announcement) -> dict[str, Any]:
     properties = announcement.extra.get("properties")
     return properties if isinstance(properties, dict) else {}

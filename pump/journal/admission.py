@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pump.announcement.wnm import is_update
 from pump.config.endpoint import redact
 from pump.errors import printable
 from pump.events import Kind
@@ -53,6 +54,8 @@ def admit(
     for number, (item, due) in zip(_new_ids(transaction, len(candidates)), candidates, strict=True):
         kind, version = Kind.ACCEPTED, Version(Mark.of(item.announcement), item.rank, number)
         if item.key:
+            if item.announcement.data_id and item.location:
+                version = _keep_home(item, known.get(item.key), version)
             kind, version = judge(known.get(item.key), version)
             known[item.key] = version
         verdicts.append(Verdict(kind, version.item))
@@ -76,6 +79,17 @@ def admit(
     return verdicts
 
 
+def _keep_home(item: Item, known: Version | None, new: Version) -> Version:
+    """WIS2's caches differ in their paths, so a deletion, or another cache's update, goes to the file."""
+    announcement, home = item.announcement, known.mark.home if known else None
+    elsewhere = home and home[0] != announcement.base_url and is_update(announcement)
+    if home and home[1].startswith(f"{item.root}/") and (elsewhere or not item.is_file):
+        item.location = home[1]
+    else:
+        home = announcement.base_url, item.location
+    return new._replace(mark=msgspec.structs.replace(new.mark, home=home))
+
+
 def _help_unfinished(
     transaction: Transaction, flow: str, duplicates: list[tuple[int, Item, float]], now: float
 ) -> None:
@@ -83,7 +97,7 @@ def _help_unfinished(
     sql = "SELECT id, landed, dead FROM items WHERE superseded = 0 AND id IN ({})"
     unfinished = for_all(transaction, sql, [number for number, _, _ in duplicates])
     unlanded = {number for number, landed, _ in unfinished if not landed}
-    fallbacks = [(number, item, due) for number, item, due in duplicates if number in unlanded]
+    fallbacks = [(n, item, due) for n, item, due in duplicates if n in unlanded and item.link.origin]
     routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in fallbacks])
     revive(transaction, [number for number, _, dead in unfinished if dead], now)
 

@@ -31,6 +31,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     size: int | None
     mtime: float | None
     published: float
+    home: tuple[str, str] | None = None  # of a WIS2 file: the server whose link gave its path, and that path
 
     @classmethod
     def of(cls, announcement: Announcement) -> Self:

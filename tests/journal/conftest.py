@@ -33,9 +33,15 @@ class Desk:
         self.items = journal.items(self.flow)
         self.now = NOW
 
-    async def admit(self, path="x", content="a", published=1.0, origin=ORIGIN):
+    async def admit(self, path="x", content="a", published=1.0, origin=ORIGIN, inline=False):
         checksum = Checksum("md5", hashlib.md5(content.encode()).digest())
-        announcement = Announcement(base_url=origin, rel_path=path, published=published, checksum=checksum)
+        announcement = Announcement(
+            base_url=origin,
+            rel_path=path,
+            published=published,
+            checksum=checksum,
+            content=content.encode() if inline else None,
+        )
         screened = Screen(self.flow).judge(announcement, Trust.PRIVATE, self.now)
         [verdict], _ = await self.items.admit(screened.candidates, [], self.now)
         return verdict.kind

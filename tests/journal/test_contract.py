@@ -75,6 +75,12 @@ async def test_a_duplicate_gives_its_url_as_a_fallback(desk):
     assert (again.id, again.url) == (item.id, "https://two/x")
 
 
+async def test_a_duplicate_with_inline_content_adds_no_route_that_would_skip_the_backoff(desk):
+    await desk.admit()
+    assert await desk.admit(inline=True) is Kind.DUPLICATE
+    assert await desk.claim(LOCAL) == []
+
+
 async def test_a_forbidden_url_does_not_kill_an_item_that_has_another(desk):
     await desk.admit()
     await desk.admit(origin=OTHER)
