@@ -186,6 +186,22 @@ def test_a_deletion_is_obeyed_only_when_allowed(start, mosquitto, cache, data, o
     assert listing(data) == left
 
 
+def test_an_update_and_a_deletion_from_another_cache_find_the_file(start, mosquitto, cache, stack, data):
+    pump, other = start('operations = ["create", "remove"]'), stack.enter_context(Nginx())
+    old = cache.write("one/a.bufr", b"old")
+    mosquitto.publish([notification(old, cache.base_url, data_id="a")])
+    pump.eventually(lambda: old.is_in(data))
+    pump.stop()
+    pump.start()
+    new = Feed(other.directory, other.url).write("two/a.bufr", b"new")
+    mosquitto.publish([notification(new, other.url, rel="update", data_id="a")])
+    pump.eventually(lambda: new._replace(rel_path=old.rel_path).is_in(data))
+    assert listing(data) == {old.rel_path}
+    withdrawn = new._replace(published=new.published + 1)
+    mosquitto.publish([notification(withdrawn, other.url, rel="deletion", data_id="a")])
+    pump.eventually(lambda: not listing(data))
+
+
 def test_masks_choose_by_place_property_and_topic(start, mosquitto, cache, data):
     masks = """
         [[flow.mask]]

@@ -21,17 +21,8 @@ from pump.flow.reading import examine
 from pump.item import LAND, Item
 from pump.journal.items import Items
 
-PAUSES = (
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.4,
-    0.4,
-    0.4,
-    0.4,
-)  # then it waits in the journal, and frees its worker
+# After these pauses an item waits in the journal, and frees its worker.
+PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.4, 0.4, 0.4)
 
 
 async def wait_for_turn(item: Item, flow: Flow, items: Items) -> None:

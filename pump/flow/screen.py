@@ -62,10 +62,8 @@ class Screen:
         choice, flow = self._masks.choose(announcement), self._flow
         plain = renames.new_half(announcement) if announcement.operation is Operation.RENAME else announcement
         obeyed = announcement if "rename" in flow.operations else plain
-        kind, objection = (
-            Kind.REJECTED,
-            self._too_old(announcement, now) if choice.mask.accept else choice.label,
-        )
+        kind = Kind.REJECTED
+        objection = self._too_old(announcement, now) if choice.mask.accept else choice.label
         if not objection and (objection := self._left_out(plain, choice, renamed=obeyed is not plain)):
             kind = Kind.SKIPPED
         candidates = [] if objection else [self._candidate(obeyed, choice, trust, now)]
@@ -140,13 +138,13 @@ class Screen:
         if not (self._flow.download and announcement.is_file and announcement.content is None):
             return Link(url, LOCAL, trust)
         try:
-            origin = _origin(announcement.base_url)
-            Guard(trust, origins).check(Endpoint.parse(url) if origins else origin[0])
+            base, server = _origin(announcement.base_url)
+            Guard(trust, origins).check(Endpoint.parse(url) if origins else base)
         except ValueError as error:
             raise PermanentError(f"the file's URL is {error}") from None
         if trust is Trust.OWN:
-            url = with_password(url, self._passwords.get(origin[1]))
-        return Link(url, origin[1], trust)
+            url = with_password(url, self._passwords.get(server))
+        return Link(url, server, trust)
 
 
 def _passwords(flow: Flow) -> dict[str, str]:

@@ -43,18 +43,18 @@ class Sender:
         self._root = flow.root
 
     async def deliver(self, item: Item) -> None:
-        url = self._url(item, item.location)
+        url, path = self._url(item, item.location), item.location or item.watched
         removes = item.operation in (Operation.REMOVE, Operation.RMDIR)
         if link := await self._link_above(url):
             if not removes:  # else it has gone already, and what the link leads to must stay
                 raise TransientError(f"{link} is a link, not a directory")
         elif item.is_file:
             expected = item.announcement.checksum if item.watched else None
-            await self._upload(url, item.location or item.watched, expected)
+            await self._upload(url, path, expected)
         elif removes:
             await self._remove(url)
         elif target := item.announcement.link_target:
-            await self._link(url, item, item.location or item.watched, target)
+            await self._link(url, item, path, target)
         else:
             await self._make_directory(url)
             if item.old_location:

@@ -78,6 +78,8 @@ def _behaviour(config: Config, download: bool) -> Table:
 
 def _operations(config: Config, outputs: list[Table]) -> tuple[str, ...]:
     """sr3 obeys every operation by default, and a rename always."""
+    if config.component == "poll":  # a file that ages off the server must not vanish from every subscriber
+        return ("create",)
     events = set(_EVENTS)
     for line in _lines(config, "fileEvents"):
         word = line.word().lower()
@@ -202,6 +204,15 @@ def _holds(directory: str, path: str) -> bool:
 
 
 def _one_directory(config: Config, logins: Logins, table: Table, number: int, source: Table) -> Table:
+    config.note("on its first run, pump announces every file that is there already")
+    name = table["name"] if number == 1 else f"{table['name'][:60]}-{number}"
+    outputs = table["publish"]
+    if table["download"] is False:
+        outputs = [each | _base(config, logins, source, each) for each in outputs]
+    return table | {"name": name, "source": [source], "publish": outputs}
+
+
+def _base(config: Config, logins: Logins, source: Table, publish: Table) -> Table:
     """A flow's paths start below its directory. `base_dir` puts back what sr3 announced before that."""
     if "watch" in source:
         directory, base_url, top = source["watch"], "file:/", "/"
@@ -209,15 +220,9 @@ def _one_directory(config: Config, logins: Logins, table: Table, number: int, so
         url = logins.server(config.options["pollUrl"])
         directory, base_url = source["poll"].removeprefix(url.server), str(url)
         top = "/~" if _holds("/~", directory) else url.path or "/"
-    outputs = []
-    for publish in table["publish"]:
-        named = publish["base_dir"]
-        fits = named not in (None, "/") and (_holds(named, directory) or "${" in from_environment(directory))
-        outputs.append(
-            publish | {"base_url": publish["base_url"] or base_url, "base_dir": named if fits else top}
-        )
-    name = table["name"] if number == 1 else f"{table['name'][:60]}-{number}"
-    return table | {"name": name, "source": [source], "publish": outputs}
+    named, unknown = publish["base_dir"], "${" in from_environment(directory)
+    fits = named not in (None, "/") and (unknown or _holds(named, directory))
+    return {"base_url": publish["base_url"] or base_url, "base_dir": named if fits else top}
 
 
 _SOURCES = {"watch": _watched, "post": _watched, "poll": _polled}

@@ -64,7 +64,7 @@ def imported(sr3, name, password=PASSWORD):
     result = run_pump("import", sr3.home / f".config/sr3/{name}.conf", env=env)
     assert result.returncode == 0, result.stderr
     assert password not in result.stdout
-    return PumpProcess(sr3.home / "pump", result.stdout, env=env)
+    return PumpProcess(sr3.home / name, result.stdout, env=env)
 
 
 def bound_queue(vhost):

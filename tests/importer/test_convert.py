@@ -237,6 +237,10 @@ def test_a_poll_keeps_its_directory_and_announced_paths(home, url, path, polled,
     assert [(each["base_url"], each["base_dir"]) for each in flow["publish"]] == [(url, base_dir)]
 
 
+def test_a_poll_does_not_announce_the_removal_of_files_that_age_off_the_server(home):
+    assert home.convert("post_broker amqp://me@a\npollUrl sftp://b/", "poll")["operations"] == ["create"]
+
+
 def test_masks_without_a_broker_are_imported_with_a_note(home):
     assert "source" not in home.convert("directory /d")
     assert "nothing will arrive until you add a [[flow.source]]" in home.notes
