@@ -12,9 +12,9 @@ from collections.abc import Callable
 import click
 import uvloop
 
-from pump.background import running
+from pump.background import running, wait_for
 from pump.cli import logs
-from pump.cli.common import count, settings_argument
+from pump.cli.common import settings_argument
 from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
@@ -38,7 +38,7 @@ def run(settings: Settings, drain: bool, verbose: bool, instance: int) -> None:
         preflight(settings)
         with logs.writing(settings, Events(), verbose=verbose) as log:
             if uvloop.run(_supervise(settings, log, drain, verbose)):
-                raise PumpError("some items could not be finished: see `pump retry list`")
+                raise PumpError("some items or jobs could not be finished: see `pump retry list`")
     else:
         pump = Pump(settings, instance=instance)
         with logs.writing(settings, pump.events, verbose=verbose, instance=instance) as log:
@@ -47,20 +47,22 @@ def run(settings: Settings, drain: bool, verbose: bool, instance: int) -> None:
     if instance:
         sys.exit(ITEMS_LEFT if left else 0)
     if left := asyncio.run(unfinished(settings)) if drain else left:
-        raise PumpError(f"{count(left, 'item')} could not be finished: see `pump retry list`")
+        raise PumpError(f"items or jobs that could not be finished: {left:,}; see `pump retry list`")
 
 
 async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bool) -> bool:
     """Return whether items of a `max_messages` are left."""
 
-    def reload() -> None:
-        supervisor.reload()
-        log.follow(supervisor.crew.settings)
+    async def reload_when_asked() -> None:
+        while await wait_for(asked, None):
+            await supervisor.reload()
+            log.follow(supervisor.crew.settings)
 
     command = [sys.executable, "-P", "-m", "pump", "run", str(settings.file), *["-v"] * verbose, "--instance"]
-    supervisor = Supervisor(settings, command, log.copy, drain=drain)
-    _on_signals(supervisor.stop, reload)
-    await supervisor.run()
+    supervisor, asked = Supervisor(settings, command, log.copy, drain=drain), asyncio.Event()
+    _on_signals(supervisor.stop, asked.set)
+    async with running(reload_when_asked(), "signals"):
+        await supervisor.run()
     return supervisor.items_left
 
 

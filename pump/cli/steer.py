@@ -10,6 +10,7 @@ from pump.config.settings import Settings
 from pump.errors import PumpError, printable
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain, set_paused
+from pump.service.commands.workflow import list_jobs
 from pump.service.control import ask, is_running
 
 
@@ -72,4 +73,8 @@ async def _left_at_the_end(settings: Settings) -> int:
 
 
 async def unfinished(settings: Settings) -> int:
-    return sum(flow.waiting for flow in (await ask(settings, read_status)).flows.values())
+    """Items, and the jobs that no item stands for."""
+    flows, jobs = (await ask(settings, read_status)).flows, await ask(settings, list_jobs, limit=100_000)
+    return sum(flow.waiting for flow in flows.values()) + sum(
+        j.state == "waiting" and not j.item for j in jobs
+    )

@@ -1,8 +1,10 @@
 """The checks of settings that need more than their text: imports, and files that must be there."""
 
+import contextlib
 import importlib.util
 
 from pump import workflow
+from pump.background import Thread
 from pump.brokers import open_broker
 from pump.config.brokers import BrokerSource
 from pump.config.flow import Flow
@@ -19,8 +21,29 @@ from pump.transfer import require
 
 def preflight(settings: Settings) -> None:
     """Raise SettingsError. Nothing is connected to, and nothing is written."""
+    _check_flows(settings)
+    _check_tasks(settings)
+
+
+async def preflight_on_loop(settings: Settings) -> None:
+    """The same, without holding up the loop: workers may take minutes to import."""
+    _check_flows(settings)  # hooks are imported on this thread, as they would be by any other import
+    with contextlib.closing(Thread("pump preflight")) as thread:
+        await thread.call(_check_tasks, settings)
+
+
+def _check_tasks(settings: Settings) -> None:
+    try:
+        workflow.preflight(settings)
+    except SettingsError as error:
+        raise SettingsError(f"{settings.file or 'settings'}: {error}") from None
+
+
+def _check_flows(settings: Settings) -> None:
     remotes, place = Remotes(settings.remote), ""
     try:
+        if settings.file and not (settings.flow or settings.task):  # as a failed copy leaves it
+            raise SettingsError("there is nothing to run: add a [[flow]] or a [[task]]")
         require_engine(settings)
         with importable(settings.plugins):
             for flow in settings.flow:
@@ -31,8 +54,6 @@ def preflight(settings: Settings) -> None:
                 for url in (*subscribed, *(publish.url for publish in flow.publish)):
                     open_broker(url, remotes)
                 _check_places(flow, settings)
-            place = ""
-            workflow.preflight(settings)
     except SettingsError as error:
         raise SettingsError(f"{settings.file or 'settings'}: {place}{error}") from None
 

@@ -17,7 +17,7 @@ from pump.routing.origins import Trust
 from pump.service.commands.status import read_status
 from pump.service.control import Desk
 from pump.service.lifecycle import opened
-from pump.service.preflight import preflight
+from pump.service.preflight import preflight_on_loop
 from pump.service.runtime import Runtime
 
 
@@ -105,8 +105,8 @@ class Pump:
 
     @property
     def left(self) -> int:
-        """After a run with `max_messages`: how many of its items are unfinished or dead."""
-        return sum(pipeline.left for pipeline in self._runtime.pipelines.values()) if self._runtime else 0
+        """After a run with `max_messages`: how many of its items, and of the jobs after them, are left."""
+        return self._runtime.left if self._runtime else 0
 
     async def announce(self, *announcements: Announcement | str, flow: str | None = None) -> list[Event]:
         """Give a flow announcements, or just URLs. Return the verdict on each, once it is in the journal."""
@@ -126,7 +126,6 @@ class Pump:
     async def __aenter__(self) -> Self:
         if self._task:
             raise PumpError("a Pump runs only once: make a new one")
-        preflight(self.settings)
         self._task = asyncio.create_task(self._live(), name="pump")
         try:
             await self._until_started()
@@ -153,6 +152,7 @@ class Pump:
 
     async def _live(self) -> None:
         try:
+            await preflight_on_loop(self.settings)
             async with opened(
                 self.settings, self.events, handoff=self._handoff, instance=self._instance
             ) as runtime:

@@ -25,7 +25,7 @@ from pump.monitor.watch import Watch, if_answered
 from pump.routing.origins import Trust
 from pump.service import changes
 from pump.service.hooking import Hooks
-from pump.service.preflight import preflight
+from pump.service.preflight import preflight_on_loop
 from pump.service.steering import FOLLOW_INTERVAL, Pauses, is_drained, read_pauses
 from pump.transfer import Clients
 from pump.workflow import Workflow
@@ -57,6 +57,11 @@ class Runtime:
         self._changing = asyncio.Lock()
         self._stirred = asyncio.Event()  # set when it may be time to end
         self._stop = asyncio.Event()
+        self._failed_jobs = 0
+
+    @property
+    def left(self) -> int:
+        return self._failed_jobs + sum(pipeline.left for pipeline in self.pipelines.values())
 
     def stop(self) -> None:
         self._stop.set()
@@ -145,7 +150,7 @@ class Runtime:
         """All of a reload that can fail comes before anything is stopped."""
         old = self.context.settings
         changes.require_reloadable(old, new, supervised=bool(self.context.instance))
-        preflight(new)
+        await preflight_on_loop(new)
         context = dataclasses.replace(self.context, settings=new, remotes=Remotes(new.remote))
         if any(remote.url.scheme in TRANSFER_SCHEMES for remote in changes.changed_remotes(old, new)):
             context = dataclasses.replace(context, clients=Clients(context.remotes))
@@ -208,10 +213,14 @@ class Runtime:
         while True:
             await wait_for(self._stirred, DRAIN_INTERVAL if self.watch.process.draining else None)
             if await self._is_done():
+                if self.watch.process.draining:
+                    await self.workflow.sources_are_empty()
                 await self.workflow.idle()
                 if self.watch.process.draining:
                     await asyncio.sleep(DRAIN_INTERVAL)  # for what a broker had sent already
                 if await self._is_done():  # a set may have asked for more files
+                    if not self.watch.process.draining:
+                        self._failed_jobs = await self.workflow.failed_jobs()
                     return self.stop()
 
     async def _is_done(self) -> bool:

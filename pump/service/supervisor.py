@@ -20,7 +20,7 @@ from pump.service import changes, commands, control
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
 from pump.service.crew import Instances, absent
-from pump.service.preflight import preflight
+from pump.service.preflight import preflight_on_loop
 
 RELOAD, DRAIN = b"reload\n", b"drain\n"
 ITEMS_LEFT = 3  # the exit code of an instance that could not finish all of its max_messages
@@ -48,14 +48,14 @@ class Supervisor:
         self._stopping = True
         self._stirred.set()
 
-    def reload(self) -> None:
+    async def reload(self) -> None:
         """Each instance reads the file for itself, and raises the alarm if it is wrong."""
         old = self.crew.settings
         assert old.file
         try:
             new = Settings.load(old.file)
             changes.require_reloadable(old, new, supervised=True)
-            preflight(new)
+            await preflight_on_loop(new)
             self.crew.settings = new
         except Exception as error:  # whatever an edit sets off must not end pumps that work
             logger.error("the number of instances stays %d: %s", old.instances, explain(error))

@@ -1,5 +1,6 @@
 """Every kind of task, compiled to one subprocess call. Nothing here does I/O."""
 
+import itertools
 import os
 import re
 import signal
@@ -22,6 +23,9 @@ PYTHON = (sys.executable, "-P", "-m")
 PLUGIN_HOST = (*PYTHON, "pump.workflow.plugin")
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+")
+_SHELL = re.compile(r"(.*/)?(a|ba|c|da|fi|k|mk|tc|z)?sh")
+_SHELL_LINE_OPTION = re.compile(r"-[a-z]*c[a-z]*")
+_PLAIN = re.compile(r"(?!-)[\w@%+=:,./-]*")  # means nothing to a shell, in quotes or not
 
 
 def environment(settings: Settings) -> dict[str, str]:
@@ -126,8 +130,27 @@ class Assignment:
                     f'"{template}" became "{word}", which the program would take for an option: '
                     'use {path}, or put "--" before it'
                 )
+            if _awaits_a_shell_line(words):
+                self._require_plain(template)
             words.append(word)
         return words
+
+    def _require_plain(self, line: Template) -> None:
+        for name in sorted(line.fields & self._untrusted - {"missing"}):  # members are named by the settings
+            value = self._numbered[int(name)] if name.isdecimal() else str(self._fields[name])
+            if not (_PLAIN.fullmatch(value) or _NEGATIVE_NUMBER.fullmatch(value)):
+                raise PermanentError(
+                    f'{{{name}}} is "{value}", which a shell would not take for plain text: keep it out of '
+                    f'the line, as in ["sh", "-c", \'wc "$1"\', "sh", "{{{name}}}"]'
+                )
+
+
+def _awaits_a_shell_line(words: Sequence[str]) -> bool:
+    """Whether these end in `sh -c` or the like, or call ssh, which gives all its words to a shell."""
+    if any(os.path.basename(word) == "ssh" for word in words):
+        return True
+    options = itertools.takewhile(lambda word: word.startswith("-"), reversed(words))
+    return any(map(_SHELL_LINE_OPTION.fullmatch, options)) and any(map(_SHELL.fullmatch, words))
 
 
 def _text(value: object) -> str:

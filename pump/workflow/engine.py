@@ -15,7 +15,7 @@ from pump.config.workflow import stages_of
 from pump.errors import SettingsError, missing_extra
 from pump.events import Events
 from pump.item import Item, Stage, Step
-from pump.journal import Journal
+from pump.journal import Journal, jobs
 from pump.workflow import calls
 from pump.workflow.attempt import step_name
 from pump.workflow.chain import Chain
@@ -133,6 +133,17 @@ class Workflow:
         while True:
             await forget(self.chain, time.time())
             await asyncio.sleep(FORGET_INTERVAL)
+
+    async def sources_are_empty(self) -> None:
+        """Then a set's silence is no backlog. Short runs would otherwise never fetch what it lacks."""
+        gathering = self._gathering
+        await gathering.begin()
+        await gathering.tend(time.time(), drained=True)
+
+    async def failed_jobs(self) -> int:
+        """How many that no item stands for have failed since the start, and are dead or wait for a retry."""
+        where = "item = 0 AND state IN ('open', 'dead') AND attempts > 0 AND changed >= ?"
+        return len(await self.chain.database.run(lambda t: jobs.select(t, where, self._started)))
 
     async def idle(self) -> None:
         """Return when no job is running or due, and each notice has had a try."""

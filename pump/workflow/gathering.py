@@ -88,7 +88,7 @@ class Gathering:
         cycles = sets.select(transaction, "name = ? AND state <> 'complete'", spec.name)
         return [event for cycle in cycles for event in self._add(spec, cycle.key, [], transaction)]
 
-    async def tend(self, now: float) -> bool:
+    async def tend(self, now: float, *, drained: bool = False) -> bool:
         """Return whether a set has ended."""
         if not self._specs:
             return False
@@ -98,7 +98,7 @@ class Gathering:
         ended = False
         for cycle in (cycle for cycle in due if cycle.name in self._specs):
             # After a start, what looks like silence may be a backlog that the broker has kept.
-            listened = now - self._started >= self._specs[cycle.name].quiet
+            listened = drained or now - self._started >= self._specs[cycle.name].quiet
             if (listened or cycle.backfill) and await self._chain.commit(partial(_take_turn, cycle, now)):
                 ended |= await self._make_up(cycle)
                 await self._chain.commit(partial(_end_turn, cycle, now))

@@ -3,6 +3,8 @@
 import asyncio
 from datetime import UTC, datetime
 
+import pytest
+
 from pump import Kind
 from pump.journal import open_journal
 from pump.journal.jobs import Jobs
@@ -179,3 +181,36 @@ async def test_a_run_with_max_messages_finishes_what_follows(site):
         await site.deliver("cyvr.txt")
         await pump._task
     assert site.notes == ["cyvr"]
+    assert pump.left == 0
+
+
+@pytest.mark.parametrize("attempts", [1, 100])
+async def test_a_run_with_max_messages_counts_a_failed_job_as_left_and_the_next_run_does_not(site, attempts):
+    text = """
+        FLOW
+        max_messages = 1
+        tasks = ["one"]
+        [[task]]
+        name = "one"
+        command = ["true"]
+        match = 'txt'
+        [[task]]
+        name = "two"
+        command = ["./fail"]
+        after = "one:success"
+    """
+    async with site.running(f"{text}attempts = {attempts}") as pump:
+        await site.deliver("a.txt")
+        await pump._task
+    assert pump.left == 1
+    async with site.running(f"{text}active = false") as pump:
+        await site.deliver("b.dat")
+        await pump._task
+    assert pump.left == 0
+
+
+async def test_a_drain_exits_1_while_a_job_waits_for_a_retry(site):
+    async with site.running('[[task]]\nname = "one"\ncommand = ["./fail"]\nattempts = 100'):
+        await start(site, "one")
+    done = await asyncio.to_thread(site.command, "run", "--drain")
+    assert (done.returncode, "could not be finished: 1" in done.stderr) == (1, True)

@@ -158,7 +158,7 @@ async def test_mail_goes_only_to_a_server_whose_certificate_is_trusted(site, sta
     server.start()
     stack.callback(server.stop)
     async with site.running(
-        f'notices = {{ smtp = "smtps://{HOST}:{box.port}", email = "a@example.org" }}'
+        f'notices = {{ smtp = "smtps://{HOST}:{box.port}", email = "a@example.org" }}\nFLOW'
     ) as pump:
         pump.events.emit(Event(Kind.ALARM, "feed", "quiet", "nothing came"))
         await eventually_async(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)

@@ -145,3 +145,23 @@ async def test_a_key_is_backfilled_and_shown_from_the_command_line(site):
         await site.sees(Kind.SET_COMPLETE)
         assert not await site.ask(backfill_set, name="run", key={"date": "20250101"})
     assert len(site.seen(Kind.LANDED)) == 3
+
+
+async def test_a_drain_fetches_for_a_quiet_set_however_short_the_run(site):
+    site.write("origin/1-b")
+    async with site.running("""
+        FLOW
+        [[set]]
+        name = "pair"
+        match = '(?P<day>\\d)-(?P<part>\\w)$'
+        key = "day"
+        members = { part = ["a", "b"] }
+        quiet = "1h"
+        fetch_missing = "file://ORIGIN/{day}-{part}"
+    """) as pump:
+        await site.deliver("1-a")
+        await site.sees(Kind.DELIVERED)
+        await pump.runtime.workflow.chain.commit(lambda t: t.execute("UPDATE sets SET fetch_due = 1"))
+        await pump.drain()
+        await pump._task
+    assert site.seen(Kind.SET_COMPLETE)

@@ -62,7 +62,8 @@ MISTAKES = {
     'cannot import "broken": ZeroDivisionError': task("a", 'plugin = "broken:Plugin"'),
     "class with a process method": task("a", 'plugin = "json:JSONEncoder"'),
     'there is no plugin "renam"': task("a", 'plugin = "renam"'),
-    "absent.yaml: No such file": 'config = "absent.yaml"',
+    "there is nothing to run": "",
+    "absent.yaml: No such file": 'config = "absent.yaml"' + task("a"),
 }
 
 

@@ -83,6 +83,42 @@ async def test_a_files_name_stays_text_and_cannot_pose_as_an_option(site):
     assert not (site.directory / "made").exists()
 
 
+@pytest.mark.parametrize("shell", ['"sh", "-c"', '"env", "/bin/bash", "-o", "pipefail", "-ec", "--"'])
+async def test_a_files_name_cannot_add_to_a_shells_line(site, shell):
+    names = ["$(touch made)", "a;touch made", "a b", "-n"]
+    async with site.running(f"""
+        FLOW
+        tasks = ["careful", "careless"]
+        [[task]]
+        name = "careful"
+        command = [{shell}, 'test -f "$1"', "sh", "{{path}}"]
+        [[task]]
+        name = "careless"
+        command = [{shell}, "./note {{name}}"]
+    """):
+        await site.deliver("plain.txt", *names)
+        await site.sees(Kind.DELIVERED)
+        dead = await site.sees(Kind.DEAD, len(names))
+    assert all("{name} is" in each.detail for each in dead)
+    assert site.notes == ["plain.txt"]
+    assert not (site.directory / "made").exists()
+
+
+async def test_a_files_name_cannot_add_to_the_line_that_ssh_gives_to_a_shell(site):
+    site.program("ssh", 'shift; exec sh -c "$*"')  # as the real one does, on the other host
+    async with site.running("""
+        FLOW
+        tasks = ["one"]
+        [[task]]
+        name = "one"
+        command = ["./ssh", "host", "./note", "{name}"]
+    """):
+        await site.deliver("plain.txt", "a;touch made")
+        await site.sees(Kind.DELIVERED)
+        await site.sees(Kind.DEAD)
+    assert site.notes == ["plain.txt"]
+
+
 async def test_a_task_that_keeps_failing_leaves_its_item_dead_until_it_is_retried(site):
     site.write("trouble")
     async with site.running("""

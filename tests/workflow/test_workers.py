@@ -4,6 +4,7 @@ import pytest
 
 from pump import Kind
 from pump.service.commands.workflow import latest_jobs, read_checklist
+from tests.support.waiting import eventually_async
 from tests.workflow.support import start
 
 WORKER = '''
@@ -177,3 +178,17 @@ def test_a_worker_that_no_task_names_still_runs_by_hand(site):
     ended = site.by_hand("workers.collect", "fraser")
     assert (ended.returncode, "nothing will follow it" in ended.stderr) == (0, True)
     assert list(site.json("checklist")["collect"]) == ["fraser"]
+
+
+async def test_files_keep_coming_while_a_reload_imports_a_slow_worker(site):
+    site.write("plugins/slow.py", "import subprocess; subprocess.run(['./gate', 'import'])")
+    async with site.running("FLOW") as pump:
+        new = site.configure('FLOW\n[[task]]\nname = "slow"\nworker = "slow"')
+        reload = asyncio.create_task(pump.reload(new))
+        try:
+            await eventually_async(lambda: site.notes)
+            await site.deliver("a.txt")
+            await site.sees(Kind.DELIVERED)
+        finally:
+            site.write("open-import")
+        assert await reload == []
