@@ -110,3 +110,11 @@ def tinyproxy():
 def relay(stack):
     """`relay(port, round_trip=0.05)` starts a relay to that port."""
     return lambda port, round_trip=0.0: stack.enter_context(Relay(port, round_trip))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log names that are not UTF-8, which a worker could not send to the main process."""
+    report = yield
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
+    return report
