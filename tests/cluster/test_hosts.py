@@ -211,7 +211,7 @@ async def test_the_password_may_stay_out_of_the_url(database, tmp_path, monkeypa
 
 
 def test_a_refused_login_is_named_without_its_password(host):
-    pump = host("wrong", "instances = 2")
+    pump = host("wrong", 'instances = 2\ntask = { name = "idle", command = ["true"] }')
     pump.settings.write_text(pump.settings.read_text().replace(PASSWORD, "mistaken-secret"))
     pump.start()
     pump.eventually(lambda: pump.log.count("password authentication failed") == 2)

@@ -78,7 +78,7 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     pump.wait_for_log("instance 1 was ended by signal 9, and starts again")
     code, health = monitor.get("/healthz")
     assert (code, json.loads(health)["absent"]) == (503, [1])
-    edit(pump, "instances = 2", "instances = 3")
+    edit(pump, 'instances = 2\ntask = { name = "idle", command = ["true"] }', "instances = 3")
     edit(pump, 'name = "main"', 'name = "main"\nbatch = 7')
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: pump.log.count("an operator has paused") == 4)  # the new processes too
@@ -90,7 +90,7 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     late = rig.offer(rig.write_many(30, folder="late"))
     assert "paused" in pump.command("drain").stderr
     assert not any(file.is_in(rig.data) for file in late)
-    edit(pump, "instances = 3", "instances = 2")
+    edit(pump, "instances = 3", 'instances = 2\ntask = { name = "idle", command = ["true"] }')
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: not is_alive(instances(pump)[3]))
     assert pump.command("resume").stdout == "Resumed flow main.\n"
@@ -120,7 +120,7 @@ def test_the_retries_of_four_instances_are_finished_by_one(rig, database, vhost,
 
 
 def test_no_instance_outlives_a_killed_supervisor(host):
-    pump = host("group", "instances = 2")
+    pump = host("group", 'instances = 2\ntask = { name = "idle", command = ["true"] }')
     pump.start()
     pump.wait_for_log("instance 2 is process")
     pump.eventually(lambda: status(pump)["healthy"])
