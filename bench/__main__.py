@@ -48,7 +48,10 @@ def parse_arguments():
 def run_once(stage, name, subject, arguments):
     stacks = SCRATCH / f"{name}-{subject}.folded"
     profiler = functools.partial(profile, stacks) if arguments.profile else contextlib.nullcontext
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as home:
+    with contextlib.ExitStack() as stack:
+        # Creating files can be slow just after many were deleted, so small ones stay to the end.
+        keeper = stack if stage.workload.size > 2**20 else stage.servers
+        home = keeper.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH))
         match stage.workload.measure:
             case "rate":
                 return measure.rate(stage, subject, Path(home), seconds=arguments.seconds, profiler=profiler)

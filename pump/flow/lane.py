@@ -101,7 +101,7 @@ class Lane:
         if retried:
             self._next_retries = now + len(retried) / RETRIES_BESIDE_A_BACKLOG if rationed else now
         full = len(fresh) + len(retried) == room
-        if full and fresh:
+        if len(fresh) >= road.flow.batch / 4:
             road.backlog_until = now + 1
         self.fresh = max(0, self.fresh - (len(fresh) if full else admitted))
         road.room.set()

@@ -78,7 +78,7 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     pump.wait_for_log("instance 1 was ended by signal 9, and starts again")
     code, health = monitor.get("/healthz")
     assert (code, json.loads(health)["absent"]) == (503, [1])
-    edit(pump, 'instances = 2\ntask = { name = "idle", command = ["true"] }', "instances = 3")
+    edit(pump, "instances = 2", "instances = 3")
     edit(pump, 'name = "main"', 'name = "main"\nbatch = 7')
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: pump.log.count("an operator has paused") == 4)  # the new processes too
@@ -90,7 +90,7 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     late = rig.offer(rig.write_many(30, folder="late"))
     assert "paused" in pump.command("drain").stderr
     assert not any(file.is_in(rig.data) for file in late)
-    edit(pump, "instances = 3", 'instances = 2\ntask = { name = "idle", command = ["true"] }')
+    edit(pump, "instances = 3", "instances = 2")
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: not is_alive(instances(pump)[3]))
     assert pump.command("resume").stdout == "Resumed flow main.\n"
