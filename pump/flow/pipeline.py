@@ -24,6 +24,7 @@ from pump.sources import sources_of
 GRACE = 3.0  # for what is under way to finish
 CLEARING_UP = 2.0  # for each later part of a stop; a stuck disk or journal cannot make it longer
 POLL = 0.02
+RECONSIDER_INTERVAL = 3.0
 
 Tasks = list[asyncio.Task[None]]
 
@@ -130,7 +131,7 @@ class Pipeline:
     async def _reconsider(self) -> None:
         while True:
             await self.intake.reconsider()
-            await asyncio.sleep(1)
+            await asyncio.sleep(RECONSIDER_INTERVAL)
 
 
 def _cancel(tasks: Tasks) -> Tasks:
