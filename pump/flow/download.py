@@ -20,6 +20,7 @@ from pump.transfer import Throttle
 
 SMALL = 128 * 1024  # a file up to this size waits in memory for its group
 CHUNK = 256 * 1024  # a larger one goes to disk in pieces of at least this size
+FLUSH = 2 * 1024 * 1024  # and leaves the page cache in pieces of this size
 
 
 class Download:
@@ -29,9 +30,20 @@ class Download:
     throttle: Throttle
 
     def __init__(
-        self, item: Item, temporary: str, directories: Tree, verify: str, method: str | None
+        self,
+        item: Item,
+        temporary: str,
+        directories: Tree,
+        *,
+        verify: str,
+        method: str | None,
+        read_next: bool,
     ) -> None:
-        """`method` is the digest to compute if the announcement names none."""
+        """`method` is the digest to compute if the announcement names none.
+
+        Unless a step will `read_next`, a large file leaves the page cache as it goes, and pushes nothing out.
+        """
+        self._read_next = read_next
         announcement = item.announcement
         self._item = item
         self._temporary = temporary
@@ -81,8 +93,11 @@ class Download:
     async def _spill(self) -> AsyncBufferedIOBase:
         if self._file is None:
             self._file = await aiofiles.open(self._temporary, "wb", opener=self._create)
+        flush = not self._read_next and self.offset // FLUSH != self._on_disk // FLUSH
         chunks, self._chunks, self._on_disk = self._chunks, [], self.offset
         await self._file.writelines(self._hashing(chunks))
+        if flush:
+            await asyncio.to_thread(flush_out, self._file.fileno())
         return self._file
 
     def _hashing(self, chunks: list[bytes]) -> Iterator[bytes]:
@@ -96,25 +111,22 @@ class Download:
         self._directories.make(self._item.root, os.path.dirname(path))
         return create(path, self._item)
 
-    async def finish(self, *, read_next: bool) -> Written:
-        """Raise TransientError unless this is the file that was announced.
-
-        A large file that no step will read leaves the page cache, where it would only push out other files.
-        """
+    async def finish(self) -> Written:
+        """Raise TransientError unless this is the file that was announced."""
         if self.offset <= SMALL and self._file is None:
             body = b"".join(self._hashing(self._chunks))
             return Small(self._item, self._temporary, self._verified(), self.offset, body, self._mtime)
         file = await self._spill()
         checksum = self._verified()
         await file.flush()
-        await asyncio.to_thread(self._seal, file.fileno(), read_next)
+        await asyncio.to_thread(self._seal, file.fileno())
         return Written(self._item, self._temporary, checksum, self.offset)
 
-    def _seal(self, descriptor: int, read_next: bool) -> None:
+    def _seal(self, descriptor: int) -> None:
         if self._mtime is not None:
             os.utime(descriptor, (self._mtime, self._mtime))
         os.fsync(descriptor)
-        if not read_next:
+        if not self._read_next:
             flush_out(descriptor)
 
     def _verified(self) -> Checksum | None:

@@ -116,13 +116,20 @@ class Fetch:
             raise
 
     async def _download(self, item: Item, origin: Origin, temporary: str) -> Parcel:
-        download = Download(item, temporary, self._landing.directories, self._flow.verify, self._digest)
+        download = Download(
+            item,
+            temporary,
+            self._landing.directories,
+            verify=self._flow.verify,
+            method=self._digest,
+            read_next=bool(self._steps.stages),
+        )
         try:
             if item.announcement.content is None:
                 await self._transfer(item, origin, download)
             else:
                 await download.add(item.announcement.content)
-            return await download.finish(read_next=bool(self._steps.stages))
+            return await download.finish()
         finally:
             await download.close()
 
