@@ -10,6 +10,7 @@ from pump.config.flow import Flow
 from pump.errors import PermanentError
 from pump.events import Event, Events, Kind
 from pump.flow.endings import Endings
+from pump.flow.health import Health
 from pump.flow.origin import Origin
 from pump.item import LAND, Item
 from pump.journal.items import Items
@@ -33,19 +34,21 @@ class Road:
     halts: set[str] = field(default_factory=set)  # reasons why no lane may claim
     suspended: set[str] = field(default_factory=set)  # origins that an operator has paused
     backlog_until: float = 0.0  # fresh files are arriving faster than they leave
+    crowded: bool = False  # there are so many lanes that none may stay only to wait
 
 
 class Lane:
-    def __init__(self, name: str, width: int, road: Road) -> None:
+    def __init__(self, name: str, health: Health, width: int, road: Road) -> None:
         self._changed = asyncio.Event()
-        self.origin = Origin(name, self._changed)
+        self.origin = Origin(name, health, self._changed)
         self.fresh = 0  # admitted for this lane and not yet claimed
         self.working = 0
         self._width = width
         self._road = road
         self._queue: asyncio.Queue[Item] = asyncio.Queue()
+        self._workers: list[asyncio.Task[None]] = []
         self._due = True  # whether the journal may have something for it
-        self._paused = False
+        self._paused = bool(health.trouble)
         self._next_retries = 0.0
 
     @property
@@ -58,12 +61,15 @@ class Lane:
 
     async def run(self, work: Work) -> None:
         """Return once there has been nothing to do for a while."""
-        async with asyncio.TaskGroup() as group:
-            name = f"{self._road.flow.name} {self.origin.name}"
-            workers = [group.create_task(self._work(work), name=name) for _ in range(self._width)]
+        async with asyncio.TaskGroup() as self._group:
+            self._hire(work)
             await self._feed()
-            for worker in workers:
+            for worker in self._workers:
                 worker.cancel()
+
+    def _hire(self, work: Work) -> None:
+        name = f"{self._road.flow.name} {self.origin.name}"
+        self._workers.append(self._group.create_task(self._work(work), name=name))
 
     async def _work(self, work: Work) -> None:
         half = self._road.flow.batch // 2
@@ -72,6 +78,8 @@ class Lane:
             if self._due and self._queue.qsize() <= half:
                 self._changed.set()
             self.working += 1
+            if self.working == len(self._workers) < self._width:  # so that one is ready for the next item
+                self._hire(work)
             await work(item, self.origin)
             self.working -= 1
 
@@ -86,8 +94,9 @@ class Lane:
                 await self._probe()
             elif self._due and self._queue.qsize() <= road.flow.batch // 2 and await self._refill():
                 continue
-            idle = not (self._due or self.working or self._queue.qsize())
-            if not await wait_for(self._changed, IDLE if idle else TICK) and idle:
+            has_work = self._due and not (road.crowded and health.trouble)
+            idle = not (has_work or self.working or self._queue.qsize())
+            if not await wait_for(self._changed, IDLE if idle and not road.crowded else TICK) and idle:
                 return
 
     async def _refill(self) -> bool:

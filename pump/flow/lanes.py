@@ -1,4 +1,7 @@
-"""A flow's lanes: one for each origin that has work."""
+"""A flow's lanes: one for each origin that has work.
+
+A feed may name any number of origins, so the lanes are limited. Items with no lane wait in the journal.
+"""
 
 import asyncio
 import time
@@ -7,37 +10,56 @@ from collections.abc import Sequence
 from pump.background import wait_for
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, Remotes
+from pump.flow.health import Health
 from pump.flow.lane import Lane, Road, Work
 from pump.item import LOCAL
 
 SURVEY_INTERVAL = 1.0
 SHORTEST_INTERVAL = 0.05
+SURVEYED_PER_SECOND = 5000  # origins
 BY_OPERATOR = "paused by an operator"
+
+CROWD = 100  # beyond this many lanes, a paused origin has one only for each probe
+MOST_LANES = 500
+CROWD_PROBES_PER_SECOND = 50
 
 
 class Lanes:
     def __init__(self, road: Road, remotes: Sequence[Remote]) -> None:
         self.road = road
         self.by_origin: dict[str, Lane] = {}
+        self._resting: dict[str, Health] = {}  # paused origins that have no lane
         self._remotes = remotes
         self._unstarted: asyncio.Queue[Lane] = asyncio.Queue()
 
     def expect(self, origin: str, *, fresh: bool = False) -> None:
         """The journal has something for this origin."""
         if (lane := self.by_origin.get(origin)) is None:
-            lane = self.by_origin[origin] = Lane(origin, self._width(origin), self.road)
+            if not self._may_open(origin):
+                return  # a survey will find it
+            health = self._resting.pop(origin, None) or Health()
+            lane = self.by_origin[origin] = Lane(origin, health, self._width(origin), self.road)
+            self.road.crowded = len(self.by_origin) > CROWD
             self._unstarted.put_nowait(lane)
         lane.fresh += fresh
         lane.wake()
 
+    def _may_open(self, origin: str) -> bool:
+        if health := self._resting.get(origin):  # probes that hang must leave room for the healthy
+            return len(self.by_origin) < MOST_LANES // 2 and time.monotonic() >= health.next_probe
+        return len(self.by_origin) < MOST_LANES or origin == LOCAL
+
+    def healths(self) -> dict[str, Health]:
+        return {name: lane.origin.health for name, lane in self.by_origin.items()} | self._resting
+
     async def wait_for_room(self, runs_ahead: bool) -> None:
         """Backpressure. What waits for a paused origin does not count, so that it holds up no other."""
         road = self.road
-        while BY_OPERATOR in road.halts or (not runs_ahead and self._crowd() >= road.flow.batch):
+        while BY_OPERATOR in road.halts or (not runs_ahead and self._unclaimed() >= road.flow.batch):
             road.room.clear()
             await road.room.wait()
 
-    def _crowd(self) -> int:
+    def _unclaimed(self) -> int:
         return sum(lane.fresh for lane in self.by_origin.values() if not lane.paused)
 
     def halt(self, reason: str, halted: bool = True) -> None:
@@ -69,7 +91,12 @@ class Lanes:
 
     async def _run(self, lane: Lane, work: Work) -> None:
         await lane.run(work)
-        del self.by_origin[lane.origin.name]
+        name, health = lane.origin.name, lane.origin.health
+        del self.by_origin[name]
+        self.road.crowded = len(self.by_origin) > CROWD
+        if health.trouble:
+            turn = time.monotonic() + len(self._resting) / CROWD_PROBES_PER_SECOND
+            health.next_probe, self._resting[name] = max(health.next_probe, turn), health
         self.road.endings.requeued.set()  # in case something came for it as it ended
         self.road.room.set()
 
@@ -78,9 +105,11 @@ class Lanes:
         while True:
             due = await self.road.items.survey()
             now = time.time()
-            for origin in (origin for origin, when in due.items() if when <= now):
-                self.expect(origin)
-            await asyncio.sleep(SHORTEST_INTERVAL)
+            self._resting = {origin: health for origin, health in self._resting.items() if origin in due}
+            for origin in sorted(due, key=lambda origin: (origin in self._resting, due[origin])):
+                if due[origin] <= now:
+                    self.expect(origin)
+            await asyncio.sleep(max(SHORTEST_INTERVAL, len(due) / SURVEYED_PER_SECOND))
             soonest = min(
                 (when - time.time() for when in due.values() if when > now), default=SURVEY_INTERVAL
             )

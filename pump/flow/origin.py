@@ -8,9 +8,9 @@ from pump.flow.health import Health
 
 
 class Origin:
-    def __init__(self, name: str, changed: asyncio.Event) -> None:
+    def __init__(self, name: str, health: Health, changed: asyncio.Event) -> None:
         self.name = name
-        self.health = Health()
+        self.health = health
         self.changed = changed  # set when it is paused or resumed
         self.unanswered: dict[Request, None] = {}  # oldest first
 

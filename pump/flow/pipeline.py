@@ -56,8 +56,7 @@ class Pipeline:
 
     async def all_tried(self, since: int = 0) -> bool:
         """Whether every item from this id on has finished or failed, or waits for an origin that has."""
-        healths = {name: lane.origin.health for name, lane in self.lanes.by_origin.items()}
-        down = [name for name, health in healths.items() if health.trouble and not health.silent]
+        down = [name for name, health in self.lanes.healths().items() if health.trouble and not health.silent]
         return not await self._items.any_untried(since=since, down=down)
 
     async def run(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from pump.journal.progress import End, Outcome
 from pump.journal.targets import Grant
 
 _FORGET_AT_ONCE = 2000
+_MOST_PARAMETERS = 30_000
 # On a server, a transaction for one file costs more than all the rest of its journey.
 _PACE = 0.05
 _WORTH_A_COMMIT = 32
@@ -113,8 +114,9 @@ class Items:
         [(count,)] = await self._database.run(lambda t: t.execute(sql, (self._flow, since)))
         return int(count)
 
-    async def any_untried(self, *, since: int, down: Collection[str]) -> bool:
+    async def any_untried(self, *, since: int, down: Sequence[str]) -> bool:
         """Whether an item from this id on has neither finished nor failed, and its origin is up."""
+        down = down[:_MOST_PARAMETERS]  # the items of any others are waited for
         sql = f"""
             SELECT 1 FROM items JOIN routes ON item = id
             WHERE items.flow = ? AND dead = 0 AND id >= ? AND attempts = 0

@@ -98,8 +98,8 @@ class Vitals:
 
     def _is_held_up(self, pipeline: Pipeline, arrived: bool) -> bool:
         """Whether it has work, and not even the bytes of a long download are coming in."""
-        lanes, suspended = pipeline.lanes.by_origin, pipeline.lanes.road.suspended
-        healths = [lane.origin.health for name, lane in lanes.items() if name not in suspended]
+        suspended = pipeline.lanes.road.suspended
+        healths = [health for name, health in pipeline.lanes.healths().items() if name not in suspended]
         lately = time.monotonic() - 2
         if any(
             health.open_requests and not health.trouble and health.heard_at > lately for health in healths
@@ -154,9 +154,8 @@ class Vitals:
         ]
         suspended = pipeline.lanes.road.suspended
         origins = [Peer(name, "paused") for name in sorted(suspended)]
-        for name, lane in pipeline.lanes.by_origin.items():
+        for name, health in pipeline.lanes.healths().items():
             if name and name not in suspended:
-                health = lane.origin.health
                 state = "down" if health.trouble else "up"
                 origins.append(Peer(name, state, health.trouble, transfers=health.open_requests))
         flow.origins = sorted(origins, key=lambda peer: (peer.state == "up", peer.name))[:MOST_ORIGINS]

@@ -46,7 +46,7 @@ async def _servers(desk: Desk, flow: str, url: str, held: set[Pause]) -> set[str
         raise SettingsError(f"the origin is {error}") from None
     known = {origin for name, origin in held if name == flow}
     if desk.runtime and (pipeline := desk.runtime.pipelines.get(flow)):
-        known.update(pipeline.lanes.by_origin)
+        known.update(pipeline.lanes.healths())
     for snapshot in (await saved_snapshots(desk.journal, time.time())).values():
         if snapshot.process and flow in snapshot.flows:
             known.update(peer.name for peer in snapshot.flows[flow].origins)
