@@ -16,7 +16,7 @@ from pump.config.triggers import Key
 from pump.config.types import format_duration
 from pump.config.workflow import base_path_of
 from pump.errors import PumpError, SettingsError, printable
-from pump.journal.jobs import JobView
+from pump.journal.job_list import JobView
 from pump.service.commands.workflow import (
     chain_jobs,
     clear_checklist,

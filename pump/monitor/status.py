@@ -7,7 +7,7 @@ import msgspec
 
 from pump.events import VERDICTS, Kind
 from pump.journal import Journal
-from pump.journal.jobs import JobView
+from pump.journal.job_list import JobView
 from pump.journal.retries import Counts
 
 BOOK = "status"  # the journal's notes that hold the snapshots, by pump

@@ -18,7 +18,7 @@ from pump.events import Event, Events
 from pump.flow.intake import Inlet
 from pump.flow.pipeline import CLEARING_UP, Pipeline
 from pump.journal import Journal, outcomes
-from pump.journal.jobs import Jobs
+from pump.journal.job_list import Jobs
 from pump.journal.retries import Counts
 from pump.monitor.history import History
 from pump.monitor.status import (

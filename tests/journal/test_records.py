@@ -7,12 +7,13 @@ import pytest
 from pump import Kind
 from pump.journal import outbox
 from pump.journal.history import Page, Pages
+from pump.journal.job_list import Jobs
 from pump.journal.outbox import Letter
 from pump.journal.retries import Selection
 from pump.service.commands.history import replay_files, tell_stories
 from pump.service.commands.retries import drop_items, list_items, revive_items
 from pump.service.commands.status import read_status
-from pump.service.commands.workflow import count_jobs, latest_jobs, list_sets, read_checklist, tell_manager
+from pump.service.commands.workflow import latest_jobs, list_sets, read_checklist, tell_manager
 from pump.workflow.forgetting import forget
 from pump.workflow.schedules import Schedules
 from tests.workflow.conftest import Site
@@ -76,7 +77,8 @@ async def test_a_dead_job_is_listed_revived_dropped_and_forgotten(site):
     site.write("broken")
     async with site.running() as pump:
         await start(site, "fragile")
-        assert await site.ask(count_jobs) == {"fragile": {"waiting": 0, "running": 0, "dead": 1}}
+        counts = await Jobs(pump.runtime.context.journal.database).counts()
+        assert counts == {"fragile": {"waiting": 0, "running": 0, "dead": 1}}
         [listed] = await site.ask(list_items, selection=Selection(text="fragile"), limit=10)
         assert await site.ask(revive_items, selection=Selection(ids=(listed.id,))) == 1
         await site.sees(Kind.JOB_DEAD, 2)

@@ -7,7 +7,7 @@ import pytest
 
 from pump import Kind
 from pump.journal import open_journal
-from pump.journal.jobs import Jobs
+from pump.journal.job_list import Jobs
 from pump.journal.retries import Selection
 from pump.service.commands.retries import drop_items, revive_items
 from pump.workflow.chain import Chain

@@ -8,7 +8,7 @@ import pytest
 from pump import Kind
 from pump.journal.retries import Selection
 from pump.service.commands.retries import drop_items, list_items, revive_items
-from pump.service.commands.workflow import count_jobs, latest_jobs, start_task
+from pump.service.commands.workflow import latest_jobs, start_task
 from pump.workflow.forgetting import forget
 from tests.support.waiting import eventually, eventually_async
 from tests.workflow.support import is_alive, start
@@ -188,7 +188,8 @@ async def test_no_more_jobs_run_than_the_concurrency_allows(site):
     """):
         await site.ask(start_task, name="one", key={}, files=[], alone=False, again=False)
         await eventually_async(lambda: len(site.notes) == 2)
-        assert await site.ask(count_jobs) == {"one": {"waiting": 3, "running": 2, "dead": 0}}
+        states = sorted(job.state for job in await site.ask(latest_jobs, task="one", limit=9))
+        assert states == ["running"] * 2 + ["waiting"] * 3
         site.write("open-all")
         await site.sees(Kind.JOB_DONE, 5)
 

@@ -5,7 +5,7 @@ import time
 
 from pump.flow import tree
 from pump.item import Item
-from pump.journal.jobs import Jobs
+from pump.journal.job_list import Jobs
 from pump.journal.retries import Listed, Selection
 from pump.service.control import Desk, command
 

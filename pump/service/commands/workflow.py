@@ -11,7 +11,8 @@ from pump.errors import PumpError
 from pump.events import Event, Kind
 from pump.journal import checklist, jobs, sets
 from pump.journal.database import Transaction
-from pump.journal.jobs import Ending, Job, Jobs, JobView
+from pump.journal.job_list import Jobs, JobView
+from pump.journal.jobs import Ending, Job
 from pump.journal.sets import SetView
 from pump.monitor.status import saved_snapshots
 from pump.service.control import Desk, command
@@ -60,12 +61,6 @@ async def chain_goes_on(desk: Desk, *, root: int) -> bool:
 async def runs_elsewhere(desk: Desk) -> bool:
     """Whether any host has a pump on this shared journal."""
     return any(each.process for each in (await saved_snapshots(desk.journal, time.time())).values())
-
-
-@command
-async def count_jobs(desk: Desk) -> dict[str, dict[str, int]]:
-    """By task: how many jobs are `waiting`, `running` and `dead`."""
-    return await Jobs(desk.journal.database).counts()
 
 
 @command
