@@ -25,6 +25,13 @@ PLUGIN_HOST = (*PYTHON, "pump.workflow.plugin")
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+")
 _SHELL = re.compile(r"(.*/)?(a|ba|c|da|fi|k|mk|tc|z)?sh")
 _SHELL_LINE_OPTION = re.compile(r"-[a-z]*c[a-z]*")
+_ONE_LINER = re.compile(
+    r"""(^|[ /]) ( python[\d.]* (\ -\w+)* \ -\w*c
+                 | (perl|ruby|node|julia|Rscript) (\ -\S+)* \ -\w*[eE]
+                 | psql (\ .*)? \ -\w*c
+                 | (mysql|mariadb) (\ .*)? \ -\w*e ) $""",
+    re.VERBOSE,
+)
 _PLAIN = re.compile(r"(?!-)[\w@%+=:,./-]*")  # means nothing to a shell, in quotes or not
 
 
@@ -130,7 +137,7 @@ class Assignment:
                     f'"{template}" became "{word}", which the program would take for an option: '
                     'use {path}, or put "--" before it'
                 )
-            if _awaits_a_shell_line(words):
+            if _awaits_code(words):
                 self._require_plain(template)
             words.append(word)
         return words
@@ -140,14 +147,14 @@ class Assignment:
             value = self._numbered[int(name)] if name.isdecimal() else str(self._fields[name])
             if not (_PLAIN.fullmatch(value) or _NEGATIVE_NUMBER.fullmatch(value)):
                 raise PermanentError(
-                    f'{{{name}}} is "{value}", which a shell would not take for plain text: keep it out of '
+                    f'{{{name}}} is "{value}", which could be taken for code here: keep it out of '
                     f'the line, as in ["sh", "-c", \'wc "$1"\', "sh", "{{{name}}}"]'
                 )
 
 
-def _awaits_a_shell_line(words: Sequence[str]) -> bool:
-    """Whether these end in `sh -c` or the like, or call ssh, which gives all its words to a shell."""
-    if any(os.path.basename(word) == "ssh" for word in words):
+def _awaits_code(words: Sequence[str]) -> bool:
+    """Whether these end in `sh -c`, `perl -e` or the like, or call ssh, which gives its words to a shell."""
+    if _ONE_LINER.search(" ".join(words)) or any(os.path.basename(word) == "ssh" for word in words):
         return True
     options = itertools.takewhile(lambda word: word.startswith("-"), reversed(words))
     return any(map(_SHELL_LINE_OPTION.fullmatch, options)) and any(map(_SHELL.fullmatch, words))

@@ -104,6 +104,33 @@ async def test_a_files_name_cannot_add_to_a_shells_line(site, shell):
     assert not (site.directory / "made").exists()
 
 
+@pytest.mark.parametrize(
+    ("words", "guarded"),
+    [
+        ('"./python3.11", "-u", "-c"', True),
+        ('"./perl", "-MPOSIX", "-ne"', True),
+        ('"./psql", "-d", "weather", "-c"', True),
+        ('"./python3.11", "crop.py", "-c"', False),
+        ('"./perl", "-e", "print @ARGV"', False),
+    ],
+)
+async def test_a_files_name_cannot_add_to_a_one_liner_or_a_query(site, words, guarded):
+    for program in ("python3.11", "perl", "psql"):
+        site.program(program, "true")
+    async with site.running(f"""
+        FLOW
+        tasks = ["one"]
+        [[task]]
+        name = "one"
+        command = [{words}, "load('{{name}}')"]
+    """):
+        await site.deliver("plain.txt", "a');drop('all")
+        await site.sees(Kind.DELIVERED, 1 if guarded else 2)
+        if guarded:
+            [dead] = await site.sees(Kind.DEAD)
+            assert "could be taken for code" in dead.detail
+
+
 async def test_a_files_name_cannot_add_to_the_line_that_ssh_gives_to_a_shell(site):
     site.program("ssh", 'shift; exec sh -c "$*"')  # as the real one does, on the other host
     async with site.running("""
