@@ -157,3 +157,13 @@ def test_a_busy_group_counts_each_set_once_and_exits_when_drained(rig, database,
     rig.checker.check()
     assert sorted(lines(rig.directory / "notes")) == list("0123456789")
     assert "deadlock" not in database.server.log
+
+
+def test_max_messages_counts_for_each_instance_and_the_rest_stays_on_the_broker(rig, database, vhost):
+    vhost.declare_exchange("xpublic")
+    vhost.bind(QUEUE)
+    pump = rig.prepare(top=f'journal = "{database.url}"\ninstances = 2', flow="max_messages = 5\nbatch = 1")
+    files = rig.offer(rig.write_many(30))
+    assert run_pump("run", pump.settings, cwd=rig.directory).returncode == 0
+    assert sum(file.is_in(rig.data) for file in files) == 10
+    eventually(lambda: vhost.depth(QUEUE) == 20)
