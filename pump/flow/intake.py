@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from array import array
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class Intake:
         self.inlets = [Inlet(source) for source in sources]
         self.busy = asyncio.Lock()  # held from a take to its ack
         self.admitted = 0
-        self.first_admitted = 0  # an item's id
+        self.own_items = array("q")  # the ids that `max_messages` answers for; other pumps have theirs
 
     @property
     def reached_limit(self) -> bool:
@@ -142,6 +143,9 @@ class Intake:
                 self._lanes.expect(item.link.origin, fresh=verdict.kind is Kind.ACCEPTED and due <= now)
             self._unfinished += verdict.kind is Kind.ACCEPTED
 
+        if self._flow.max_messages:
+            self.own_items.extend([*(each.item for each in verdicts if each.kind is Kind.ACCEPTED), *dead])
+
         events, position, dead_ids = [], 0, iter(dead)
         for arrival, each in zip(arrivals, screened, strict=True):
             verdict = Verdict(each.kind, next(dead_ids) if each.kind is Kind.REFUSED else 0)
@@ -161,7 +165,6 @@ class Intake:
         kind, announcement = verdict.kind, screened.announcement
         if kind is Kind.ACCEPTED or (kind is Kind.REFUSED and announcement):
             self.admitted += 1
-            self.first_admitted = min(self.first_admitted or verdict.item, verdict.item)
         topic, detail = ".".join(arrival.topic), screened.detail
         if kind is Kind.REFUSED:
             detail += f" (dead item {verdict.item}{topic and ', topic '}{topic})"

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from pump.background import at_most
@@ -54,10 +54,10 @@ class Pipeline:
     def stop(self) -> None:
         self._stop.set()
 
-    async def all_tried(self, since: int = 0) -> bool:
-        """Whether every item from this id on has finished or failed, or waits for an origin that has."""
+    async def all_tried(self, among: Sequence[int] | None = None) -> bool:
+        """Whether every item, or each of these, has finished or failed, or waits for an origin that has."""
         down = [name for name, health in self.lanes.healths().items() if health.trouble and not health.silent]
-        return not await self._items.any_untried(since=since, down=down)
+        return not await self._items.any_untried(among=among, down=down)
 
     async def run(self) -> None:
         """Return when stopped, or done with `max_messages`. A stage that dies raises here."""
@@ -113,8 +113,8 @@ class Pipeline:
                 self.endings.release(item)
             await self._until_settled()
             await self._items.release_all()
-            if self.flow.max_messages and self.intake.first_admitted:
-                self.left = await self._items.count(since=self.intake.first_admitted, dead_too=True)
+            if self.intake.own_items:
+                self.left = await self._items.count_left(self.intake.own_items)
         _cancel(back)
 
     async def _until_settled(self) -> None:
@@ -122,10 +122,16 @@ class Pipeline:
             await asyncio.sleep(POLL)
 
     async def _mind_the_limit(self) -> None:
-        if self.flow.max_messages:
-            while not (self.intake.reached_limit and await self.all_tried(self.intake.first_admitted)):
+        if not self.flow.max_messages:
+            return
+        while not self.intake.reached_limit:
+            await asyncio.sleep(POLL)
+        tried = 0
+        while some := self.intake.own_items[tried : tried + self.flow.batch]:
+            while not await self.all_tried(some):
                 await asyncio.sleep(POLL)
-            self.stop()
+            tried += len(some)
+        self.stop()
 
     async def _reconsider(self) -> None:
         while True:

@@ -108,21 +108,29 @@ class Items:
         """When the first waiting item is due at each origin that has one."""
         return await self._database.run(lambda transaction: routes.survey(transaction, self._flow))
 
-    async def count(self, *, since: int = 0, dead_too: bool = False) -> int:
-        """How many items are unfinished, from this id on."""
-        sql = f"SELECT count(*) FROM items WHERE flow = ? AND dead IN (0, {int(dead_too)}) AND id >= ?"
-        [(count,)] = await self._database.run(lambda t: t.execute(sql, (self._flow, since)))
+    async def count(self) -> int:
+        """How many items are unfinished."""
+        sql = "SELECT count(*) FROM items WHERE flow = ? AND dead = 0"
+        [(count,)] = await self._database.run(lambda t: t.execute(sql, (self._flow,)))
         return int(count)
 
-    async def any_untried(self, *, since: int, down: Sequence[str]) -> bool:
-        """Whether an item from this id on has neither finished nor failed, and its origin is up."""
+    async def count_left(self, among: Sequence[int]) -> int:
+        """How many of these items are unfinished or dead."""
+        sql = "SELECT count(*) FROM items WHERE id IN ({})"
+        return sum(count for (count,) in await self._database.run(lambda t: for_all(t, sql, among)))
+
+    async def any_untried(self, *, among: Sequence[int] | None, down: Sequence[str]) -> bool:
+        """Whether any item, or one of these, has neither finished nor failed, and its origin is up."""
         down = down[:_MOST_PARAMETERS]  # the items of any others are waited for
         sql = f"""
             SELECT 1 FROM items JOIN routes ON item = id
-            WHERE items.flow = ? AND dead = 0 AND id >= ? AND attempts = 0
-            AND (owner IS NOT NULL OR origin NOT IN ({",".join(["'-'", *"?" * len(down)])})) LIMIT 1
+            WHERE items.flow = ? AND dead = 0 AND attempts = 0
+            AND (owner IS NOT NULL OR origin NOT IN ({",".join(["'-'", *"?" * len(down)])}))
         """
-        return bool(await self._database.run(lambda t: t.execute(sql, (self._flow, since, *down))))
+        if among is None:
+            return bool(await self._database.run(lambda t: t.execute(f"{sql} LIMIT 1", (self._flow, *down))))
+        sql += "AND id IN ({}) LIMIT 1"
+        return bool(await self._database.run(lambda t: for_all(t, sql, among, self._flow, *down)))
 
     async def any_ahead(self, item: Item, at: Sequence[str], below: Sequence[str]) -> bool:
         """Whether an earlier item at one of these URLs, or below one of those, is yet to end a try."""

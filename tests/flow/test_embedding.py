@@ -2,10 +2,14 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
 from pump import Announcement, Kind, PumpError
+from pump.item import Refusal
+from pump.journal.admission import Refused
+from pump.routing.origins import Trust
 from tests.servers.base import PROJECT
 from tests.support.feed import File, listing
 from tests.support.waiting import eventually_async
@@ -30,6 +34,18 @@ async def test_max_messages_stops_when_each_item_has_failed_once(world):
     pump = world.pump(max_messages=42, origins=[world.feed.base_url, "http://127.0.0.1:1/"])
     await pump.run()
     assert (pump.left, listing(world.data)) == (41, {"good"})
+
+
+async def test_max_messages_does_not_answer_for_what_another_pump_has_admitted(world):
+    class Neighbour:
+        async def after_work(self, item):
+            items = pump.runtime.context.journal.items(pump.settings.flow[0])
+            await items.admit([], [Refused(Refusal(Trust.OWN), "theirs", "it is no message")], time.time())
+
+    world.post("ours")
+    pump = world.pump(Neighbour(), max_messages=1)
+    await pump.run()
+    assert (pump.left, len(world.of_kind(Kind.DELIVERED))) == (0, 1)
 
 
 async def test_a_file_is_done_when_the_loop_asks_for_the_next(world):
