@@ -34,7 +34,6 @@ class Road:
     halts: set[str] = field(default_factory=set)  # reasons why no lane may claim
     suspended: set[str] = field(default_factory=set)  # origins that an operator has paused
     backlog_until: float = 0.0  # fresh files are arriving faster than they leave
-    crowded: bool = False  # there are so many lanes that none may stay only to wait
 
 
 class Lane:
@@ -59,19 +58,19 @@ class Lane:
         self._due = True
         self._changed.set()
 
-    async def run(self, work: Work) -> None:
-        """Return once there has been nothing to do for a while."""
-        async with asyncio.TaskGroup() as self._group:
-            self._hire(work)
-            await self._feed()
+    async def run(self, work: Work, crowded: Callable[[], bool]) -> None:
+        """Return once there has been nothing to do for a while. In a crowd, it may not stay only to wait."""
+        async with asyncio.TaskGroup() as group:
+            self._hire(group, work)
+            await self._feed(crowded)
             for worker in self._workers:
                 worker.cancel()
 
-    def _hire(self, work: Work) -> None:
+    def _hire(self, group: asyncio.TaskGroup, work: Work) -> None:
         name = f"{self._road.flow.name} {self.origin.name}"
-        self._workers.append(self._group.create_task(self._work(work), name=name))
+        self._workers.append(group.create_task(self._work(group, work), name=name))
 
-    async def _work(self, work: Work) -> None:
+    async def _work(self, group: asyncio.TaskGroup, work: Work) -> None:
         half = self._road.flow.batch // 2
         while True:
             item = await self._queue.get()
@@ -79,11 +78,11 @@ class Lane:
                 self._changed.set()
             self.working += 1
             if self.working == len(self._workers) < self._width:  # so that one is ready for the next item
-                self._hire(work)
+                self._hire(group, work)
             await work(item, self.origin)
             self.working -= 1
 
-    async def _feed(self) -> None:
+    async def _feed(self, crowded: Callable[[], bool]) -> None:
         road, health = self._road, self.origin.health
         while True:
             health.notice_silence(time.monotonic())
@@ -94,9 +93,9 @@ class Lane:
                 await self._probe()
             elif self._due and self._queue.qsize() <= road.flow.batch // 2 and await self._refill():
                 continue
-            has_work = self._due and not (road.crowded and health.trouble)
+            has_work = self._due and not (crowded() and health.trouble)
             idle = not (has_work or self.working or self._queue.qsize())
-            if not await wait_for(self._changed, IDLE if idle and not road.crowded else TICK) and idle:
+            if not await wait_for(self._changed, IDLE if idle and not crowded() else TICK) and idle:
                 return
 
     async def _refill(self) -> bool:

@@ -39,7 +39,6 @@ class Lanes:
                 return  # a survey will find it
             health = self._resting.pop(origin, None) or Health()
             lane = self.by_origin[origin] = Lane(origin, health, self._width(origin), self.road)
-            self.road.crowded = len(self.by_origin) > CROWD
             self._unstarted.put_nowait(lane)
         lane.fresh += fresh
         lane.wake()
@@ -90,13 +89,13 @@ class Lanes:
                 group.create_task(self._run(lane, work), name=f"{self.road.flow.name} {lane.origin.name}")
 
     async def _run(self, lane: Lane, work: Work) -> None:
-        await lane.run(work)
+        await lane.run(work, crowded=lambda: len(self.by_origin) > CROWD)
         name, health = lane.origin.name, lane.origin.health
         del self.by_origin[name]
-        self.road.crowded = len(self.by_origin) > CROWD
         if health.trouble:
             turn = time.monotonic() + len(self._resting) / CROWD_PROBES_PER_SECOND
-            health.next_probe, self._resting[name] = max(health.next_probe, turn), health
+            health.next_probe = max(health.next_probe, turn)
+            self._resting[name] = health
         self.road.endings.requeued.set()  # in case something came for it as it ended
         self.road.room.set()
 

@@ -126,7 +126,7 @@ class Pipeline:
             return
         while not self.intake.reached_limit:
             await asyncio.sleep(POLL)
-        tried = 0
+        tried = 0  # so that each poll asks about one batch, however large `max_messages` is
         while some := self.intake.own_items[tried : tried + self.flow.batch]:
             while not await self.all_tried(some):
                 await asyncio.sleep(POLL)

@@ -9,7 +9,7 @@ from pump import Kind
 from pump.errors import UnavailableError
 from pump.flow import lanes
 from pump.transfer.http.client import HttpClient
-from tests.support.feed import File, missing, v03
+from tests.support.feed import File, missing
 from tests.support.waiting import eventually_async
 
 
@@ -27,7 +27,7 @@ class Servers:
 
     def announce(self):
         for file, url in zip(self.files, self.urls, strict=True):
-            self._world.upstream.post(v03(file, url).body)
+            self._world.announce(file, baseUrl=url)
 
     async def fetch(self, url, sink, guard, size=None):
         self.asked[url] += 1
