@@ -6,6 +6,7 @@ import time
 import pytest
 
 from pump import Kind
+from pump.journal.job_list import Jobs
 from pump.journal.retries import Selection
 from pump.service.commands.retries import drop_items, list_items, revive_items
 from pump.service.commands.workflow import latest_jobs, start_task
@@ -212,9 +213,11 @@ async def test_no_more_jobs_run_than_the_concurrency_allows(site):
         command = ["./gate", "all", "{each}"]
         for_each = "1..5"
         concurrency = 2
-    """):
+    """) as pump:
         await site.ask(start_task, name="one", key={}, files=[], alone=False, again=False)
         await eventually_async(lambda: len(site.notes) == 2)
+        counts = await Jobs(pump.runtime.context.journal.database).counts()
+        assert counts == {"one": {"waiting": 3, "running": 2, "dead": 0}}
         states = sorted(job.state for job in await site.ask(latest_jobs, task="one", limit=9))
         assert states == ["running"] * 2 + ["waiting"] * 3
         site.write("open-all")
