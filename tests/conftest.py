@@ -5,6 +5,7 @@ process, and a test takes a private part of it. The modules in `tests/servers` s
 """
 
 import contextlib
+import os
 
 import pytest
 import uvloop
@@ -26,6 +27,10 @@ def pytest_asyncio_loop_factories():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "rabbitmq: uses RabbitMQ (set for you, to select tests with -m)")
+    # With either of these set, pytest writes a full diff for every failed comparison, which takes minutes
+    # for large files. The conditions that `eventually` polls fail many times before they hold.
+    for name in "CI", "BUILD_NUMBER":
+        os.environ.pop(name, None)
 
 
 def pytest_itemcollected(item):

@@ -253,7 +253,8 @@ def test_a_tree_changed_at_random_ends_identical_through_kills_at_both_ends(tmp_
 
     def alike():
         for directory in copy, *sent:
-            assert snapshot(directory) == snapshot(tree), directory
+            differing = {path for path, _ in snapshot(directory).items() ^ snapshot(tree).items()}
+            assert not differing, f"{directory} differs at {sorted(differing)}"
         return True
 
     vhost.bind("q_tree", "xs_tree", arguments={"x-expires": 7 * 86_400_000})
