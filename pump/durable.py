@@ -5,6 +5,8 @@ import errno
 import os
 from collections.abc import Iterable
 
+from pump.errors import unless_gone
+
 
 def sync(path: str | os.PathLike[str]) -> None:
     """Put a file's bytes, or a directory's entries, on disk."""
@@ -27,5 +29,5 @@ def flush_out(descriptor: int) -> None:
 def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
     """Sync directories on the way. Pump has nothing in one that is gone, or that it may not read."""
     for directory in directories:
-        with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+        with unless_gone(), contextlib.suppress(PermissionError):
             sync(directory)

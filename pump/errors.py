@@ -1,5 +1,9 @@
 """Errors, split by what the caller should do about them. No message ever holds a secret."""
 
+import contextlib
+import errno
+from collections.abc import Iterator
+
 
 class PumpError(Exception):
     """An error whose message is written for the user."""
@@ -43,6 +47,20 @@ class Interrupted(Exception):
 
 class Reject(Exception):
     """Raised by a hook to end an item without a retry."""
+
+
+def is_gone(error: OSError) -> bool:
+    """Whether nothing is at the path: it is missing, or a file or a looping link is on the way to it."""
+    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+@contextlib.contextmanager
+def unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_gone(error):
+            raise
 
 
 def explain(error: BaseException) -> str:

@@ -153,6 +153,29 @@ async def test_a_late_removal_does_not_follow_the_link_that_has_replaced_its_dir
     assert snapshot(site.data) == {"d": "e", "e": None, "e/a": b"content"}
 
 
+@pytest.mark.parametrize("target", ["d", "d/s", "missing", "file", "e"])
+async def test_a_directory_that_becomes_a_link_is_mirrored_wherever_the_link_leads(site, target):
+    sent = site.directory / "sent"
+    for name in "d/s/a", "e/s/a", "file":
+        write(site.inbox / name)
+    async with site.watching(operations=EVERYTHING, send={"url": sent.as_uri()}):
+        await site.until_holding(snapshot(site.inbox), sent)
+        shutil.rmtree(site.inbox / "d")
+        (site.inbox / "d").symlink_to(target)
+        for copy in site.data, sent:
+            await site.until_holding(snapshot(site.inbox), copy)
+    assert not site.of_kind(Kind.ALARM)
+
+
+async def test_what_was_below_a_link_to_itself_has_gone_already(site, say, mirror):
+    async with mirror() as pump:
+        await pump.announce(say("link", "d", link_target="d"))
+        await site.until()
+        await pump.announce(say("remove", "d/s/a"), say("rmdir", "d/s"))
+        await site.until(count=3)
+    assert snapshot(site.data) == {"d": "d"}
+
+
 async def test_a_directory_that_holds_a_file_of_ours_is_never_removed(site, say, mirror):
     write(site.data / "d" / "ours")
     async with mirror() as pump:

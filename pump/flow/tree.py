@@ -1,18 +1,15 @@
 """The directories below a root. Everything here blocks, and runs on a thread."""
 
-import contextlib
 import os
 import stat
 
 from pump.durable import sync as sync
 from pump.durable import sync_parents
-from pump.errors import PermanentError
+from pump.errors import PermanentError, is_gone, unless_gone
 from pump.item import Item
 from pump.routing.masks import TEMPORARY_PREFIX
 
 REMEMBERED = 10_000
-
-_GONE = (FileNotFoundError, NotADirectoryError)
 
 
 def temporary(journal: str, location: str, item: int, claim: int) -> str:
@@ -27,7 +24,7 @@ def sweep(journal: str, item: Item) -> None:
 
 
 def remove(path: str) -> None:
-    with contextlib.suppress(*_GONE):
+    with unless_gone():
         os.unlink(path)
 
 
@@ -38,8 +35,10 @@ def confine(root: str, directory: str) -> bool:
         path = f"{path}/{name}"
         try:
             is_link = stat.S_ISLNK(os.lstat(path).st_mode)
-        except _GONE:
-            return False
+        except OSError as error:
+            if is_gone(error):
+                return False
+            raise
         if is_link and not is_inside(root, path):
             raise PermanentError(f"{path} is a link that leads out of {root}")
     return path != root or os.path.isdir(root)
@@ -69,7 +68,7 @@ class Tree:
                 loose.add(directory)
                 directory = os.path.dirname(directory)
         for directory in directories:
-            with contextlib.suppress(*_GONE):  # a later item has removed it
+            with unless_gone():  # a later item has removed it
                 sync(directory)
         sync_parents({os.path.dirname(directory) for directory in loose} - directories)
         if len(anchored) > REMEMBERED:

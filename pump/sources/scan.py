@@ -9,10 +9,9 @@ from collections.abc import Iterable
 
 from pump.announcement import Checksum
 from pump.config.places import WatchSource
+from pump.errors import is_gone
 from pump.sources.comparison import Alarms, Reading, is_ours
 from pump.sources.ledger import Change, Shape, Sight, View
-
-_GONE = (FileNotFoundError, NotADirectoryError)
 
 
 class Scanner:
@@ -57,23 +56,22 @@ class Scanner:
 
     def read(self, change: Change) -> Reading | None:
         path, sight = change.path, change.sight
+        if sight is None or sight.shape is not Shape.FILE:
+            return Reading() if self._still_holds(change) else None
+        if self._being_written is None:
+            self._being_written = _open_for_writing()
         try:
-            if sight is None or sight.shape is not Shape.FILE:
-                return Reading() if self._sight_now(path) == sight else None
-            if self._being_written is None:
-                self._being_written = _open_for_writing()
             return None if f"{self.root}/{path}" in self._being_written else self._hash(path, sight)
-        except _GONE:
-            return None
         except OSError as error:
-            self._alarms.add(f"{self.root}/{path}", f"cannot be read: {error.strerror}")
+            if self._still_holds(change):
+                self._alarms.add(f"{self.root}/{path}", f"cannot be read: {error.strerror}")
             return None
 
-    def _sight_now(self, path: str) -> Sight | None:
+    def _still_holds(self, change: Change) -> bool:
         view = View()
-        if self._is_real(os.path.dirname(path)):
-            self._visit(path, view)
-        return view.found.get(path)
+        if self._is_real(os.path.dirname(change.path)):
+            self._visit(change.path, view)
+        return view.found.get(change.path) == change.sight and not view.unreadable
 
     def _hash(self, path: str, sight: Sight) -> Reading | None:
         flags = os.O_NOFOLLOW | os.O_NONBLOCK
@@ -105,7 +103,12 @@ class Scanner:
                 yield path
 
     def _is_real(self, directory: str) -> bool:
-        return not directory or os.path.realpath(f"{self.root}/{directory}") == f"{self.root}/{directory}"
+        """Whether no link is on the way. One that loops passes, but nothing is found below it."""
+        location = f"{self.root}/{directory}"
+        try:
+            return not directory or os.path.realpath(location) == location
+        except OSError:  # a link has gone while it was being followed
+            return False
 
     def _walk(self, top: str, status: os.stat_result, view: View) -> None:
         waiting = [(top, status)]
@@ -159,7 +162,7 @@ class Scanner:
                 view.unready.add(path)
 
     def _cannot_read(self, path: str, error: OSError, view: View) -> None:
-        if not isinstance(error, _GONE):
+        if not is_gone(error):
             view.unreadable.append(path)
             self._alarms.add(f"{self.root}/{path}", f"cannot be read: {error.strerror}")
 

@@ -14,7 +14,7 @@ import aiofiles
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.durable import sync
-from pump.errors import PermanentError, TransientError
+from pump.errors import PermanentError, TransientError, unless_gone
 from pump.routing.origins import Guard
 from pump.transfer import files
 from pump.transfer.base import Entry, Sink
@@ -190,7 +190,7 @@ def _read_folder(path: str) -> Folder:
     entries, subdirectories = [], []
     with os.scandir(path) as found:
         for child in found:
-            with contextlib.suppress(FileNotFoundError):  # removed a moment ago
+            with unless_gone():  # removed a moment ago, or a link that leads nowhere
                 if child.is_dir(follow_symlinks=False):
                     subdirectories.append(child.name)
                 elif child.is_file():
@@ -222,7 +222,7 @@ def _make_real_directory(path: str) -> None:
 
 
 def _remove_directory(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    with unless_gone():
         os.rmdir(path)
         sync(os.path.dirname(path))
 
@@ -249,6 +249,6 @@ def _rename(temporary: str, path: str) -> None:
 
 
 def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    with unless_gone():
         os.unlink(path)
         sync(os.path.dirname(path))

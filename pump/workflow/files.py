@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pump.config.settings import Settings
 from pump.durable import sync
+from pump.errors import unless_gone
 from pump.item import Stamp
 from pump.routing.masks import TEMPORARY_PREFIX
 
@@ -24,7 +25,7 @@ def scan(settings: Settings, base: str, wanted: Callable[[str], object]) -> dict
     own = {os.path.realpath(path) for path in (settings.state, settings.plugins, settings.file) if path}
     real, found, pending = os.path.realpath(base), {}, [base]
     while pending:
-        with contextlib.suppress(FileNotFoundError), os.scandir(pending.pop()) as entries:
+        with unless_gone(), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 below = entry.path[len(base) :]
                 if entry.name.startswith(TEMPORARY_PREFIX) or os.path.join(real, below) in own:
@@ -64,7 +65,7 @@ def restore(path: str, then: Stamp) -> None:
 def save(paths: Sequence[str]) -> None:
     """The journal is about to say that these are done, and must not outlast them in a power cut."""
     for path in (*paths, *{os.path.dirname(path) for path in paths}):
-        with contextlib.suppress(FileNotFoundError, PermissionError):
+        with unless_gone(), contextlib.suppress(PermissionError):
             sync(path)
 
 

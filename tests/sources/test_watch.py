@@ -65,6 +65,24 @@ async def test_publication_times_keep_their_order_when_the_clock_is_set_back(sit
     assert times[0] < times[1]
 
 
+@pytest.mark.parametrize(
+    ("make", "operation"),
+    [(os.mkdir, Operation.MKDIR), (lambda path: path.symlink_to("b"), Operation.LINK)],
+    ids=["directory", "link"],
+)
+async def test_a_file_that_is_replaced_just_before_it_is_read_raises_no_alarm(site, feed, make, operation):
+    write(site.inbox / "first", mtime=OLD)
+    write(site.inbox / "second")
+    async with feed() as opened:
+        await opened.take(1)
+        await opened.ack()
+        (site.inbox / "second").unlink()
+        make(site.inbox / "second")
+        [announcement] = await opened.take(1)
+    assert (announcement.rel_path, announcement.operation) == ("second", operation)
+    assert not site.of_kind(Kind.ALARM)
+
+
 async def test_files_are_announced_in_place_and_hooks_get_their_path(site):
     name, paths = uuid.uuid4().hex, []
     broker = MemoryBroker.named(name)

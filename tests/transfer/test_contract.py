@@ -324,7 +324,8 @@ async def test_a_missing_directory_is_not_an_empty_one(place, clients):
 @on_a_disk
 async def test_a_listing_has_hidden_files_and_links_to_files_but_follows_no_loop(place, clients):
     place.put(".hidden", b"12345")
-    for name, to in {"link": ".hidden", "loop": ".", "broken": "missing"}.items():
+    leading_nowhere = {"broken": "missing", "itself": "itself", "below a file": ".hidden/a"}
+    for name, to in ({"link": ".hidden", "loop": "."} | leading_nowhere).items():
         (place.directory / name).symlink_to(to)
     found = await listing(clients, place.base)
     assert {name: (e.size, e.mtime) for name, e in found.items()} == {".hidden": (5, OLD), "link": (5, OLD)}
