@@ -32,6 +32,7 @@ _ONE_LINER = re.compile(
                  | (mysql|mariadb) (\ .*)? \ -\w*e ) $""",
     re.VERBOSE,
 )
+_QUOTED_FIELD = re.compile(r"""(['"]).*{.*}.*\1""", re.DOTALL)  # quotes are for a program that parses them
 _PLAIN = re.compile(r"(?!-)[\w@%+=:,./-]*")  # means nothing to a shell, in quotes or not
 
 
@@ -137,7 +138,7 @@ class Assignment:
                     f'"{template}" became "{word}", which the program would take for an option: '
                     'use {path}, or put "--" before it'
                 )
-            if _awaits_code(words):
+            if _awaits_code(words) or _QUOTED_FIELD.search(template.text):
                 self._require_plain(template)
             words.append(word)
         return words

@@ -123,13 +123,31 @@ async def test_a_files_name_cannot_add_to_a_one_liner_or_a_query(site, words, gu
         tasks = ["one"]
         [[task]]
         name = "one"
-        command = [{words}, "load('{{name}}')"]
+        command = [{words}, "load({{name}})"]
     """):
-        await site.deliver("plain.txt", "a');drop('all")
+        await site.deliver("plain.txt", "a);drop(all")
         await site.sees(Kind.DELIVERED, 1 if guarded else 2)
         if guarded:
             [dead] = await site.sees(Kind.DEAD)
             assert "could be taken for code" in dead.detail
+
+
+async def test_a_files_name_cannot_end_the_quotes_around_it_whatever_the_program(site):
+    async with site.running("""
+        FLOW
+        tasks = ["careful", "careless"]
+        [[task]]
+        name = "careful"
+        command = ["awk", 'BEGIN {{ print ARGV[1] > "names" }}', "{name}"]
+        [[task]]
+        name = "careless"
+        command = ["awk", 'BEGIN {{ print "{name}" }}']
+    """):
+        await site.deliver("plain.txt", 'a"; system("touch made"); print "')
+        await site.sees(Kind.DELIVERED)
+        [dead] = await site.sees(Kind.DEAD)
+    assert "careless" in dead.step and "could be taken for code" in dead.detail
+    assert not (site.directory / "made").exists()
 
 
 async def test_a_files_name_cannot_add_to_the_line_that_ssh_gives_to_a_shell(site):
