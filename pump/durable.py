@@ -26,8 +26,8 @@ def flush_out(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def sync_parents(directories: Iterable[str | os.PathLike[str]]) -> None:
-    """Sync directories on the way. Pump has nothing in one that is gone, or that it may not read."""
-    for directory in directories:
+def sync_readable(paths: Iterable[str | os.PathLike[str]]) -> None:
+    """Sync each path, except those that are gone or that pump may not read."""
+    for path in paths:
         with unless_gone(), contextlib.suppress(PermissionError):
-            sync(directory)
+            sync(path)

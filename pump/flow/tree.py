@@ -4,7 +4,7 @@ import os
 import stat
 
 from pump.durable import sync as sync
-from pump.durable import sync_parents
+from pump.durable import sync_readable
 from pump.errors import PermanentError, is_gone, unless_gone
 from pump.item import Item
 from pump.routing.masks import TEMPORARY_PREFIX
@@ -70,7 +70,7 @@ class Tree:
         for directory in directories:
             with unless_gone():  # a later item has removed it
                 sync(directory)
-        sync_parents({os.path.dirname(directory) for directory in loose} - directories)
+        sync_readable({os.path.dirname(directory) for directory in loose} - directories)
         if len(anchored) > REMEMBERED:
             anchored.clear()
         anchored |= loose

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pump.durable import sync_parents
+from pump.durable import sync_readable
 from pump.errors import InUseError, PumpError
 
 
@@ -15,7 +15,7 @@ def own(state: Path) -> Iterator[None]:
     """Be the only process that uses a state directory. The lock ends with the process, however that ends."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sync_parents(state.parents)
+        sync_readable(state.parents)
         lock = os.open(state / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise PumpError(f"cannot use the state directory {state}: {error.strerror}") from None

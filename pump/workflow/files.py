@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 
 from pump.config.settings import Settings
-from pump.durable import sync
+from pump.durable import sync_readable
 from pump.errors import unless_gone
 from pump.item import Stamp
 from pump.routing.masks import TEMPORARY_PREFIX
@@ -64,9 +64,7 @@ def restore(path: str, then: Stamp) -> None:
 
 def save(paths: Sequence[str]) -> None:
     """The journal is about to say that these are done, and must not outlast them in a power cut."""
-    for path in (*paths, *{os.path.dirname(path) for path in paths}):
-        with unless_gone(), contextlib.suppress(PermissionError):
-            sync(path)
+    sync_readable((*paths, *{os.path.dirname(path) for path in paths}))
 
 
 class Tracker:
