@@ -1,14 +1,19 @@
 """Three ways to have work done elsewhere: in a task, on a thread, or together with other work."""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import os
 import queue
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
+
+THREAD_IDLE_TIMEOUT = 10.0
 
 
 @contextlib.asynccontextmanager
@@ -89,6 +94,55 @@ class Thread:
     def _serve(self) -> None:
         while call := self._calls.get():
             call()
+
+
+class _Threads(concurrent.futures.Executor):
+    """Gives each call a thread at once, so that one that hangs on a dead mount delays no other.
+
+    Idle threads are used again. Like a `Thread`, a stuck one cannot hold up an exit.
+    """
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(
+        self, function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> concurrent.futures.Future[R]:
+        future = concurrent.futures.Future[R]()
+
+        def call() -> None:
+            if not future.set_running_or_notify_cancel():
+                return self._idle.release()
+            try:
+                result = function(*arguments, **keywords)
+            except BaseException as error:
+                self._idle.release()
+                return future.set_exception(error)
+            self._idle.release()  # first, so that the caller's next call finds this thread
+            return future.set_result(result)
+
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="pump files", daemon=True).start()
+        self._calls.put(call)
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._calls.get(timeout=THREAD_IDLE_TIMEOUT)()
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):  # else a call is on its way to this thread
+                    return
+
+
+THREADS = _Threads()
+os.register_at_fork(after_in_child=lambda: _Threads.__init__(THREADS))
+
+
+def in_thread(function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs) -> asyncio.Future[R]:
+    """Run a call that blocks. Unlike `asyncio.to_thread`, it never waits for another call to end."""
+    return asyncio.wrap_future(THREADS.submit(function, *arguments, **keywords))
 
 
 class Batcher(Generic[T, R]):

@@ -67,6 +67,8 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
     file: File | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
     rank: float | None = None
+    is_update: bool = False  # whether an earlier version of the file was known when this one came
+    saved: Stamp | None = None  # of the local file, when its progress was last saved
     done: set[str] = set()
     swept: int = 0  # no claim up to this one has left a temporary file
 

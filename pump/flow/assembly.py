@@ -1,13 +1,12 @@
 """The steps of a flow, in their order, from its settings."""
 
-import asyncio
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from pump.background import running
+from pump.background import in_thread, running
 from pump.config.flow import Flow
 from pump.flow import tree
 from pump.flow.context import Context
@@ -65,7 +64,7 @@ async def assemble(
     after_landing: list[Stage] = [
         *((step,) for step in await hooks("after_work")),
         *additions.tasks,
-        await side_by_side(destinations(flow, context.clients)),
+        await side_by_side(destinations(flow, context)),
         await side_by_side([Output(publish, flow, context.remotes) for publish in flow.publish]),
         *((step,) for step in await hooks("after_post")),
         (additions.handoff,) if additions.handoff else (),
@@ -79,4 +78,4 @@ async def _discard(item: Item) -> None:
         if tree.confine(item.root, os.path.dirname(item.location)):
             tree.remove(item.location)
 
-    await asyncio.to_thread(discard)
+    await in_thread(discard)

@@ -1,6 +1,5 @@
 """Receives one file: hashes it, keeps it in memory or streams it to disk, and checks it at the end."""
 
-import asyncio
 import base64
 import hashlib
 import os
@@ -10,13 +9,17 @@ import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedIOBase
 
 from pump.announcement import Checksum
+from pump.background import THREADS, in_thread
+from pump.config.endpoint import Endpoint
+from pump.config.flow import Flow
 from pump.durable import flush_out
-from pump.errors import TransientError
-from pump.flow.origin import Request
+from pump.errors import CutError, TransientError
+from pump.flow.origin import Origin, Request
 from pump.flow.parcel import Small, Written, create
 from pump.flow.tree import Tree
 from pump.item import Item
-from pump.transfer import Throttle
+from pump.routing.origins import Guard
+from pump.transfer import Clients, Throttle
 
 SMALL = 128 * 1024  # a file up to this size waits in memory for its group
 CHUNK = 256 * 1024  # a larger one goes to disk in pieces of at least this size
@@ -62,7 +65,9 @@ class Download:
         self._on_disk = 0
         self._hash = hashlib.new(self._method, usedforsecurity=False) if self._method else None
 
-    async def start(self, *, offset: int, version: str | None, mtime: float | None) -> None:
+    async def start(
+        self, *, offset: int, version: str | None, mtime: float | None, media_type: str = ""
+    ) -> None:
         self.request.hear()
         self.version = version
         if self._item.announcement.mtime is None:
@@ -92,12 +97,12 @@ class Download:
 
     async def _spill(self) -> AsyncBufferedIOBase:
         if self._file is None:
-            self._file = await aiofiles.open(self._temporary, "wb", opener=self._create)
+            self._file = await aiofiles.open(self._temporary, "wb", opener=self._create, executor=THREADS)
         flush = not self._read_next and self.offset // FLUSH != self._on_disk // FLUSH
         chunks, self._chunks, self._on_disk = self._chunks, [], self.offset
         await self._file.writelines(self._hashing(chunks))
         if flush:
-            await asyncio.to_thread(flush_out, self._file.fileno())
+            await in_thread(flush_out, self._file.fileno())
         return self._file
 
     def _hashing(self, chunks: list[bytes]) -> Iterator[bytes]:
@@ -119,7 +124,7 @@ class Download:
         file = await self._spill()
         checksum = self._verified()
         await file.flush()
-        await asyncio.to_thread(self._seal, file.fileno())
+        await in_thread(self._seal, file.fileno())
         return Written(self._item, self._temporary, checksum, self.offset)
 
     def _seal(self, descriptor: int) -> None:
@@ -145,3 +150,47 @@ class Download:
     async def close(self) -> None:
         if self._file:
             await self._file.close()
+
+
+class Downloader:
+    """Gets the files of one flow, each under its temporary name or into memory."""
+
+    def __init__(self, flow: Flow, clients: Clients, directories: Tree, *, read_next: bool) -> None:
+        self._flow = flow
+        self._clients = clients
+        self._directories = directories
+        self._read_next = read_next
+
+    async def download(self, item: Item, origin: Origin, temporary: str) -> Written:
+        download = Download(
+            item,
+            temporary,
+            self._directories,
+            verify=self._flow.verify,
+            method="sha512" if self._flow.publish else None,
+            read_next=self._read_next,
+        )
+        try:
+            if item.announcement.content is None:
+                await self._transfer(item, origin, download)
+            else:
+                await download.add(item.announcement.content)
+            return await download.finish()
+        finally:
+            await download.close()
+
+    async def _transfer(self, item: Item, origin: Origin, download: Download) -> None:
+        clients, endpoint = self._clients, Endpoint.parse(item.url)
+        guard = Guard(item.link.trust, self._flow.origins)
+        download.throttle = clients.throttle(endpoint)
+        furthest = 0
+        while True:
+            try:
+                async with download.throttle, Request(origin, item.url) as download.request:
+                    return await clients.get(endpoint).fetch(
+                        item.url, download, guard, size=item.announcement.size
+                    )
+            except CutError:
+                if download.offset <= furthest:  # it goes on for as long as each try gets further
+                    raise
+                furthest = download.offset

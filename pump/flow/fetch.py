@@ -1,6 +1,5 @@
 """What a lane's worker does with an item: the `after_accept` hooks, then getting its file."""
 
-import asyncio
 import contextlib
 import os
 import stat
@@ -8,22 +7,21 @@ import time
 from collections.abc import Sequence
 
 from pump.announcement import Checksum
-from pump.config.endpoint import Endpoint
+from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.errors import CutError, Interrupted, ServerError, TransientError, UnavailableError
 from pump.events import Kind
 from pump.flow import operations, order, tree
 from pump.flow.context import Context
-from pump.flow.download import Download
+from pump.flow.download import Downloader
 from pump.flow.endings import Endings
 from pump.flow.landing import Landing
-from pump.flow.origin import Origin, Request
+from pump.flow.origin import Origin
 from pump.flow.parcel import Parcel, Present
 from pump.flow.reading import examine
 from pump.flow.steps import Steps
 from pump.item import LAND, ORDER, File, Item, Step
 from pump.journal.items import Items
-from pump.routing.origins import Guard
 
 
 class Fetch:
@@ -46,13 +44,15 @@ class Fetch:
         self._steps = steps
         self._endings = endings
         self._mirrors = flow.operations != {"create"}
-        self._digest = "sha512" if flow.publish else None
+        self._downloader = Downloader(
+            flow, context.clients, landing.directories, read_next=bool(steps.stages)
+        )
 
     async def work(self, item: Item, origin: Origin) -> None:
         step = LAND
         try:
             if item.swept < item.claim - 1 and item.location:  # an earlier claim ended in a crash
-                await asyncio.to_thread(tree.sweep, self._context.journal.id, item)
+                await in_thread(tree.sweep, self._context.journal.id, item)
             item.swept = item.claim - 1
             if item.superseded:
                 return self._endings.finish(item, Kind.SUPERSEDED)
@@ -109,51 +109,17 @@ class Fetch:
         if found := await self._in_place(item, temporary) or await self._renamed(item, temporary):
             return found
         try:
-            return await self._download(item, origin, temporary)
+            return await self._downloader.download(item, origin, temporary)
         except TransientError:
             if found := await self._renamed(item, temporary, on_trust=True):  # the origin may not serve it
                 return found
             raise
 
-    async def _download(self, item: Item, origin: Origin, temporary: str) -> Parcel:
-        download = Download(
-            item,
-            temporary,
-            self._landing.directories,
-            verify=self._flow.verify,
-            method=self._digest,
-            read_next=bool(self._steps.stages),
-        )
-        try:
-            if item.announcement.content is None:
-                await self._transfer(item, origin, download)
-            else:
-                await download.add(item.announcement.content)
-            return await download.finish()
-        finally:
-            await download.close()
-
-    async def _transfer(self, item: Item, origin: Origin, download: Download) -> None:
-        clients, endpoint = self._context.clients, Endpoint.parse(item.url)
-        guard = Guard(item.link.trust, self._flow.origins)
-        download.throttle = clients.throttle(endpoint)
-        furthest = 0
-        while True:
-            try:
-                async with download.throttle, Request(origin, item.url) as download.request:
-                    return await clients.get(endpoint).fetch(
-                        item.url, download, guard, size=item.announcement.size
-                    )
-            except CutError:
-                if download.offset <= furthest:  # it goes on for as long as each try gets further
-                    raise
-                furthest = download.offset
-
     async def _in_place(self, item: Item, temporary: str) -> Parcel | None:
         checksum = item.announcement.checksum
         if checksum and os.access(item.location, os.F_OK):
             with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
-                if file := await asyncio.to_thread(_examine_if_alike, item, checksum):
+                if file := await in_thread(_examine_if_alike, item, checksum):
                     return Present(item, temporary, file)
         return None
 
@@ -161,7 +127,7 @@ class Fetch:
         if item.old_location:
             with contextlib.suppress(OSError, TransientError):
                 directories = self._landing.directories
-                return await asyncio.to_thread(
+                return await in_thread(
                     operations.take_renamed, item, temporary, directories, on_trust=on_trust
                 )
         return None

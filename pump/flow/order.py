@@ -12,6 +12,7 @@ import os
 import time
 
 from pump.announcement import Operation
+from pump.background import in_thread
 from pump.config.endpoint import redact
 from pump.config.flow import Flow
 from pump.errors import Interrupted, TransientError
@@ -57,7 +58,7 @@ async def refuse_changed(item: Item) -> None:
         return checksum is not None and examine(item.watched, checksum.method).checksum == checksum
 
     with contextlib.suppress(OSError):
-        if not item.is_file or await asyncio.to_thread(is_unchanged):
+        if not item.is_file or await in_thread(is_unchanged):
             return
     raise TransientError(f"{item.watched} has changed or gone since it was announced")
 
@@ -71,7 +72,7 @@ async def refuse_links(item: Item) -> None:
             raise TransientError(f"{link} is a link, not a directory")
 
     if item.location and item.operation not in (Operation.REMOVE, Operation.RMDIR):
-        await asyncio.to_thread(check)
+        await in_thread(check)
 
 
 def _related(item: Item, flow: Flow) -> tuple[list[str], list[str]]:

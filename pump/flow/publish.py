@@ -1,6 +1,5 @@
 """Announcing a delivered file onward. What is said is true of the file as it is now."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from pump.announcement import Announcement, Operation, encode, topic_for
+from pump.background import in_thread
 from pump.brokers import open_broker, split_topic
 from pump.config.brokers import Publish
 from pump.config.flow import Flow
@@ -43,7 +43,7 @@ class Output:
         if self._settings.base_url and item.location:
             await self.announce(await self._local_copy(item))
         elif item.watched and item.is_file and 0 < (item.size or 0) <= self._settings.inline:
-            content = await asyncio.to_thread(_watched_content, item)
+            content = await in_thread(_watched_content, item)
             await self.announce(msgspec.structs.replace(self._original(item), content=content))
         else:
             await self.announce(self._original(item))
@@ -81,7 +81,7 @@ class Output:
             if item.announcement.mtime is None or file is not item.file:
                 changes["mtime"] = file.stamp.mtime_ns / 1e9
             if 0 < file.stamp.size <= self._settings.inline:
-                changes["content"] = await asyncio.to_thread(Path(item.location).read_bytes)
+                changes["content"] = await in_thread(Path(item.location).read_bytes)
         if item.operation is Operation.RENAME and item.old_location:
             changes["old_path"] = self._below_base(item.old_location)
         elif item.operation is Operation.RENAME:  # the old name was never here
@@ -105,7 +105,7 @@ class Output:
             method = "sha512"
         elif item.file and item.file.stamp == stamp:
             return item.file
-        return await asyncio.to_thread(examine, item.location, method or "sha512")
+        return await in_thread(examine, item.location, method or "sha512")
 
     def _carries(self, method: str | None) -> bool:
         """Whether every reader of the format can verify this digest."""

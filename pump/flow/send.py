@@ -1,6 +1,5 @@
 """Uploading a delivered file, and passing on the changes to a mirrored tree."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
@@ -10,10 +9,12 @@ from typing import BinaryIO
 from urllib.parse import quote
 
 from pump.announcement import Checksum, Operation
+from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.config.places import Send
 from pump.errors import TransientError, UnavailableError
 from pump.flow import operations
+from pump.flow.context import Context
 from pump.flow.outlet import Outlet
 from pump.item import Item
 from pump.transfer import Clients, Destination, Directories, Links
@@ -21,8 +22,8 @@ from pump.transfer import Clients, Destination, Directories, Links
 CHUNK = 512 * 1024
 
 
-def destinations(flow: Flow, clients: Clients) -> list[Outlet]:
-    return [Sender(settings, flow, clients) for settings in flow.send]
+def destinations(flow: Flow, context: Context) -> list[Outlet]:
+    return [Sender(settings, flow, context.clients) for settings in flow.send]
 
 
 class Sender:
@@ -78,7 +79,7 @@ class Sender:
 
     async def _upload(self, url: str, path: str, expected: Checksum | None = None) -> None:
         async with self._in_place_of_a_directory(url), self._throttle:
-            with await asyncio.to_thread(_open, path) as file:
+            with await in_thread(_open, path) as file:
                 status = os.fstat(file.fileno())
                 async with contextlib.aclosing(self._chunks(file, status, expected)) as chunks:
                     await self._client.upload(url, chunks, mtime=status.st_mtime)
@@ -95,7 +96,7 @@ class Sender:
                 digest.update(chunk)
             return chunk
 
-        while chunk := await asyncio.to_thread(read):
+        while chunk := await in_thread(read):
             await self._throttle.spend(len(chunk))
             yield chunk
         now = os.fstat(file.fileno())
@@ -138,7 +139,7 @@ class Sender:
         if not self._links:
             return await self._remove(url)  # at least the version that it replaces must go
         root = item.root or item.watched.removesuffix(f"/{item.rel_path}")
-        await asyncio.to_thread(operations.check_link, root, path, target)
+        await in_thread(operations.check_link, root, path, target)
         if os.path.isabs(target):
             target = os.path.relpath(target, os.path.dirname(path))
         async with self._in_place_of_a_directory(url), self._throttle:
@@ -146,7 +147,7 @@ class Sender:
 
     async def _move_contents(self, item: Item) -> None:
         """Not every server can rename a directory, so what it holds is sent anew."""
-        contents = await asyncio.to_thread(operations.contents, item.location)
+        contents = await in_thread(operations.contents, item.location)
         for below in contents:
             path = f"{item.location}/{below}"
             if os.path.islink(path):

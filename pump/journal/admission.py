@@ -12,6 +12,7 @@ from pump.events import Kind
 from pump.item import ADMIT, Item, Refusal, pack
 from pump.journal import routes
 from pump.journal.database import Transaction, for_all, insert_all
+from pump.journal.ids import new_ids
 from pump.routing.versions import Mark, Version, judge
 
 _REMEMBERED = """
@@ -51,11 +52,12 @@ def admit(
     rows = for_all(transaction, _REMEMBERED, keys, now)
     known = {key: Version(unpack_mark(mark), rank, item) for key, mark, rank, item in rows}
     verdicts, accepted, duplicates = [], [], []
-    for number, (item, due) in zip(_new_ids(transaction, len(candidates)), candidates, strict=True):
+    for number, (item, due) in zip(new_ids(transaction, len(candidates)), candidates, strict=True):
         kind, version = Kind.ACCEPTED, Version(Mark.of(item.announcement), item.rank, number)
         if item.key:
             if item.announcement.data_id and item.location:
                 version = _keep_home(item, known.get(item.key), version)
+            item.is_update = item.key in known and not known[item.key].mark.kind
             kind, version = judge(known.get(item.key), version)
             known[item.key] = version
         verdicts.append(Verdict(kind, version.item))
@@ -109,7 +111,7 @@ def revive(transaction: Transaction, items: Sequence[int], now: float) -> None:
 
 
 def refuse(transaction: Transaction, flow: str, refused: Sequence[Refused], now: float) -> range:
-    numbers = _new_ids(transaction, len(refused))
+    numbers = new_ids(transaction, len(refused))
     insert_all(
         transaction,
         "INSERT INTO items (id, flow, record, subject, dead, attempts, failing_since, step, error) VALUES {}",
@@ -119,12 +121,3 @@ def refuse(transaction: Transaction, flow: str, refused: Sequence[Refused], now:
         ],
     )
     return numbers
-
-
-def _new_ids(transaction: Transaction, count: int) -> range:
-    if not count:
-        return range(0)
-    [(last,)] = transaction.execute(
-        "UPDATE journal SET last_item = last_item + ? RETURNING last_item", (count,)
-    )
-    return range(last - count + 1, last + 1)

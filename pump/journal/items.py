@@ -85,6 +85,10 @@ class Items:
         """Save an item's progress and keep the claim. Return False if the claim has ended."""
         return await self._database.run(lambda t: progress.advance(t, self._flow, item, now), lock=self._lock)
 
+    async def is_claimed(self, item: Item) -> bool:
+        """Whether this claim on the item still stands. A host that was frozen may have lost it."""
+        return (item.id, item.claim) in await self._database.run(lambda t: routes.standing(t, [item]))
+
     async def settle(self, outcomes: Sequence[Outcome], now: float) -> list[End]:
         """End claims, and return how each really ended."""
         await self._pace("settle", len(outcomes))

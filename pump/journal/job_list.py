@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from pump.journal.database import Database, Row
+from pump.journal.database import Database, Row, Transaction, for_all
 from pump.journal.jobs import LOCK, State
 from pump.journal.retries import Listed, Selection
 
@@ -78,8 +78,15 @@ class Jobs:
 
     async def _update(self, selection: Selection, changes: str, now: float) -> int:
         where, parameters = _selected(selection)
-        sql = f"UPDATE jobs SET {changes} WHERE {where} RETURNING id"
-        return len(await self._database.run(lambda t: t.execute(sql, (now, *parameters)), lock=LOCK))
+
+        def work(transaction: Transaction) -> int:
+            ids = [
+                number for (number,) in transaction.execute(f"SELECT id FROM jobs WHERE {where}", parameters)
+            ]
+            for_all(transaction, f"UPDATE jobs SET {changes} WHERE id IN ({{}})", ids, now)
+            return len(ids)
+
+        return await self._database.run(work, lock=LOCK)
 
 
 _UNFINISHED = (

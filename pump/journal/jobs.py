@@ -26,6 +26,7 @@ from pump.errors import printable
 from pump.events import Event, Kind
 from pump.item import Item, Stamp, pack
 from pump.journal.database import Row, Transaction, for_all, insert_all
+from pump.journal.ids import new_ids
 from pump.routing.versions import digest
 
 LOCK = "workflow"  # for every change to jobs, outcomes and sets: one may lead to any other
@@ -91,13 +92,6 @@ class Ending(msgspec.Struct, frozen=True):
     output: str = ""
     payload: Any = None  # what a worker has for the checklist
     final: bool = False  # trying again cannot help
-
-
-def new_ids(transaction: Transaction, count: int) -> range:
-    """No item has one of these, so an id is enough for `pump retry`."""
-    sql = "UPDATE journal SET last_item = last_item + ? RETURNING last_item"
-    [(last,)] = transaction.execute(sql, (count,))
-    return range(last - count + 1, last + 1)
 
 
 def add(
@@ -250,14 +244,10 @@ def resume(transaction: Transaction, item: int, task: str, now: float) -> int | 
 
 def forget(transaction: Transaction, before: float, items_before: float, limit: int) -> int:
     """Delete finished jobs that nothing waits for. Dead ones stay until they are dealt with."""
-    sql = """
-        DELETE FROM jobs WHERE id IN (
-            SELECT id FROM jobs AS aged WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?
-        ) RETURNING id
-    """
+    sql = "SELECT id FROM jobs AS aged WHERE owner IS NULL AND state IN ({}) AND changed < ? AND {} LIMIT ?"
     gone = "item > 0 AND NOT EXISTS (SELECT 1 FROM items WHERE items.id = aged.item)"
     over = "item = 0 AND NOT EXISTS (SELECT 1 FROM jobs WHERE run = aged.run AND state IN ('open', 'dead'))"
-    return len(
-        transaction.execute(sql.format("'open', 'done', 'dead'", gone), (items_before, limit))
-        + transaction.execute(sql.format("'held', 'done', 'dropped'", over), (before, limit))
-    )
+    rows = transaction.execute(sql.format("'open', 'done', 'dead'", gone), (items_before, limit))
+    rows += transaction.execute(sql.format("'held', 'done', 'dropped'", over), (before, limit))
+    for_all(transaction, "DELETE FROM jobs WHERE id IN ({})", [number for (number,) in rows])
+    return len(rows)

@@ -6,7 +6,7 @@ import msgspec
 
 from pump.config.triggers import Key, comparable, describe
 from pump.journal.database import Transaction, for_all
-from pump.journal.jobs import new_ids
+from pump.journal.ids import new_ids
 from pump.routing.versions import digest
 
 
@@ -26,15 +26,18 @@ def _digest(key: Key) -> bytes:
 
 def record(transaction: Transaction, outcome: Outcome, now: float) -> int | None:
     """Return its serial number, or None if this run has had this outcome already."""
-    [serial] = new_ids(transaction, 1)
     source, key, record = outcome.source, _digest(outcome.key), msgspec.msgpack.encode(outcome)
-    written = transaction.execute(
-        "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (source, key, name) DO UPDATE SET"
-        " fields = excluded.fields, run = excluded.run, serial = excluded.serial, changed = excluded.changed"
-        " WHERE outcomes.run <> excluded.run RETURNING serial",
+    sql = "SELECT 1 FROM outcomes WHERE source = ? AND key = ? AND name = ? AND run = ?"
+    if transaction.execute(sql, (source, key, outcome.name, outcome.run)):
+        return None
+    [serial] = new_ids(transaction, 1)
+    transaction.execute(
+        "INSERT INTO outcomes (source, key, name, fields, run, serial, changed) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (source, key, name) DO UPDATE SET"
+        " fields = excluded.fields, run = excluded.run, serial = excluded.serial, changed = excluded.changed",
         (source, key, outcome.name, record, outcome.run, serial, now),
     )
-    return serial if written else None
+    return serial
 
 
 def retract(transaction: Transaction, task: str, key: Key, run: int, endings: Sequence[str] = ()) -> None:

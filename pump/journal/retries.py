@@ -113,8 +113,10 @@ class Retries:
 
 def _drop(transaction: Transaction, ids: list[int]) -> list[Item]:
     items = []
-    sql = "DELETE FROM items WHERE id IN ({}) RETURNING id, claim, step, record"
-    for number, claim, step, record in for_all(transaction, sql, ids):
+    sql = "SELECT id, claim, step, record FROM items WHERE id IN ({})" + transaction.for_update
+    rows = for_all(transaction, sql, ids)
+    for_all(transaction, "DELETE FROM items WHERE id IN ({})", ids)
+    for number, claim, step, record in rows:
         if step != ADMIT:
             item = unpack(record)
             item.id, item.claim = number, claim

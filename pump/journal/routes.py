@@ -63,13 +63,9 @@ def claim(
     sql = _CLAIMABLE + transaction.skip_locked.format("items")
     found = transaction.execute(sql, (flow, origin, int(retried), due_by, limit))
     links = {item: Link(url, origin, Trust(trust)) for item, url, trust in reversed(found)}
-    rows = for_all(
-        transaction,
-        "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})"
-        " RETURNING id, record, claim, attempts, failing_since, superseded",
-        list(links),
-        owner,
-    )
+    for_all(transaction, "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})", list(links), owner)
+    sql = "SELECT id, record, claim, attempts, failing_since, superseded FROM items WHERE id IN ({})"
+    rows = for_all(transaction, sql, list(links))
     items = []
     for number, record, claim, attempts, failing_since, superseded in sorted(rows):
         item = unpack(record)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from pump.background import at_most, wait_for
+from pump.background import at_most, in_thread, wait_for
 from pump.config.endpoint import hide_secrets
 from pump.config.operating import OperatingSettings
 from pump.errors import UnavailableError
@@ -86,7 +86,7 @@ class History:
     async def _bind(self, shelf: _Shelf) -> None:
         events = [shelf.loose.popleft() for _ in range(min(PAGE, len(shelf.loose)))]
         try:
-            data = await asyncio.to_thread(zlib.compress, _pack(events), 1)
+            data = await in_thread(zlib.compress, _pack(events), 1)
         except asyncio.CancelledError:  # they are for the last flush
             shelf.loose.extendleft(reversed(events))
             raise
@@ -145,7 +145,7 @@ class History:
             await self.flush()
         oldest = time.time() - self.settings.history
         async for pages in self._newest_first(shelf, items):
-            for event in await asyncio.to_thread(list, read(pages)):
+            for event in await in_thread(list, read(pages)):
                 if event.time >= oldest:
                     yield event
 

@@ -20,8 +20,13 @@ class Sink(Protocol):
     def version(self) -> str | None:
         """The version that those bytes came from, as it was given to `start`."""
 
-    async def start(self, *, offset: int, version: str | None, mtime: float | None) -> None:
-        """The server has answered. `offset` is the sink's own if the same version goes on, else 0."""
+    async def start(
+        self, *, offset: int, version: str | None, mtime: float | None, media_type: str = ""
+    ) -> None:
+        """The server has answered. `offset` is the sink's own if the same version goes on, else 0.
+
+        `media_type` is what the server calls the body, such as "text/html", if its protocol can say.
+        """
 
     async def write(self, chunk: bytes) -> None: ...
 

@@ -1,6 +1,5 @@
 """One attempt at one job, from its claim to the commit of its ending."""
 
-import asyncio
 import contextlib
 import os
 import time
@@ -9,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pump.background import in_thread
 from pump.config.endpoint import hide_secrets
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
 from pump.errors import PermanentError, TransientError, explain
@@ -62,25 +62,25 @@ class Attempt:
             found = pattern and pattern.search(path)
             return bool(found and agree(order.key, found.groupdict("")))
 
-        self._found = await asyncio.to_thread(files.scan, self._settings, order.base_path, wanted)
+        self._found = await in_thread(files.scan, self._settings, order.base_path, wanted)
         return Ending(SUCCESS)
 
     async def _run(self, launcher: Launcher, lock: int) -> Ending:
         task, order = self._task, self._job.order
         paths, local_path = self._files()
         if order.stamp and paths and self._job.claim > 1:
-            await asyncio.to_thread(files.restore, paths[0], order.stamp)
+            await in_thread(files.restore, paths[0], order.stamp)
         assignment = Assignment(self._settings, task, order, paths, local_path)
         call = assignment.call()
         if linked := task.worker or task.plugin:
             self._brief = assignment.brief()
-        with contextlib.closing(await asyncio.to_thread(files.Tracker, paths)) as tracker:
+        with contextlib.closing(await in_thread(files.Tracker, paths)) as tracker:
             ending = judge(
                 task, await launcher.run(call, lock, self._answer if linked else None), self._report
             )
             if ending.outcome != SUCCESS:
                 return ending
-            self._done = await asyncio.to_thread(tracker.locate)
+            self._done = await in_thread(tracker.locate)
         if self._item and self._item.location:
             try:
                 await self._follow_the_file(self._item, assignment.result(), paths[0])
@@ -97,9 +97,9 @@ class Attempt:
     async def _follow_the_file(self, item: Item, result: str | None, was: str) -> None:
         if result:
             result = os.path.join(os.path.dirname(was), result)
-            if not await asyncio.to_thread(os.path.isfile, result):
+            if not await in_thread(os.path.isfile, result):
                 raise PermanentError(f"it succeeded, but its result {result} is not there")
-            await asyncio.to_thread(files.save, [result])
+            await in_thread(files.save, [result])
             item.path = result
         elif (now := next(iter(self._done), was)) != was and now.startswith(f"{item.root}/"):
             item.path = now
@@ -121,7 +121,9 @@ class Attempt:
         chain, job, task = self._chain(), self._job, self._task
         ending = replace(ending, error=hide_secrets(ending.error), output=hide_secrets(ending.output))
         # A copy, since the item's other tasks may change it while the journal's thread reads it.
-        item = self._item and replace(self._item, done=set(self._item.done))
+        item = self._item and replace(
+            self._item, done=set(self._item.done), saved=self._done.get(self._item.location)
+        )
 
         def work(transaction: Transaction) -> Event | None:
             if not jobs.stands(transaction, job):

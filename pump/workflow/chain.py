@@ -13,6 +13,7 @@ from pump.config.workflow import base_path_of
 from pump.events import Event, Kind
 from pump.journal import checklist, jobs, outcomes
 from pump.journal.database import Database, Transaction, Work
+from pump.journal.ids import new_ids
 from pump.journal.jobs import Ending, Job, Order, State
 from pump.journal.outcomes import Outcome
 from pump.retry import backoff
@@ -55,7 +56,7 @@ class Chain:
         state: State = State.OPEN,
     ) -> int:
         """Make the jobs of a new run, and return its id."""
-        [run] = jobs.new_ids(transaction, 1)
+        [run] = new_ids(transaction, 1)
         if task.name in self.followed and state is State.OPEN and not order.alone:
             outcomes.retract(transaction, task.name, order.key, run)
         orders = [order] if order.scan else [replace(order, each=each) for each in self.fan_outs[task.name]]

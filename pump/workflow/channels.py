@@ -1,6 +1,5 @@
 """The ways in which a notice travels: e-mail and webhooks."""
 
-import asyncio
 import html
 import socket
 from collections.abc import Awaitable, Callable
@@ -15,6 +14,7 @@ import msgspec
 from yarl import URL
 
 from pump import tls
+from pump.background import in_thread
 from pump.config.endpoint import Endpoint
 from pump.config.notices import Notices, Recipients
 from pump.config.remote import Remotes
@@ -97,7 +97,7 @@ async def _post(remotes: Remotes, url: str, notice: Notice) -> None:
     headers = {"Authorization": f"Bearer {remote.token.get_secret_value()}"} if remote.token else {}
     # Chat services show `text`, and would take <...> in it for a mention or a link.
     text = html.escape(f"{notice.headline}\n{notice.detail}", quote=False)
-    context = await asyncio.to_thread(tls.context, remote)
+    context = await in_thread(tls.context, remote)
     proxy = URL(str(remote.proxy)).with_password(remote.proxy.password) if remote.proxy else None
     try:
         async with (

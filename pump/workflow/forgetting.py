@@ -1,9 +1,9 @@
 """Keeping the journal's share of tasks and sets bounded."""
 
-import asyncio
 import os
 from functools import partial
 
+from pump.background import in_thread
 from pump.journal import jobs, outbox, outcomes, sets, stamps
 from pump.workflow.chain import Chain
 
@@ -23,7 +23,7 @@ async def forget(chain: Chain, now: float) -> None:
     while old := await chain.database.run(
         lambda transaction: stamps.unchecked(transaction, before, _AT_ONCE)
     ):
-        gone = await asyncio.to_thread(_gone, old)
+        gone = await in_thread(_gone, old)
         await chain.commit(partial(stamps.settle, keys=list(old), gone=gone, now=now))
 
 

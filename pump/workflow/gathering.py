@@ -1,6 +1,5 @@
 """Counting the members of sets, fetching those that never came, and giving up on them."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,6 +7,7 @@ from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
 from pump.announcement import Announcement
+from pump.background import in_thread
 from pump.config.sets import FileSet
 from pump.config.triggers import Key, describe
 from pump.config.workflow import stages_of
@@ -159,7 +159,7 @@ class Gathering:
         members = set()
         for root in map(str, self._flows[spec.name].roots):
             try:
-                found = await asyncio.to_thread(files.scan, self._chain.settings, root, spec.identify)
+                found = await in_thread(files.scan, self._chain.settings, root, spec.identify)
             except OSError:  # then they are fetched
                 continue
             old = [

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from pump.background import wait_for
+from pump.background import in_thread, wait_for
 from pump.config.endpoint import redact
 from pump.config.tasks import CRASH, SUCCESS
 from pump.config.workflow import base_path_of
@@ -164,7 +164,7 @@ class Runner:
             fields={"url": redact(item.url), "rel_path": item.rel_path, "flow": item.flow},
             base_path=base_path_of(task, flows) or item.root,
             paths=(os.fsencode(path),) if path else (),
-            stamp=await asyncio.to_thread(files.stamp_of, str(path)) if path else None,
+            stamp=await in_thread(files.stamp_of, str(path)) if path else None,
         )
 
     async def _endings(self, name: str, run: int) -> list[Ending]:

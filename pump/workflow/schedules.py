@@ -1,11 +1,11 @@
 """Starting tasks and opening sets at their times, and making up for the times that were missed."""
 
-import asyncio
 import itertools
 import math
 import time
 from functools import partial
 
+from pump.background import in_thread
 from pump.config.sets import FileSet
 from pump.config.tasks import Task
 from pump.config.triggers import describe
@@ -27,7 +27,7 @@ class Schedules:
         for spec in due:
             cursor = f"schedule {spec.name} {spec.schedule} {spec.timezone}"
             since = await self._chain.commit(partial(outcomes.first_seen, cursor=cursor, now=now))
-            times = await asyncio.to_thread(self._missed, spec, since, now)
+            times = await in_thread(self._missed, spec, since, now)
             if not times or await self._chain.commit(partial(self._fire, spec, cursor, since, times)):
                 self._next[spec.name] = next(spec.times_after(now), math.inf)
         return bool(due)

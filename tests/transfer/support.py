@@ -21,7 +21,7 @@ class Memory:
     def offset(self):
         return len(self.content)
 
-    async def start(self, *, offset, version, mtime):
+    async def start(self, *, offset, version, mtime, media_type=""):
         assert offset in (0, self.offset)
         del self.content[offset:]
         self.starts.append(offset)

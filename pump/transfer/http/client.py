@@ -1,11 +1,11 @@
 """Downloads and listings over HTTP(S). Redirects are followed here, so that each hop is checked."""
 
-import asyncio
 import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import quote, urljoin
 
+from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote, Remotes
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
@@ -82,7 +82,7 @@ class HttpClient:
             response.close()
         if not (response.chunked or "Content-Length" in response.headers or b"</html>" in page.lower()):
             raise CutError(f"{redact(url)}: the index page broke off")
-        entries, subdirectories = await asyncio.to_thread(index.parse, bytes(page), response.url)
+        entries, subdirectories = await in_thread(index.parse, bytes(page), response.url)
         # Where the index gives only a file's name, its changes would go unnoticed.
         return [
             entry if entry.tag else await self.describe(url + _quote_path(entry.path), entry)
