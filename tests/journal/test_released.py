@@ -1,44 +1,39 @@
 """Whatever a release has left in a journal, this one can read and finish."""
 
-import re
-import shutil
-import sqlite3
-from contextlib import closing
+import hashlib
 from pathlib import Path
 
 import pytest
 
-from pump import Kind, Pump, Settings
-from pump.journal import open_journal
+from pump import Kind, Pump
 from pump.journal.retries import Selection
-from pump.journal.schema import FORMAT
 from pump.service.commands.history import tell_stories
 from pump.service.commands.retries import list_items, revive_items
 from pump.service.commands.status import read_status
 from pump.service.commands.workflow import list_sets, read_checklist
 from pump.service.control import ask
-from tests.journal.released import HERE, at_home
+from tests.journal.released import at_home, install, migrations
 from tests.journal.released.__main__ import announcement
 from tests.support.waiting import eventually_async
 
-
-def schema_of(file):
-    with closing(sqlite3.connect(f"file:{file}?immutable=1", uri=True)) as journal:
-        rows = journal.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
-    return sorted(" ".join(re.sub("--.*", "", sql).split()) for (sql,) in rows)
+# For each released format, the SHA-256 of its migration files.
+FROZEN = {1: "6e21d6e112a2d088184c8d696ef4f37ab0e0b4b02cb86679939013beafe24b1a"}
 
 
-async def test_the_schema_does_not_change_without_a_new_format(tmp_path):
-    async with open_journal(Settings(state=tmp_path)):
-        pass
-    assert schema_of(tmp_path / "journal.sqlite") == schema_of(HERE / f"format-{FORMAT}.sqlite")
+@pytest.mark.parametrize("number", FROZEN)
+def test_a_released_migration_is_never_edited(number):
+    assert hashlib.sha256(b"".join(map(Path.read_bytes, migrations(number)))).hexdigest() == FROZEN[number]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def released(request, tmp_path):
-    (tmp_path / "state").mkdir()
-    shutil.copy(HERE / f"format-{request.param}.sqlite", tmp_path / "state/journal.sqlite")
-    with at_home(tmp_path) as settings:
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return request.getfixturevalue("database").url if request.param == "postgresql" else None
+
+
+@pytest.fixture(params=FROZEN)
+def released(request, tmp_path, database_url):
+    with at_home(tmp_path, database_url) as settings:
+        install(request.param, settings, database_url)
         yield settings
 
 

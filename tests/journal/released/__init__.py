@@ -1,15 +1,21 @@
 """Journals as releases have left them, one for each format. They are never written again.
 
-After a change to the schema: raise FORMAT, migrate the older formats in `schema.prepare`, and add the new
-format's journal with `python -m tests.journal.released`.
+To release a new format, add its journal with `python -m tests.journal.released`, and the digest of its
+migration files to `FROZEN` in `test_released.py`.
 """
 
 import contextlib
+import re
+import shutil
+import sqlite3
 from pathlib import Path
 from unittest import mock
 
+import psycopg
+
 from pump import Settings
 from pump.errors import PermanentError
+from pump.journal import schema
 
 HERE = Path(__file__).parent
 HOME = "/proc/self/cwd"  # records hold absolute paths, and this one is wherever they are used
@@ -52,12 +58,34 @@ command = ["touch", "waited"]
 
 
 @contextlib.contextmanager
-def at_home(directory):
+def at_home(directory, database_url=None):
     """Make a directory pump's home, and yield the settings."""
     with contextlib.chdir(directory), mock.patch("pump.durable.sync"):  # /proc cannot be synced
         Path("origin").mkdir()
-        Path("settings.toml").write_text(SETTINGS)
+        Path("settings.toml").write_text((f'journal = "{database_url}"' if database_url else "") + SETTINGS)
         yield Settings.load(f"{HOME}/settings.toml")
+
+
+def migrations(number):
+    return sorted(Path(schema.__file__).parent.glob(f"{number:04}_*.sql"))
+
+
+def install(number, settings, database_url):
+    """Put a released format's journal where the settings look for it."""
+    file = HERE / f"format-{number}.sqlite"
+    if database_url is None:
+        settings.state.mkdir()
+        shutil.copy(file, settings.state / "journal.sqlite")
+        return
+    types = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
+    source = sqlite3.connect(f"file:{file}?immutable=1", uri=True)
+    with contextlib.closing(source), psycopg.connect(database_url) as target:
+        target.execute("CREATE SCHEMA pump; SET search_path = pump")
+        for script in (script for each in range(1, number + 1) for script in migrations(each)):
+            target.execute(re.sub("|".join(types), lambda word: types[word[0]], script.read_text()))
+        for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            for row in source.execute(f"SELECT * FROM {table}"):
+                target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
 
 
 class Trouble:
