@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import os
 import queue
 import threading
@@ -18,15 +19,22 @@ THREAD_IDLE_TIMEOUT = 10.0
 
 @contextlib.asynccontextmanager
 async def running(coroutine: Coroutine[Any, Any, T], name: str) -> AsyncIterator[asyncio.Task[T]]:
-    """Run a task beside the block. It is cancelled when the block ends, and its error is raised then."""
-    task = asyncio.create_task(coroutine, name=name)
+    """Run a task beside the block, and cancel it when the block ends.
+
+    If the task fails, the block is cancelled at once, and the task's own error is raised, not a group.
+    The asyncio task that enters the block must also be the one that leaves it.
+    """
     try:
-        yield task
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(coroutine, name=name)
+            try:
+                yield task
+            finally:
+                task.cancel()
+        return
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    raise first  # outside the handler, so that the group does not become its context
 
 
 @contextlib.asynccontextmanager
@@ -66,7 +74,8 @@ class Thread:
 
     def __init__(self, name: str) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
+        context = contextvars.copy_context()  # as a task does, it keeps its creator's context variables
+        threading.Thread(target=context.run, args=(self._serve,), name=name, daemon=True).start()
 
     def call(self, function: Callable[..., R], *arguments: Any) -> asyncio.Future[R]:
         loop = asyncio.get_running_loop()

@@ -1,11 +1,16 @@
 """Every outcome is one event. Logs, counters, history, metrics, notices and the demo all read these."""
 
+import asyncio
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 
 import msgspec
+
+logger = logging.getLogger("pump")
 
 
 class Kind(StrEnum):
@@ -83,14 +88,31 @@ Listener = Callable[[Event], None]
 
 
 class Events:
-    """Hands each event to every listener, at once and on the event loop: listeners must be quick."""
+    """Hands each event to every listener, at once and on the event loop: listeners must be quick.
+
+    One that raises is logged, and affects neither the other listeners nor whoever emitted the event.
+    """
 
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
+        self._failures = Counter[int]()  # by the listener's id
 
     def emit(self, event: Event) -> None:
         for listener in self._listeners:
-            listener(event)
+            try:
+                listener(event)
+            except (Exception, asyncio.CancelledError):  # nothing is awaited here, so that is its own
+                self._report(listener, event)
+
+    def _report(self, listener: Listener, event: Event) -> None:
+        """Log a listener's 1st, 10th, 100th... failure, since it may fail for every file."""
+        self._failures[id(listener)] += 1
+        count = self._failures[id(listener)]
+        if str(count).rstrip("0") == "1":
+            name = getattr(listener, "__qualname__", type(listener).__qualname__)
+            logger.exception(
+                'the listener %s raised at "%s"; its failures so far: %d', name, event.kind, count
+            )
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
@@ -99,3 +121,4 @@ class Events:
             yield
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
+            del self._failures[id(listener)]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import resource
 import signal
 import sys
 import threading
@@ -19,11 +20,14 @@ from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.events import Events
+from pump.service import heartbeat
 from pump.service.preflight import preflight
 from pump.service.pump import Pump
 from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
 
 STOP_LIMIT = 9.0  # within the 10 s that container engines wait
+# Not the hard limit, up to 2**30: tasks inherit it, and some programs close every possible descriptor.
+OPEN_FILES = 65_536
 
 
 @click.command()
@@ -31,8 +35,10 @@ STOP_LIMIT = 9.0  # within the 10 s that container engines wait
 @click.option("--drain", is_flag=True, help="Exit once the sources are empty and each item has been tried.")
 @click.option("-v", "--verbose", is_flag=True, help="Also log each verdict and each step.")
 @click.option("--instance", type=click.IntRange(0), default=0, hidden=True)
-def run(settings: Settings, drain: bool, verbose: bool, instance: int) -> None:
+@click.option("--heartbeat", "pipe", type=click.IntRange(0), hidden=True)
+def run(settings: Settings, drain: bool, verbose: bool, instance: int, pipe: int | None) -> None:
     """Run every flow and task, until SIGTERM or Ctrl-C. SIGHUP reloads the settings."""
+    _raise_open_files_limit()
     left = 0
     if settings.instances > 1 and not instance:
         preflight(settings)
@@ -42,12 +48,18 @@ def run(settings: Settings, drain: bool, verbose: bool, instance: int) -> None:
     else:
         pump = Pump(settings, instance=instance)
         with logs.writing(settings, pump.events, verbose=verbose, instance=instance) as log:
-            uvloop.run(_serve(pump, log, drain, supervised=bool(instance)))
+            uvloop.run(_serve(pump, log, drain, pipe))
         left = pump.left
     if instance:
         sys.exit(ITEMS_LEFT if left else 0)
     if left := asyncio.run(unfinished(settings)) if drain else left:
         raise PumpError(f"items or jobs that could not be finished: {left:,}; see `pump retry list`")
+
+
+def _raise_open_files_limit() -> None:
+    """Raise the soft limit, since the usual 1,024 is too few for a hundred origins."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bool) -> bool:
@@ -58,7 +70,7 @@ async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bo
             await supervisor.reload()
             log.follow(supervisor.crew.settings)
 
-    command = [sys.executable, "-P", "-m", "pump", "run", str(settings.file), *["-v"] * verbose, "--instance"]
+    command = [sys.executable, "-P", "-m", "pump", "run", str(settings.file), *["-v"] * verbose]
     supervisor, asked = Supervisor(settings, command, log.copy, drain=drain), asyncio.Event()
     _on_signals(supervisor.stop, asked.set)
     async with running(reload_when_asked(), "signals"):
@@ -66,7 +78,9 @@ async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bo
     return supervisor.items_left
 
 
-async def _serve(pump: Pump, log: logs.Log, drain: bool, *, supervised: bool) -> None:
+async def _serve(pump: Pump, log: logs.Log, drain: bool, pipe: int | None) -> None:
+    """Run one pump. Under a supervisor, `pipe` is the descriptor for its heartbeats."""
+
     def stop() -> None:
         pump.stop()
         _exit_soon()
@@ -75,7 +89,7 @@ async def _serve(pump: Pump, log: logs.Log, drain: bool, *, supervised: bool) ->
         while True:
             order = await orders.get()
             with contextlib.suppress(PumpError):  # it has ended already, or this has been logged as an alarm
-                await (pump.drain(even_if_paused=True) if order == DRAIN else pump.reload())
+                await (pump.drain(even_if_paused=True, wait=False) if order == DRAIN else pump.reload())
                 log.follow(pump.settings)
 
     def listen() -> None:
@@ -89,12 +103,13 @@ async def _serve(pump: Pump, log: logs.Log, drain: bool, *, supervised: bool) ->
     loop, orders = asyncio.get_running_loop(), asyncio.Queue[bytes]()
     if drain:
         orders.put_nowait(DRAIN)
-    if supervised:
+    if pipe is not None:
         threading.Thread(target=listen, name="pump orders", daemon=True).start()
     _on_signals(stop, lambda: orders.put_nowait(RELOAD))
     gc.freeze()  # what has been imported need never be looked at again
     gc.set_threshold(20_000)
-    async with running(obey(), "signals"):  # it first runs when the pump has begun to start
+    beating = contextlib.nullcontext() if pipe is None else running(heartbeat.send(pipe), "heartbeat")
+    async with beating, running(obey(), "signals"):  # `obey` first runs when the pump has begun to start
         await pump.run()
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Hashable
 from contextlib import AsyncExitStack
 
-from pump.background import at_most, running
+from pump.background import at_most
 from pump.errors import PumpError, Reject
 from pump.events import Event, Events, Kind
 from pump.flow.hooks import Hook
@@ -17,6 +17,7 @@ class Hooks:
     def __init__(self, events: Events, housekeeping: Callable[[], float]) -> None:
         self._events = events
         self._housekeeping = housekeeping
+        self.chores = asyncio.TaskGroup()  # to be entered before the first `get`, and left after `stop`
         self._started: dict[Hashable, tuple[Hook, AsyncExitStack]] = {}
 
     @property
@@ -34,8 +35,11 @@ class Hooks:
             async with AsyncExitStack() as stack:
                 hook = await stack.enter_async_context(Hook(thing).started(timeout))
                 stack.push_async_callback(self._stop, hook, flow, timeout)
-                chores = self._keep_house(hook, flow, timeout)
-                await stack.enter_async_context(running(chores, f"{hook.name} housekeeping"))
+                # Not `running`: a reload's task, which may be the caller, ends long before the hook does.
+                chore = self._keep_house(hook, flow, timeout)
+                stack.push_async_callback(
+                    _cancel, self.chores.create_task(chore, name=f"{hook.name} housekeeping")
+                )
                 self._started[key] = hook, stack.pop_all()
         return self._started[key][0]
 
@@ -59,3 +63,8 @@ class Hooks:
             await hook.tell(stage, timeout)
         except (PumpError, Reject) as error:
             self._events.emit(Event(Kind.HOOK_FAILED, flow, hook.name, str(error), step=stage))
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextvars import ContextVar
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
@@ -19,6 +20,8 @@ from pump.service.control import Desk
 from pump.service.lifecycle import opened
 from pump.service.preflight import preflight_on_loop
 from pump.service.runtime import Runtime
+
+_INSIDE = ContextVar["Pump"]("pump")  # set in a pump's own tasks and threads, and so in its hooks
 
 
 class Pump:
@@ -80,9 +83,23 @@ class Pump:
         self.settings = runtime.context.settings
         return touched
 
-    async def drain(self, *, even_if_paused: bool = False) -> None:
-        """Begin to drain: it stops once its sources are empty, and each item has finished or failed."""
-        (await self._when_ready()).drain(even_if_paused=even_if_paused)
+    async def drain(self, *, even_if_paused: bool = False, wait: bool = True) -> None:
+        """Stop once the sources are empty and each item has finished or failed, and wait until then.
+
+        From a hook, or with `files=True`, it only begins the drain, which would be waiting for its caller.
+        """
+        inside = _INSIDE.get(None) is self
+        runtime = self.runtime if inside else await self._when_ready()  # a start waits for `on_start`
+        runtime.drain(even_if_paused=even_if_paused)
+        if wait and not inside and self._handoff is None:
+            await self._until_ended()
+
+    async def _until_ended(self) -> None:
+        """Wait for the end of the run, and raise the error that ended it, if any."""
+        assert self._task
+        await asyncio.wait([self._task])
+        if not self._task.cancelled():
+            self._task.result()
 
     async def status(self) -> Status:
         """What `pump status` shows."""
@@ -142,15 +159,14 @@ class Pump:
         if self._handoff:
             self._handoff.close(abandon=True)
         try:
-            await asyncio.wait([self._task])
+            await self._until_ended()
         except asyncio.CancelledError:  # told twice: stop without clearing up
             self._task.cancel()
             await asyncio.wait([self._task])
             raise
-        if not self._task.cancelled():
-            self._task.result()
 
     async def _live(self) -> None:
+        _INSIDE.set(self)
         try:
             await preflight_on_loop(self.settings)
             async with opened(

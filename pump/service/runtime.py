@@ -79,6 +79,7 @@ class Runtime:
         settings = self.context.settings
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close_clients)
+            await stack.enter_async_context(self._hooks.chores)
             stack.push_async_callback(self._hooks.stop)
             timeout = max((flow.hook_timeout for flow in settings.flow), default=300)
             self._common = [await self._hooks.get(n, hook, "", timeout) for n, hook in enumerate(hooks)]

@@ -1,4 +1,4 @@
-"""`instances = N`: starts the pumps, restarts those that fail, and answers for them all.
+"""`instances = N`: starts the pumps, restarts those that fail or freeze, and answers for them all.
 
 An instance takes orders on its standard input, and stops when that ends: so none outlives this process.
 """
@@ -16,7 +16,7 @@ from pump.config.settings import Settings
 from pump.errors import explain
 from pump.journal.state import own
 from pump.retry import backoff
-from pump.service import changes, commands, control
+from pump.service import changes, commands, control, heartbeat
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
 from pump.service.crew import Instances, absent
@@ -34,7 +34,7 @@ class Supervisor:
     def __init__(
         self, settings: Settings, command: Sequence[str], write: Callable[[str], None], *, drain: bool
     ) -> None:
-        """`command` and a number start an instance. `write` takes each line of their logs."""
+        """`command`, with two more options, starts an instance. `write` takes each line of their logs."""
         self.crew = Instances(settings)
         self.draining = drain
         self.items_left = False
@@ -96,7 +96,8 @@ class Supervisor:
         while True:
             began = time.monotonic()
             try:
-                code = await self._live(instance)
+                with heartbeat.pipe() as ends:
+                    code = await self._live(instance, *ends)
             except OSError as error:
                 fate = f"could not be started: {explain(error)}"
             else:
@@ -112,9 +113,10 @@ class Supervisor:
             logger.error("instance %d %s, and starts again in %.1f s", instance, fate, wait)
             await asyncio.sleep(wait)
 
-    async def _live(self, instance: int) -> int:
+    async def _live(self, instance: int, ours: int, theirs: int) -> int:
         """Return its exit code. If this is cancelled, the instance is stopped first."""
-        process = await asyncio.create_subprocess_exec(*self._command, str(instance), stdin=PIPE, stderr=PIPE)
+        command = [*self._command, "--instance", str(instance), "--heartbeat", str(theirs)]
+        process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE, pass_fds=[theirs])
         assert process.stdin
         logger.info("instance %d is process %d", instance, process.pid)
         self._processes[instance] = process
@@ -122,7 +124,10 @@ class Supervisor:
             process.stdin.write(DRAIN)
         async with running(self._copy_log(process), f"log of instance {instance}") as copying:
             try:
-                return await process.wait()
+                async with running(
+                    _kill_if_frozen(instance, process, ours), f"heartbeat of instance {instance}"
+                ):
+                    return await process.wait()
             finally:
                 del self._processes[instance]
                 process.stdin.close()
@@ -155,6 +160,15 @@ class Supervisor:
             self.draining = True
             self._order(DRAIN)
         return answer
+
+
+async def _kill_if_frozen(instance: int, process: Process, descriptor: int) -> None:
+    await heartbeat.until_silent(descriptor)
+    logger.error(
+        "instance %d is frozen, and is killed: it was stopped, or an async hook blocks its loop", instance
+    )
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
 
 
 def _dismiss(keepers: list[asyncio.Task[None]]) -> None:
