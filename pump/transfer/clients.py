@@ -12,10 +12,11 @@ from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
 from pump.errors import PermanentError, SettingsError, missing_extra
 from pump.transfer.base import Client
+from pump.transfer.descriptors import Slots, transfer_limit
 from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
-    from pump.transfer.http.wire import Pools
+    from pump.transfer.http.pool import Pools
 
 REMEMBERED = 1000
 _EXTRAS = {"ftp": ("aioftp", "ftp"), "ftps": ("aioftp", "ftp"), "s3": ("obstore", "s3")}
@@ -42,6 +43,7 @@ class Clients:
         self._throttles = weakref.WeakValueDictionary[Hashable, Throttle]()
         self._latest = collections.deque[Client | Throttle](maxlen=REMEMBERED)
         self._pools: Pools | None = None
+        self._slots = Slots(transfer_limit())
 
     def get(self, endpoint: Endpoint) -> Client:
         """Raise PermanentError if the scheme is unknown or its library is missing."""
@@ -56,9 +58,14 @@ class Clients:
         key = self._key(endpoint)
         throttle = self._throttles.get(key)
         if throttle is None:
-            throttle = self._throttles[key] = Throttle(self._remotes.find(endpoint))
+            throttle = self._throttles[key] = Throttle(self._remotes.find(endpoint), self._slots)
             self._latest.append(throttle)
         return throttle
+
+    def close_idle(self) -> None:
+        """Give up the descriptors of the HTTP connections that are not in use."""
+        if self._pools:
+            self._pools.close_idle()
 
     async def close(self) -> None:
         await asyncio.gather(*(client.close() for client in self._clients.values()))
@@ -79,7 +86,7 @@ class Clients:
         match endpoint.scheme:
             case "http" | "https":
                 from pump.transfer.http.client import HttpClient
-                from pump.transfer.http.wire import Pools
+                from pump.transfer.http.pool import Pools
 
                 self._pools = self._pools or Pools()
                 return HttpClient(server, remote, self._remotes, self._pools, self.get)

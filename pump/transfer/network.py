@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from pump.errors import UnavailableError
+from pump.errors import CutError, UnavailableError
 from pump.routing.origins import Guard
 
 T = TypeVar("T")
@@ -17,6 +17,13 @@ T = TypeVar("T")
 USER_AGENT = f"pump/{importlib.metadata.version('pump-flow')}"
 IDLE = 30  # seconds after which an unused connection is closed
 REFRESH = 60  # seconds after which names, password files and certificates are looked at again
+
+
+class UnconfirmedEndError(CutError):
+    """A body with no length ended with its connection, and that ended in an error.
+
+    Only a size or checksum from elsewhere can show that it is whole.
+    """
 
 
 def reason(error: BaseException) -> str:

@@ -1,15 +1,19 @@
 """A remote's limits on concurrent transfers, requests a second and bytes a second."""
 
 import asyncio
+import contextlib
 import time
 
 from pump.config.remote import Remote
+from pump.transfer.descriptors import Slots, transfer_limit
 
 
 class Throttle:
     """`async with throttle:` goes around each request, and `spend` follows the bytes."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: Remote, shared: Slots | None = None) -> None:
+        """`shared` limits the transfers of all remotes together."""
+        self._shared = shared or Slots(transfer_limit())
         self.connections = remote.connections
         self._bandwidth = remote.bandwidth
         self._slots = asyncio.Semaphore(remote.connections)
@@ -19,14 +23,16 @@ class Throttle:
     async def __aenter__(self) -> None:
         # The slot comes first: requests that got their turn and then queued would leave all at once.
         await self._slots.acquire()
-        if self._requests:
-            try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._slots.release)
+            await self._shared.acquire(self)
+            undo.callback(self._shared.release, self)
+            if self._requests:
                 await self._requests.take(1)
-            except BaseException:
-                self._slots.release()
-                raise
+            undo.pop_all()
 
     async def __aexit__(self, *exception: object) -> None:
+        self._shared.release(self)
         self._slots.release()
 
     def chunk_size(self, most: int) -> int:

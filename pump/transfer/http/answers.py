@@ -9,7 +9,7 @@ from http.client import responses
 
 from pump.config.endpoint import redact
 from pump.errors import ServerError, TransientError, UnavailableError
-from pump.transfer.http.wire import Response
+from pump.transfer.http.session import Response
 
 MAX_RETRY_AFTER = 3600
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,20})-(\d{1,20})/(\d{1,20})")

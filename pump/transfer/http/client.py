@@ -1,8 +1,9 @@
 """Downloads and listings over HTTP(S). Redirects are followed here, so that each hop is checked."""
 
+import contextlib
 import re
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from urllib.parse import quote, urljoin
 
 from pump.background import in_thread
@@ -14,7 +15,9 @@ from pump.transfer import files
 from pump.transfer.base import Client, Entry, Sink
 from pump.transfer.files import Folder
 from pump.transfer.http import answers, index
-from pump.transfer.http.wire import BUFFER, Line, Pools, Response
+from pump.transfer.http.pool import BUFFER, Pools
+from pump.transfer.http.session import Line, Response
+from pump.transfer.network import UnconfirmedEndError
 from pump.transfer.throttle import Throttle
 
 MAX_REDIRECTS = 10
@@ -44,7 +47,7 @@ class HttpClient:
 
     async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
         offset = sink.offset if sink.version else 0
-        headers = f"Range: bytes={offset}-\r\nIf-Range: {sink.version}\r\n" if offset else ""
+        headers = {"Range": f"bytes={offset}-", "If-Range": sink.version or ""} if offset else {}
         response = await self._request("GET", url, guard, headers)
         if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
             response.close()
@@ -77,10 +80,11 @@ class HttpClient:
         response = await self._request("GET", url + query, Guard())
         try:
             packed = answers.is_packed_for_the_trip(response, url, None)
-            await (_unpack if packed else _copy)(response, collect)
+            with contextlib.suppress(UnconfirmedEndError):  # the page's last tag tells, below
+                await (_unpack if packed else _copy)(response, collect)
         finally:
             response.close()
-        if not (response.chunked or "Content-Length" in response.headers or b"</html>" in page.lower()):
+        if not (response.is_framed or b"</html>" in page.lower()):
             raise CutError(f"{redact(url)}: the index page broke off")
         entries, subdirectories = await in_thread(index.parse, bytes(page), response.url)
         # Where the index gives only a file's name, its changes would go unnoticed.
@@ -100,7 +104,7 @@ class HttpClient:
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
         try:
-            response = await self._line.ask("HEAD", self.origin + target, target, "", Guard())
+            response = await self._line.ask("HEAD", self.origin + target, target, {}, Guard())
         except TransientError as error:
             raise UnavailableError(str(error)) from None
         response.close()
@@ -110,14 +114,18 @@ class HttpClient:
     async def close(self) -> None:
         """The connections are in the shared pools."""
 
-    async def _request(self, method: str, url: str, guard: Guard, headers: str = "") -> Response:
+    async def _request(
+        self, method: str, url: str, guard: Guard, headers: Mapping[str, str] = {}
+    ) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         hop = url
         cookies = _Cookies()
         for _ in range(MAX_REDIRECTS + 1):
             hop = _UNQUOTED.sub(_quote_character, hop)
             client, target = self._route(hop, guard)
-            response = await client._line.ask(method, hop, target, headers + cookies.header(client), guard)
+            response = await client._line.ask(
+                method, hop, target, {**headers, **cookies.header(client)}, guard
+            )
             if response.status == 200 or (headers and response.status in (206, 416)):
                 return response
             response.close()
@@ -172,9 +180,9 @@ class _Cookies(dict[str, dict[str, str]]):
             if cookie.isascii() and cookie.isprintable():
                 self.setdefault(client.origin, {})[cookie.partition("=")[0]] = cookie
 
-    def header(self, client: HttpClient) -> str:
+    def header(self, client: HttpClient) -> dict[str, str]:
         cookies = self.get(client.origin)
-        return f"Cookie: {'; '.join(cookies.values())}\r\n" if cookies else ""
+        return {"Cookie": "; ".join(cookies.values())} if cookies else {}
 
 
 def _quote_path(path: str) -> str:

@@ -1,0 +1,192 @@
+"""Single requests through aiohttp's ClientSession, with its errors translated."""
+
+import asyncio
+import base64
+import contextlib
+import os
+import time
+import urllib.request
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from pump import tls
+from pump.config.endpoint import Endpoint, redact
+from pump.config.remote import Remote
+from pump.errors import CutError, PermanentError, ServerError, UnavailableError
+from pump.routing.origins import Guard
+from pump.transfer import network
+from pump.transfer.http.pool import Lease, Pools
+
+_FAILURES = (aiohttp.ClientError, OSError, HttpProcessingError)
+
+
+class Response:
+    """An answer whose body is still to be read. It must be closed, once."""
+
+    __slots__ = ("_lease", "_response", "headers", "status", "url")
+
+    def __init__(self, url: str, response: aiohttp.ClientResponse, lease: Lease) -> None:
+        self.url = url
+        self.status = response.status
+        self.headers = response.headers
+        self._response = response
+        self._lease = lease
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether HTTP itself marks the end of the body. If not, the end of the connection does."""
+        coding = self.headers.get("Transfer-Encoding")
+        return coding.lower().endswith("chunked") if coding else "Content-Length" in self.headers
+
+    async def read(self) -> bytes:
+        """Return all that has arrived, or nothing at the end."""
+        try:
+            chunk = await self._response.content.readany()
+        except _FAILURES as error:
+            what = "stalled" if isinstance(error, TimeoutError) else "broke off"
+            raise CutError(f"{redact(self.url)}: the transfer {what}") from None
+        if not chunk and (monitor := self._lease.monitor) and monitor.error and not self.is_framed:
+            raise network.UnconfirmedEndError(f"{redact(self.url)}: the transfer broke off: {monitor.error}")
+        return chunk
+
+    def close(self) -> None:
+        self._lease.end(reusable=self._response.content.is_eof())
+        self._response.release()
+
+
+class Line:
+    """Sends requests to one server, with one remote's credentials."""
+
+    def __init__(self, server: Endpoint, remote: Remote, pools: Pools) -> None:
+        self._server = server
+        self._remote = remote
+        self._pools = pools
+        self._behind_proxy = network.AddressCheck(server.host, remote.timeout)
+        self._prepared_until = 0.0
+        self._literal_checked = False
+        self.logs_in = False
+
+    async def ask(
+        self, method: str, url: str, target: str, headers: Mapping[str, str], guard: Guard
+    ) -> Response:
+        """Send one request, and follow no redirect. `target` is the path and query, in printable ASCII."""
+        if time.monotonic() >= self._prepared_until:
+            self._prepare()
+        session = await self._session(guard)
+        address = URL(self._base + target, encoded=True)
+        headers = {**self._headers, **headers} if headers else self._headers
+        stale = 0
+        while True:
+            lease = Lease(self._pools)
+            try:
+                # aiohttp's timeouts are for each step, and a server can send 1xx answers without end.
+                async with asyncio.timeout(3 * self._remote.timeout):
+                    response = await session.request(method, address, headers=headers, **self._options)
+                return Response(url, response, lease)
+            except BaseException as error:
+                lease.end(reusable=False)
+                if not isinstance(error, (*_FAILURES, UnicodeError)):
+                    raise
+                if lease.monitor is None:
+                    raise self._unreachable(error) from None
+                # The server may have closed any number of the pool's connections just now.
+                stale += 1
+                if isinstance(error, TimeoutError) or not lease.reused or stale > self._remote.connections:
+                    raise ServerError(f"{redact(url)}: {_explain(error)}") from None
+
+    def _unreachable(self, error: BaseException) -> UnavailableError:
+        via = f" through the proxy {self._proxy}" if self._proxy else ""
+        return UnavailableError(f"cannot connect to {self._server}{via}: {_explain(error)}")
+
+    async def _session(self, guard: Guard) -> aiohttp.ClientSession:
+        """Return the session whose connections this guard allows."""
+        public_only = guard.public_only
+        if public_only and self._proxy:
+            await self._behind_proxy.apply(guard)
+            public_only = False  # the proxy itself may well be private
+        elif public_only and not self._literal_checked:
+            self._check_literal(guard)
+        return self._pools.session(public_only)
+
+    def _check_literal(self, guard: Guard) -> None:
+        """Apply the guard to a host that looks like an address, since aiohttp does not resolve those."""
+        host = URL(self._base).raw_host or ""
+        if ":" in host or host.replace(".", "").isdigit():
+            try:
+                guard.check_address(host, host)
+            except ValueError:
+                raise PermanentError(f"{host} is neither a host name nor an address") from None
+        self._literal_checked = True
+
+    def _prepare(self) -> None:
+        """Work out what all requests have in common."""
+        server, remote = self._server, self._remote
+        try:
+            self._base = str(URL.build(scheme=server.scheme, host=server.host, port=server.port))
+        except ValueError:
+            raise PermanentError(f"{server.host!r} is not a valid host name") from None
+        headers = {"User-Agent": network.USER_AGENT, "Accept": "*/*", "Accept-Encoding": "identity"}
+        if authorization := _authorization(server, remote):
+            headers["Authorization"] = authorization
+        options: dict[str, Any] = {
+            "allow_redirects": False,
+            "timeout": aiohttp.ClientTimeout(connect=remote.timeout, sock_read=remote.timeout),
+        }
+        proxy = remote.proxy or _proxy_from_environment(server)
+        self._proxy = URL.build(scheme=proxy.scheme, host=proxy.host, port=proxy.port) if proxy else None
+        if proxy:
+            login = {"Proxy-Authorization": _basic(proxy.user, proxy.password)} if proxy.user else {}
+            options |= {"proxy": self._proxy, "proxy_headers": login}
+            if server.scheme == "http":  # with no tunnel, the proxy reads the request itself
+                headers |= login
+        if "https" in (server.scheme, proxy and proxy.scheme):
+            options["ssl"] = tls.context(remote)
+        self._headers, self._options = headers, options
+        self.logs_in = bool(authorization)
+        self._prepared_until = time.monotonic() + network.REFRESH
+
+    def forget_login(self) -> None:
+        """Read the password again for the next request."""
+        self._prepared_until = 0.0
+
+
+def _authorization(server: Endpoint, remote: Remote) -> str | None:
+    if remote.token and server.password is None:
+        return f"Bearer {''.join(remote.token.get_secret_value().split())}"
+    user, password = remote.login(server)
+    return _basic(user or "", password) if user or password else None
+
+
+def _basic(user: str, password: str | None) -> str:
+    return f"Basic {base64.b64encode(os.fsencode(f'{user}:' + (password or ''))).decode()}"
+
+
+def _proxy_from_environment(server: Endpoint) -> Endpoint | None:
+    url = urllib.request.getproxies().get(server.scheme)
+    if not url or urllib.request.proxy_bypass(f"{server.host}:{server.port}"):
+        return None
+    with contextlib.suppress(ValueError):
+        proxy = Endpoint.parse(url if "://" in url else f"http://{url}")
+        if proxy.scheme in ("http", "https"):
+            return proxy
+    raise UnavailableError(f"{server.scheme}_proxy in the environment is not an http:// or https:// URL")
+
+
+def _explain(error: BaseException) -> str:
+    """Say why a request failed. aiohttp's own messages may hold a URL's query or a header."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return network.reason(error.certificate_error)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return network.reason(error.os_error)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"it answered {error.status}"
+    if isinstance(error, OSError):
+        return network.reason(error)
+    if isinstance(error, aiohttp.InvalidURL | UnicodeError):
+        return "that is not a valid host name"
+    garbled = isinstance(error, aiohttp.ClientResponseError | HttpProcessingError)
+    return "the answer is not HTTP" if garbled else "the server hung up"
