@@ -9,7 +9,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from pump.config.brokers import BrokerSource, Publish
 from pump.config.mask import Mask, Placement
 from pump.config.places import PollSource, ScheduleSource, Send, WatchSource
-from pump.config.types import ANY_CASE, ONE_OR_MORE, Duration, Model, Name, Period, TransferUrl
+from pump.config.types import ANY_CASE, ONE_OR_MORE, Duration, Model, Name, Period, Size, TransferUrl
 
 
 def _kind_of_source(source: Any) -> str:
@@ -56,6 +56,8 @@ class Flow(Placement):
     """If false, only hooks and outputs run."""
     verify: Annotated[Literal["checksum", "size", "none"], ANY_CASE] = "checksum"
     """What a download must match. What is republished always carries the true size and digest."""
+    max_unknown_size: Annotated[Size, Field(gt=0)] = 4 * 2**30
+    """A file whose size is not known in advance goes to the dead list once it grows past this."""
     duplicates: Annotated[Literal["drop", "keep"], ANY_CASE] = "drop"
     """`"keep"` takes every announcement, even of content that was delivered before."""
     remember: Duration = 86_400

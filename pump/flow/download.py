@@ -1,8 +1,12 @@
 """Receives one file: hashes it, keeps it in memory or streams it to disk, and checks it at the end."""
 
+import asyncio
 import base64
+import contextlib
 import hashlib
+import logging
 import os
+import time
 from collections.abc import Iterator
 
 import aiofiles
@@ -13,17 +17,24 @@ from pump.background import THREADS, in_thread
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.durable import flush_out
-from pump.errors import CutError, TransientError
+from pump.errors import CutError, Interrupted, PermanentError, ServerError, TransientError
+from pump.flow import pages, space
 from pump.flow.origin import Origin, Request
 from pump.flow.parcel import Small, Written, create
 from pump.flow.tree import Tree
 from pump.item import Item
+from pump.retry import backoff
 from pump.routing.origins import Guard
-from pump.transfer import Clients, Throttle
+from pump.transfer import Clients, Throttle, descriptors
+from pump.transfer.network import UnconfirmedEndError
 
 SMALL = 128 * 1024  # a file up to this size waits in memory for its group
 CHUNK = 256 * 1024  # a larger one goes to disk in pieces of at least this size
 FLUSH = 2 * 1024 * 1024  # and leaves the page cache in pieces of this size
+REMEMBERED = 10_000  # items that did not fit on the disk
+WARNING_INTERVAL = 60.0
+
+logger = logging.getLogger("pump")
 
 
 class Download:
@@ -41,6 +52,7 @@ class Download:
         verify: str,
         method: str | None,
         read_next: bool,
+        max_unknown_size: int,
     ) -> None:
         """`method` is the digest to compute if the announcement names none.
 
@@ -54,6 +66,10 @@ class Download:
         self._expected_size = None if verify == "none" else announcement.size
         self._expected = announcement.checksum if verify == "checksum" else None
         self._method = announcement.checksum.method if announcement.checksum else method
+        self._size = self._expected_size  # or else what the server says
+        self._limit = max(max_unknown_size, announcement.size or 0)
+        self._checks_pages = verify != "none" and not self._expected and announcement.content is None
+        self._media_type = ""
         self._mtime = announcement.mtime
         self._file: AsyncBufferedIOBase | None = None
         self.version: str | None = None
@@ -62,14 +78,17 @@ class Download:
     def _reset(self) -> None:
         self.offset = 0
         self._chunks: list[bytes] = []
+        self._head = b""
         self._on_disk = 0
         self._hash = hashlib.new(self._method, usedforsecurity=False) if self._method else None
 
     async def start(
         self, *, offset: int, version: str | None, mtime: float | None, media_type: str = ""
     ) -> None:
-        self.request.hear()
         self.version = version
+        self._size = self._expected_size
+        if not offset:
+            self._media_type = media_type
         if self._item.announcement.mtime is None:
             self._mtime = mtime
         if offset != self.offset:
@@ -77,9 +96,17 @@ class Download:
             if self._file:
                 await self._file.seek(0)
                 await self._file.truncate()
+        self._hear()
+
+    def expect(self, size: int) -> None:
+        self._size = size
+
+    def _hear(self) -> None:
+        """Credit the origin with an answer. What may yet prove an error page shows only that it is there."""
+        self.request.hear(healthy=not self._checks_pages or self.offset >= pages.HEAD)
 
     async def write(self, chunk: bytes) -> None:
-        self.request.hear()
+        self._hear()
         self.request.look_away()
         try:
             await self.add(chunk)
@@ -88,18 +115,55 @@ class Download:
             self.request.look_back()
 
     async def add(self, chunk: bytes) -> None:
+        if self._checks_pages and self.offset < pages.HEAD:
+            self._head += chunk[: pages.HEAD - self.offset]
         self.offset += len(chunk)
         if self._expected_size is not None and self.offset > self._expected_size:
+            self.refuse_page()
             raise TransientError(f"wrong size: {self._expected_size} bytes were announced, but more came")
+        if self.offset > self._limit and not self._within_size:
+            raise PermanentError(
+                f"a body of unknown size had not ended after {self._limit:,} bytes: "
+                "raise the flow's max_unknown_size if the file is that large"
+            )
         self._chunks.append(chunk)
         if self.offset - self._on_disk >= CHUNK:
             await self._spill()
+
+    @property
+    def _within_size(self) -> bool:
+        return self._size is not None and self.offset <= self._size
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the announcement shows that nothing is missing."""
+        if self._item.announcement.size is not None:
+            return self.offset == self._item.announcement.size
+        if not (self._expected and self._hash):
+            return False
+        digest = self._hash.copy()
+        digest.update(b"".join(self._chunks))
+        return digest.digest() == self._expected.digest
+
+    def refuse_page(self) -> None:
+        """Raise ServerError if no checksum vouches for the body, and it is a login, error or index page."""
+        if not self._checks_pages:
+            return
+        item, sized = self._item, self.offset == self._expected_size
+        names = [".html"] if pages.is_announced_as_html(item.announcement) else [item.rel_path, item.location]
+        if found := pages.identify(self._head, names, self._media_type, sized=sized):
+            raise ServerError(
+                f"{found} came in place of the file: the server may be down or want a login. "
+                'If that is the file, end its name in .html or set verify = "none"'
+            )
 
     async def _spill(self) -> AsyncBufferedIOBase:
         if self._file is None:
             self._file = await aiofiles.open(self._temporary, "wb", opener=self._create, executor=THREADS)
         flush = not self._read_next and self.offset // FLUSH != self._on_disk // FLUSH
         chunks, self._chunks, self._on_disk = self._chunks, [], self.offset
+        if not self._within_size:
+            space.check_may_grow(await in_thread(os.fstatvfs, self._file.fileno()), self.offset)
         await self._file.writelines(self._hashing(chunks))
         if flush:
             await in_thread(flush_out, self._file.fileno())
@@ -114,6 +178,8 @@ class Download:
 
     def _create(self, path: str, flags: int) -> int:
         self._directories.make(self._item.root, os.path.dirname(path))
+        if self._size is not None:
+            space.check_fits(os.statvfs(os.path.dirname(path)), self._size)
         return create(path, self._item)
 
     async def finish(self) -> Written:
@@ -160,8 +226,39 @@ class Downloader:
         self._clients = clients
         self._directories = directories
         self._read_next = read_next
+        self._room_needed: dict[int, int] = {}  # by item
+        self._next_warning = 0.0
 
     async def download(self, item: Item, origin: Origin, temporary: str) -> Written:
+        try:
+            if item.id in self._room_needed:
+                await self._require_room(item)
+            return await self._download(item, origin, temporary)
+        except space.NoRoomError as error:
+            if len(self._room_needed) >= REMEMBERED:
+                self._room_needed.clear()
+            self._room_needed[item.id] = error.needed
+            raise
+        except (OSError, TransientError) as error:
+            if not descriptors.ran_out(error):
+                raise
+            await self._wait_for_descriptors()
+            raise Interrupted from None
+
+    async def _require_room(self, item: Item) -> None:
+        """Raise NoRoomError rather than fetch again what did not fit, until there is more room."""
+        needed = self._room_needed.pop(item.id)
+        with contextlib.suppress(FileNotFoundError, PermanentError):  # then the download will tell
+            space.check_fits(await in_thread(os.statvfs, item.root), needed)
+
+    async def _wait_for_descriptors(self) -> None:
+        self._clients.close_idle()
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + WARNING_INTERVAL
+            logger.warning("%s: downloads wait for file descriptors: raise ulimit -n", self._flow.name)
+        await asyncio.sleep(backoff(1))
+
+    async def _download(self, item: Item, origin: Origin, temporary: str) -> Written:
         download = Download(
             item,
             temporary,
@@ -169,6 +266,7 @@ class Downloader:
             verify=self._flow.verify,
             method="sha512" if self._flow.publish else None,
             read_next=self._read_next,
+            max_unknown_size=self._flow.max_unknown_size,
         )
         try:
             if item.announcement.content is None:
@@ -187,9 +285,14 @@ class Downloader:
         while True:
             try:
                 async with download.throttle, Request(origin, item.url) as download.request:
-                    return await clients.get(endpoint).fetch(
-                        item.url, download, guard, size=item.announcement.size
-                    )
+                    try:
+                        await clients.get(endpoint).fetch(
+                            item.url, download, guard, size=item.announcement.size
+                        )
+                    except UnconfirmedEndError:
+                        if not download.is_complete:
+                            raise
+                    return download.refuse_page()
             except CutError:
                 if download.offset <= furthest:  # it goes on for as long as each try gets further
                     raise

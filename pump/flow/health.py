@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from pump.retry import LONGEST_DELAY
-
 SILENCE = 2.0
 PROBE_INTERVAL = 2.0
 SERVER_ERRORS = 3
@@ -15,6 +13,7 @@ class Health:
     paused_at: float = 0.0
     silent: bool = False  # whether saying nothing is all that it has done wrong
     next_probe: float = 0.0
+    retry_at: float = 0.0  # it has asked to be left alone until then
     open_requests: int = 0
     heard_at: float = 0.0
     _failing_urls: set[str] = field(default_factory=set)
@@ -27,10 +26,10 @@ class Health:
     def stop_asking(self) -> None:
         self.open_requests -= 1
 
-    def hear(self, now: float, asked_at: float) -> None:
+    def hear(self, now: float, asked_at: float, *, healthy: bool = True) -> None:
         """Bytes or an answer came. After a refusal, those of a request from before it prove nothing."""
         self.heard_at = now
-        if self.silent or asked_at >= self.paused_at:
+        if self.silent or (healthy and asked_at >= max(self.paused_at, self.retry_at)):
             self.trouble, self.silent = "", False
             self._failing_urls.clear()
 
@@ -41,7 +40,9 @@ class Health:
 
     def refuse(self, cause: str, now: float, retry_after: float | None = None) -> None:
         self._pause(cause, now)
-        self.next_probe = max(self.next_probe, now + min(retry_after or 0, LONGEST_DELAY))
+        if retry_after:
+            self.retry_at = max(self.retry_at, now + retry_after)
+        self.next_probe = max(self.next_probe, self.retry_at)
 
     def blame_itself(self, url: str, cause: str, now: float) -> None:
         """One file's 5xx is that file's trouble. Several in a row are the server's."""

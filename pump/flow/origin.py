@@ -5,6 +5,7 @@ from time import monotonic
 
 from pump.errors import CutError, Interrupted, PermanentError, ServerError, TransientError, UnavailableError
 from pump.flow.health import Health
+from pump.transfer import descriptors
 
 
 class Origin:
@@ -31,16 +32,19 @@ class Request:
 
     async def __aenter__(self) -> "Request":
         self._asked_at = monotonic()
+        if self._asked_at < self._health.retry_at:  # it waited for a connection while the origin refused
+            raise Interrupted
         self._health.ask(self._asked_at)
         self._origin.unanswered[self] = None
         await self._scope.__aenter__()
         return self
 
-    def hear(self) -> None:
+    def hear(self, *, healthy: bool = True) -> None:
+        """Note that the origin has sent something. Unless that shows it `healthy`, it only ends a silence."""
         self._origin.unanswered.pop(self, None)
         if self._health.trouble:
             self._origin.changed.set()
-        self._health.hear(monotonic(), self._asked_at)
+        self._health.hear(monotonic(), self._asked_at, healthy=healthy)
 
     def look_away(self) -> None:
         """Pump is not reading for a while, so silence is not the origin's fault."""
@@ -62,6 +66,8 @@ class Request:
         except TimeoutError:
             raise Interrupted from None
         match error:
+            case TransientError() if descriptors.ran_out(error):
+                pass  # the trouble is on this side
             case UnavailableError():
                 self._health.refuse(str(error), monotonic(), error.retry_after)
             case ServerError() | CutError():

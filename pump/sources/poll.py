@@ -56,7 +56,8 @@ class Polled:
         try:
             view = await self._list(ledger)
         except (PermanentError, TransientError) as error:
-            self._retry_at = time.monotonic() + min(self._settings.every, LONGEST_RETRY)
+            asked = error.retry_after if isinstance(error, UnavailableError) else None
+            self._retry_at = time.monotonic() + max(asked or 0, min(self._settings.every, LONGEST_RETRY))
             raise TransientError(str(error)) from None
         if regular:
             self._next_listing, self._may_look_early = time.monotonic() + self._settings.every, True

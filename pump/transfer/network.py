@@ -7,7 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from pump.errors import CutError, UnavailableError
 from pump.routing.origins import Guard
@@ -24,6 +24,14 @@ class UnconfirmedEndError(CutError):
 
     Only a size or checksum from elsewhere can show that it is whole.
     """
+
+
+@runtime_checkable
+class SizedSink(Protocol):
+    """A sink that can use the server's word for the size of a file that was announced with none."""
+
+    def expect(self, size: int) -> None:
+        """Take the size of the whole file, after `start`."""
 
 
 def reason(error: BaseException) -> str:

@@ -7,6 +7,9 @@ A fault is a function of the request and the file's true bytes.
 """
 
 import contextlib
+import os
+import socket
+import struct
 import threading
 import time
 from collections import Counter
@@ -97,3 +100,28 @@ def mute(request, content):
     """No answer, even when the fault is taken away."""
     request.wait_until_mended()
     request.close_connection = True
+
+
+def unframed(change=bytes, *, reset=False):
+    """A body with no length, which ends with its connection."""
+
+    def fault(request, content):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + change(content))
+        request.close_connection = True
+        if reset:
+            request.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(request.connection.detach())
+
+    return fault
+
+
+def endless(block, headers=b""):
+    """The same bytes again and again, until the client hangs up or the fault is taken away."""
+
+    def fault(request, content):
+        request.close_connection = True
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n" + headers + b"\r\n")
+        while request.server.faults.get(request.name) is fault:
+            request.wfile.write(block)
+
+    return fault

@@ -33,3 +33,13 @@ def test_a_refusal_ends_only_with_a_later_request_and_retry_after_is_obeyed():
     assert health.next_probe == 40
     health.hear(41, asked_at=40)
     assert not health.trouble
+
+
+def test_an_hour_of_retry_after_is_not_cut_short_by_a_request_that_was_under_way():
+    health = Health()
+    health.refuse("no connection", 5)
+    health.refuse("429", 10, retry_after=3600)
+    health.hear(11, asked_at=9)
+    assert health.trouble
+    assert not health.take_probe(3609)
+    assert health.take_probe(3610)

@@ -336,3 +336,46 @@ async def test_a_page_that_is_not_a_whole_index_is_not_an_empty_directory(script
     server = await scripted(reply)
     with pytest.raises(TransientError, match="index page"):
         await listing(connect(), server.url)
+
+
+@pytest.mark.parametrize(
+    ("listed", "head", "size"),
+    [
+        ("9300", b"HTTP/1.1 200 OK\r\n\r\n", 9300),
+        ("9300", answer(Content_Length=4000), 9300),
+        ("9300", answer(Content_Length=9999), 9999),
+        ("9300", answer(Content_Length=20_000, Content_Type="text/html"), 9300),
+        ("9.1K", answer(Content_Length=9300), 9300),
+        ("9.1K", answer(Content_Length=500, Content_Type="text/html"), None),
+        ("9 KiB", b"HTTP/1.1 200 OK\r\n\r\n", None),
+        ("9 300", b"HTTP/1.1 200 OK\r\n\r\n", None),
+    ],
+)
+async def test_only_an_exact_size_counts_and_no_page_or_short_copy_changes_it(
+    scripted, connect, listed, head, size
+):
+    server = await scripted(answer(200, f'<a href="a">a</a> 2026-01-02 03:04 {listed}'.encode()), head)
+    clients = connect()
+    [entry] = (await listing(clients, server.url)).values()
+    assert (await clients.get(Endpoint.parse(server.url)).describe(server.url + "a", entry)).size == size
+
+
+async def test_a_directory_that_is_linked_without_its_slash_is_no_file(scripted, connect):
+    inner = answer(200, b'<a href="b">b</a> 2026-01-02 03:04 5')
+    server = await scripted(answer(200, b'<a href="d">d</a>'), answer(301, Location="/d/"), answer(), inner)
+    assert list(await listing(connect(), server.url)) == ["d/b"]
+
+
+@pytest.mark.parametrize("target", ["/a.html/", "/account/login?next=secret"])
+async def test_a_redirect_to_an_index_or_login_page_is_the_servers_failure(scripted, connect, target):
+    server = await scripted(answer(302, Location=target), answer(200, b"Hello", Content_Type="text/html"))
+    with pytest.raises(ServerError, match="redirects to the page") as raised:
+        await fetch(connect(), server.url + "a.html")
+    assert "secret" not in str(raised.value)
+
+
+async def test_a_new_connection_that_is_hung_up_on_is_not_asked_twice(scripted, connect):
+    server = await scripted(None, answer())
+    with pytest.raises(ServerError, match="hung up"):
+        await fetch(connect(), server.url)
+    assert len(server.requests) == 1

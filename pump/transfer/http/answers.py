@@ -6,12 +6,14 @@ import time
 from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
+from urllib.parse import urlsplit
 
 from pump.config.endpoint import redact
 from pump.errors import ServerError, TransientError, UnavailableError
 from pump.transfer.http.session import Response
 
 MAX_RETRY_AFTER = 3600
+_PAGE_PATH = re.compile(r"/(log-?[io]n|sign[-_]?in|sso|authorize|maintenance|error|[45]0\d)(\.\w+|/)?$", re.I)
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,20})-(\d{1,20})/(\d{1,20})")
 
 
@@ -50,6 +52,34 @@ def _timestamp(date: str) -> float | None:
 
 def mtime(response: Response) -> float | None:
     return _timestamp(response.headers.get("Last-Modified", ""))
+
+
+def length(response: Response) -> int | None:
+    """The size of the body as it is sent, if the server gives it."""
+    value = "" if "Transfer-Encoding" in response.headers else response.headers.get("Content-Length", "")
+    return int(value) if value.isdecimal() and len(value) < 21 else None
+
+
+def media_type(response: Response) -> str:
+    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def size_of_file(response: Response, url: str, listed: int | None) -> int | None:
+    """A file's size, from the answer to a HEAD request and the exact size that a listing gave.
+
+    The answer may describe a login page or a truncated copy, so it can only add to what is listed.
+    """
+    is_page = media_type(response) == "text/html" and not url.lower().endswith((".html", ".htm"))
+    size = None if is_page or "Content-Encoding" in response.headers else length(response)
+    return listed if size is None or size >= 2**63 else max(size, listed or 0)
+
+
+def is_redirect_to_page(response: Response, url: str) -> bool:
+    """Whether a request for a file has ended at a directory's index, or a login or error page by its name."""
+    if response.url == url or media_type(response) != "text/html":
+        return False
+    asked, got = urlsplit(url).path, urlsplit(response.url).path
+    return got == f"{asked}/" or bool(_PAGE_PATH.search(got) and not _PAGE_PATH.search(asked))
 
 
 def validator(response: Response) -> str | None:

@@ -4,12 +4,12 @@ import contextlib
 import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote, Remotes
-from pump.errors import CutError, PermanentError, TransientError, UnavailableError
+from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing.origins import Guard
 from pump.transfer import files
 from pump.transfer.base import Client, Entry, Sink
@@ -17,10 +17,11 @@ from pump.transfer.files import Folder
 from pump.transfer.http import answers, index
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import Line, Response
-from pump.transfer.network import UnconfirmedEndError
+from pump.transfer.network import SizedSink, UnconfirmedEndError
 from pump.transfer.throttle import Throttle
 
 MAX_REDIRECTS = 10
+MAX_GZIP_PADDING = 2**20  # bytes in a row that unpack to nothing
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _UNQUOTED = re.compile(r'[^!-~]|["<>\\]')
 _TARGET = re.compile(r"[^/]*//[^/?#]*/?([^#]*)")
@@ -53,10 +54,22 @@ class HttpClient:
             response.close()
             response = await self._request("GET", url, guard)
         try:
+            if answers.is_redirect_to_page(response, url):
+                raise ServerError(
+                    f"{redact(url)}: redirects to the page {redact(response.url)}, not to a file"
+                )
             offset = offset if response.status == 206 else 0
             packed = not offset and answers.is_packed_for_the_trip(response, url, size)
             version = None if packed else answers.version(response)
-            await sink.start(offset=offset, version=version, mtime=answers.mtime(response))
+            mtime, media_type = answers.mtime(response), answers.media_type(response)
+            await sink.start(offset=offset, version=version, mtime=mtime, media_type=media_type)
+            if (
+                size is None
+                and not packed
+                and (rest := answers.length(response))
+                and isinstance(sink, SizedSink)
+            ):
+                sink.expect(offset + rest)
             await (_unpack if packed else _copy)(response, sink.write)
         finally:
             response.close()
@@ -87,19 +100,24 @@ class HttpClient:
         if not (response.is_framed or b"</html>" in page.lower()):
             raise CutError(f"{redact(url)}: the index page broke off")
         entries, subdirectories = await in_thread(index.parse, bytes(page), response.url)
+        described = [entry for entry in entries if entry.tag]
         # Where the index gives only a file's name, its changes would go unnoticed.
-        return [
-            entry if entry.tag else await self.describe(url + _quote_path(entry.path), entry)
-            for entry in entries
-        ], subdirectories
+        for entry in (entry for entry in entries if not entry.tag):
+            link = url + _quote_path(entry.path)
+            response = await self._head(link)
+            if unquote(response.url).endswith(f"/{entry.path}/"):  # a directory, linked without its slash
+                subdirectories.append(entry.path)
+            else:
+                described.append(_described(entry, link, response))
+        return described, list(dict.fromkeys(subdirectories))
 
     async def describe(self, url: str, entry: Entry) -> Entry:
+        return _described(entry, url, await self._head(url))
+
+    async def _head(self, url: str) -> Response:
         response = await self._request("HEAD", url, Guard())
         response.close()
-        tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
-        length = "" if "Content-Encoding" in response.headers else response.headers.get("Content-Length", "")
-        size = int(length) if length.isdecimal() and len(length) < 19 else entry.size
-        return Entry(entry.path, size, answers.mtime(response), tag or None)
+        return response
 
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
@@ -185,6 +203,16 @@ class _Cookies(dict[str, dict[str, str]]):
         return {"Cookie": "; ".join(cookies.values())} if cookies else {}
 
 
+def _described(entry: Entry, url: str, response: Response) -> Entry:
+    """Add the answer to a HEAD request to what a listing says of a file."""
+    if answers.is_redirect_to_page(response, url):
+        return Entry(entry.path, entry.size)
+    tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
+    return Entry(
+        entry.path, answers.size_of_file(response, url, entry.size), answers.mtime(response), tag or None
+    )
+
+
 def _quote_path(path: str) -> str:
     return quote(path, errors="surrogateescape")
 
@@ -203,7 +231,7 @@ async def _copy(response: Response, write: Callable[[bytes], Awaitable[None]]) -
 
 async def _unpack(response: Response, write: Callable[[bytes], Awaitable[None]]) -> None:
     """Undo gzip in bounded pieces: a few bytes can stand for gigabytes."""
-    inflater = zlib.decompressobj(wbits=31)
+    inflater, padding = zlib.decompressobj(wbits=31), 0
     while packed := inflater.unconsumed_tail or inflater.unused_data or await response.read():
         if inflater.eof:  # gzip streams may follow one another
             inflater = zlib.decompressobj(wbits=31)
@@ -211,6 +239,9 @@ async def _unpack(response: Response, write: Callable[[bytes], Awaitable[None]])
             chunk = inflater.decompress(packed, BUFFER)
         except zlib.error:
             raise TransientError(f"{redact(response.url)}: the body is labelled gzip, but is not") from None
+        padding = 0 if chunk else padding + len(packed) - len(inflater.unused_data)
+        if padding > MAX_GZIP_PADDING:
+            raise PermanentError(f"{redact(response.url)}: the gzip body goes on, but holds no data")
         if chunk:
             await write(chunk)
     if not inflater.eof:

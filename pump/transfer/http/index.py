@@ -10,7 +10,11 @@ from pump.transfer.base import Entry
 from pump.transfer.files import Folder
 
 # "31-Dec-2026 11:49  9300" from nginx, "2026-12-31 11:49  9.1K" from Apache.
-_DETAILS = re.compile(r"(?<!\S)(\d[\w-]{7,10} \d\d:\d\d(?::\d\d)?) (\d[\d.]{0,19}[A-Za-z]*)(?!\S)")
+_DETAILS = re.compile(
+    r"(?<!\S)(\d[\w-]{7,10} \d\d:\d\d(?::\d\d)?) (\d[\d.]{0,19}[A-Za-z]*)(?!\S)"
+    r"(?=( (?:[KMGT]i?B?|\d{3})(?!\S))?)",  # "12 KB" and "12 345" are not 12 bytes
+    re.IGNORECASE,
+)
 _TITLE = re.compile(r"index of|directory listing", re.IGNORECASE)
 
 
@@ -30,7 +34,8 @@ def parse(page: bytes, url: str) -> Folder:
         if name.endswith("/"):
             subdirectories[name[:-1]] = None
         elif name and (details := _DETAILS.search(" ".join(" ".join(beside).split()))):
-            entries[name] = Entry(name, int(details[2]) if details[2].isdecimal() else None, None, details[0])
+            exact = details[2].isdecimal() and not details[3]
+            entries[name] = Entry(name, int(details[2]) if exact else None, None, details[0])
         elif name:
             entries.setdefault(name, Entry(name))  # an icon may link to the file as well
     if not (entries or subdirectories or _TITLE.search(text)):
