@@ -12,25 +12,27 @@ from pump.announcement import Checksum, Operation
 from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.config.places import Send
-from pump.errors import TransientError, UnavailableError
+from pump.errors import CutError, TransientError, UnavailableError
 from pump.flow import operations
 from pump.flow.context import Context
 from pump.flow.outlet import Outlet
+from pump.flow.owners import Owners, address, sent_from
 from pump.item import Item
-from pump.transfer import Clients, Destination, Directories, Links
+from pump.journal import sends
+from pump.transfer import Destination, Directories, Fence, Links
 
 CHUNK = 512 * 1024
 
 
 def destinations(flow: Flow, context: Context) -> list[Outlet]:
-    return [Sender(settings, flow, context.clients) for settings in flow.send]
+    return [Sender(settings, flow, context) for settings in flow.send]
 
 
 class Sender:
     """One [[flow.send]]."""
 
-    def __init__(self, settings: Send, flow: Flow, clients: Clients) -> None:
-        client = clients.get(settings.url)
+    def __init__(self, settings: Send, flow: Flow, context: Context) -> None:
+        client = context.clients.get(settings.url)
         self.name = f"send {settings.url}"
         self.probe = client.probe
         assert isinstance(client, Destination)
@@ -39,9 +41,11 @@ class Sender:
             client if isinstance(client, Directories) and "directory" in flow.operations else None
         )
         self._links = client if isinstance(client, Links) and "link" in flow.operations else None
-        self._throttle = clients.throttle(settings.url)
+        self._throttle = context.clients.throttle(settings.url)
         self._base = str(settings.url).removesuffix("/")
         self._root = flow.root
+        self._journal = context.journal
+        self._owners = Owners(flow, settings, context)
 
     async def deliver(self, item: Item) -> None:
         url, path = self._url(item, item.location), item.location or item.watched
@@ -51,13 +55,13 @@ class Sender:
                 raise TransientError(f"{link} is a link, not a directory")
         elif item.is_file:
             expected = item.announcement.checksum if item.watched else None
-            await self._upload(url, path, expected)
+            await self._upload(url, item, path, expected)
         elif removes:
-            await self._remove(url)
+            await self._remove(url, item, path)
         elif target := item.announcement.link_target:
             await self._link(url, item, path, target)
         else:
-            await self._make_directory(url)
+            await self._make_directory(url, item, path)
             if item.old_location:
                 await self._move_contents(item)
 
@@ -67,8 +71,43 @@ class Sender:
     def _url(self, item: Item, location: str) -> str:
         if not location:
             return f"{self._base}/{quote(item.rel_path)}"
-        root = self._root if self._root and location.startswith(f"{self._root}/") else item.root
+        root = sent_from(self._root, item.root, location)
         return f"{self._base}/{quote(location[len(root) :].lstrip('/'))}"
+
+    @contextlib.asynccontextmanager
+    async def _fenced(self, url: str, item: Item) -> AsyncIterator[Fence | None]:
+        """Record a change to a URL in a shared journal, and stop those of pumps that lost their claim."""
+        if not self._journal.shared:
+            yield None
+            return
+        send = sends.Send(self._journal.database, item, address(url))
+        abandoned = await send.begin()
+        try:
+            for token in abandoned:
+                await self._remove_temporary(url, token)
+                send.cleared.append(token)
+            yield send
+        except Exception:
+            await send.end(failed=True)
+            raise
+        await send.end(failed=False)
+
+    async def _remove_temporary(self, url: str, token: str) -> None:
+        try:
+            async with self._throttle:
+                await self._client.remove_temporary(url, token)
+        except (UnavailableError, CutError):
+            raise
+        except TransientError:
+            pass  # the account may not delete; if that pump does rename its file, this one is sent again
+
+    @contextlib.asynccontextmanager
+    async def _request(self, fence: Fence | None) -> AsyncIterator[None]:
+        """Wait for the turn of a request that has no temporary file, and then check the claim."""
+        async with self._throttle:
+            if fence:
+                await fence.check()
+            yield
 
     async def _link_above(self, url: str) -> str | None:
         while self._links and len(url := url.rpartition("/")[0]) > len(self._base):
@@ -77,12 +116,17 @@ class Sender:
                     return url
         return None
 
-    async def _upload(self, url: str, path: str, expected: Checksum | None = None) -> None:
-        async with self._in_place_of_a_directory(url), self._throttle:
-            with await in_thread(_open, path) as file:
-                status = os.fstat(file.fileno())
+    async def _upload(self, url: str, item: Item, path: str, expected: Checksum | None = None) -> None:
+        await self._owners.take(url, item, path)
+        async with (
+            self._fenced(url, item) as fence,
+            self._in_place_of_a_directory(url, fence),
+            self._throttle,
+        ):
+            file, status = await in_thread(_open, path)
+            with file:
                 async with contextlib.aclosing(self._chunks(file, status, expected)) as chunks:
-                    await self._client.upload(url, chunks, mtime=status.st_mtime)
+                    await self._client.upload(url, chunks, mtime=status.st_mtime, fence=fence)
 
     async def _chunks(
         self, file: BinaryIO, status: os.stat_result, expected: Checksum | None
@@ -99,73 +143,96 @@ class Sender:
         while chunk := await in_thread(read):
             await self._throttle.spend(len(chunk))
             yield chunk
-        now = os.fstat(file.fileno())
+        now = await in_thread(os.fstat, file.fileno())
         if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
             raise TransientError(f"{file.name} changed while it was being sent")
         if expected and digest and digest.digest() != expected.digest:
             raise TransientError(f"{file.name} has changed since it was announced")
 
     @contextlib.asynccontextmanager
-    async def _in_place_of_a_directory(self, url: str) -> AsyncIterator[None]:
+    async def _in_place_of_a_directory(self, url: str, fence: Fence | None) -> AsyncIterator[None]:
         """If the block fails, an empty directory may be why. It is out of the way for the retry."""
         try:
             yield
         except TransientError as error:
             if self._directories and not isinstance(error, UnavailableError):
-                async with self._throttle:
+                async with self._request(fence):
                     await self._directories.remove_directory(url)
             raise
 
-    async def _remove(self, url: str) -> None:
-        if self._directories:
-            async with self._throttle:
-                await self._directories.remove_directory(url)
-        async with self._throttle:
-            await self._client.remove(url)
+    async def _remove(self, url: str, item: Item, path: str) -> None:
+        if await self._owners.reserve(url, path):
+            return  # this path was never sent, and the other file must stay
+        async with self._fenced(url, item) as fence:
+            if self._directories:
+                async with self._request(fence):
+                    await self._directories.remove_directory(url)
+            async with self._request(fence):
+                await self._client.remove(url)
+        await self._owners.release(url, path)
 
-    async def _make_directory(self, url: str) -> None:
+    async def _make_directory(self, url: str, item: Item, path: str) -> None:
+        await self._owners.refuse_other(url, path)  # a directory has no owner, so several may be merged
+        async with self._fenced(url, item) as fence:
+            await self._replace_with_directory(url, fence)
+        await self._owners.release(url, path)
+
+    async def _replace_with_directory(self, url: str, fence: Fence | None) -> None:
         if self._directories:
             with contextlib.suppress(TransientError):
-                async with self._throttle:
+                async with self._request(fence):
                     return await self._directories.make_directory(url)
-        async with self._throttle:
+        async with self._request(fence):
             await self._client.remove(url)  # an older version of this path, which was a file or a link
         if self._directories:
-            async with self._throttle:
+            async with self._request(fence):
                 await self._directories.make_directory(url)
         return None
 
     async def _link(self, url: str, item: Item, path: str, target: str) -> None:
         if not self._links:
-            return await self._remove(url)  # at least the version that it replaces must go
+            return await self._remove(url, item, path)  # at least the version that it replaces must go
         root = item.root or item.watched.removesuffix(f"/{item.rel_path}")
         await in_thread(operations.check_link, root, path, target)
         if os.path.isabs(target):
             target = os.path.relpath(target, os.path.dirname(path))
-        async with self._in_place_of_a_directory(url), self._throttle:
-            return await self._links.link(url, target)
+        await self._owners.take(url, item, path)
+        async with (
+            self._fenced(url, item) as fence,
+            self._in_place_of_a_directory(url, fence),
+            self._throttle,
+        ):
+            return await self._links.link(url, target, fence=fence)
 
     async def _move_contents(self, item: Item) -> None:
         """Not every server can rename a directory, so what it holds is sent anew."""
         contents = await in_thread(operations.contents, item.location)
         for below in contents:
             path = f"{item.location}/{below}"
-            if os.path.islink(path):
-                await self._link(self._url(item, path), item, path, os.readlink(path))
-            elif os.path.isdir(path):
-                await self._make_directory(self._url(item, path))
+            url = self._url(item, path)
+            if await in_thread(os.path.islink, path):
+                await self._link(url, item, path, await in_thread(os.readlink, path))
+            elif await in_thread(os.path.isdir, path):
+                await self._make_directory(url, item, path)
             else:
-                await self._upload(self._url(item, path), path)
+                await self._upload(url, item, path)
         for below in reversed(contents):
-            await self._remove(self._url(item, f"{item.old_location}/{below}"))
+            path = f"{item.old_location}/{below}"
+            await self._remove(self._url(item, path), item, path)
 
 
-def _open(path: str) -> BinaryIO:
+def _open(path: str) -> tuple[BinaryIO, os.stat_result]:
     try:
         if stat.S_ISREG(os.lstat(path).st_mode):
-            return open(
-                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-            )
+            with contextlib.ExitStack() as on_failure:
+                file = on_failure.enter_context(open(path, "rb", buffering=0, opener=_open_no_link))
+                status = os.fstat(file.fileno())
+                on_failure.pop_all()
+            return file, status
     except OSError as error:
         raise TransientError(f"cannot read {path}: {error.strerror}") from None
     raise TransientError(f"{path} is not a plain file")
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

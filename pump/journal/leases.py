@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from pump.background import at_most, running
 from pump.errors import UnavailableError
+from pump.journal import sends
 from pump.journal.database import Database, Transaction
 from pump.routing.versions import digest
 
@@ -91,6 +92,7 @@ class Lease:
 
     def _vacate(self, transaction: Transaction) -> None:
         transaction.execute("DELETE FROM leases WHERE place = ?", (self._place,))
+        sends.end_all(transaction, self._place)
         _free_orphans(transaction)
 
 

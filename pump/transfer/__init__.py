@@ -1,6 +1,6 @@
 """Talks to file servers: one adapter for each URL scheme, behind the interfaces in `base`."""
 
-from pump.transfer.base import Client, Destination, Directories, Entry, Index, Links, Sink
+from pump.transfer.base import Client, Destination, Directories, Entry, Fence, Index, Links, Sink
 from pump.transfer.clients import Clients, require
 from pump.transfer.throttle import Throttle
 
@@ -10,6 +10,7 @@ __all__ = [
     "Destination",
     "Directories",
     "Entry",
+    "Fence",
     "Index",
     "Links",
     "Sink",

@@ -61,15 +61,35 @@ class Client(Protocol):
     async def close(self) -> None: ...
 
 
+class Fence(Protocol):
+    """Keeps a pump that has lost its claim from changing a destination. Only a shared journal needs one."""
+
+    @property
+    def token(self) -> str:
+        """What makes the temporary name unique, so that the pump that takes over can delete just that one."""
+
+    async def check(self) -> None:
+        """Raise Interrupted if the claim has ended.
+
+        Call it last before the change shows, and after the temporary file is made: if the claim ends any
+        later, the next claimant deletes that file, and the rename fails.
+        """
+
+
 @runtime_checkable
 class Destination(Protocol):
     """A client that can also write."""
 
-    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+    async def upload(
+        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+    ) -> None:
         """Write a file, making its directories. Nobody sees it under its name until it is whole."""
 
     async def remove(self, url: str) -> None:
         """Remove a file, and what a crash left of its upload. One that is not there is no error."""
+
+    async def remove_temporary(self, url: str, token: str) -> None:
+        """Remove the temporary file of an upload or link that was made with this token, if there is one."""
 
 
 @runtime_checkable
@@ -87,7 +107,7 @@ class Directories(Protocol):
 class Links(Protocol):
     """A destination that has symbolic links."""
 
-    async def link(self, url: str, target: str) -> None:
+    async def link(self, url: str, target: str, *, fence: Fence | None = None) -> None:
         """Make a link, and its directories, in place of any file or link."""
 
     async def is_link(self, url: str) -> bool: ...

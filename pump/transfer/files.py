@@ -10,12 +10,13 @@ import socket
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
 
 import msgspec
 
 from pump.config.endpoint import Endpoint
-from pump.errors import PermanentError, TransientError
-from pump.transfer.base import Entry, Sink
+from pump.errors import CutError, PermanentError, TransientError
+from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.throttle import Throttle
 
 MAX_DEPTH = 100
@@ -24,6 +25,13 @@ Folder = tuple[list[Entry], list[str]]  # its files, and the names of its subdir
 
 _TEMPORARY = re.compile(r"\.pump-[0-9a-f]{24}\.upload")
 _uploads = weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]()
+
+
+class Stat(NamedTuple):
+    """What a server says of a file. None stands for what it would not say."""
+
+    size: int | None = None
+    mtime: float | None = None
 
 
 def parse(url: str) -> Endpoint:
@@ -61,6 +69,20 @@ def changed(endpoint: Endpoint) -> TransientError:
     return TransientError(f"{endpoint} changed while it was being read")
 
 
+def check_read(source: Endpoint, received: int, before: Stat, after: Stat) -> None:
+    """Raise TransientError if the stats show that a file changed, or that only part of it was read.
+
+    A stat that failed shows nothing: some servers delete a file once it is fetched, so this is the only copy.
+    """
+    if any(None not in pair and pair[0] != pair[1] for pair in zip(before, after, strict=True)):
+        raise changed(source)
+    size = before.size or after.size or 0  # some servers say 0 of every file
+    if received < size:
+        raise CutError(f"{source}: the transfer ended after {received} of {size} bytes")
+    if received > size > 0 and before.size != after.size:
+        raise changed(source)
+
+
 def check_stored(target: Endpoint, stored: int | None, sent: int) -> None:
     """Before the rename: the temporary file may have been cut short, or replaced by another process."""
     if stored not in (sent, None):
@@ -95,15 +117,20 @@ def _is_name(name: str) -> bool:
     return name not in ("", ".", "..") and "/" not in name and "\0" not in name
 
 
+def temporary_path(target: Endpoint, token: str) -> str:
+    """A hidden name beside the target. It is short, so that the longest names have one too."""
+    directory, name = posixpath.split(target.path)
+    mark = hashlib.sha256(os.fsencode(f"{token}/{name}")).hexdigest()[:24]
+    return posixpath.join(directory, f".pump-{mark}.upload")
+
+
 @contextlib.asynccontextmanager
-async def temporary_for(target: Endpoint) -> AsyncIterator[str]:
+async def temporary_for(target: Endpoint, fence: Fence | None = None) -> AsyncIterator[str]:
     """The path to upload to before the rename, held for one upload at a time.
 
-    It is the same at each try, so a retry clears away what a crash left. It differs between machines,
-    which share no lock, and it is short, so that the longest names have one too.
+    Without a fence it is the same at each try, so a retry clears away what a crash left, and it differs
+    between machines, which share no lock.
     """
-    directory, name = posixpath.split(target.path)
-    mark = hashlib.sha256(os.fsencode(f"{socket.gethostname()}/{name}")).hexdigest()[:24]
     key = (asyncio.get_running_loop(), f"{target.host}:{target.port}/{target.path.lstrip('/')}")
     async with _uploads.setdefault(key, asyncio.Lock()):
-        yield posixpath.join(directory, f".pump-{mark}.upload")
+        yield temporary_path(target, fence.token if fence else socket.gethostname())

@@ -1,15 +1,12 @@
 """file: URLs. Every call runs in a thread, since the directory may be a slow network mount."""
 
-import asyncio
 import contextlib
 import dataclasses
 import errno
 import os
 import stat
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from typing import TypeVar
-
-import aiofiles
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from typing import BinaryIO, TypeVar
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
@@ -17,8 +14,9 @@ from pump.durable import sync
 from pump.errors import PermanentError, TransientError, unless_gone
 from pump.routing.origins import Guard
 from pump.transfer import files
-from pump.transfer.base import Entry, Sink
-from pump.transfer.files import Folder
+from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.file_calls import FileCalls, close_quietly
+from pump.transfer.files import Folder, Stat
 from pump.transfer.throttle import Throttle
 
 T = TypeVar("T")
@@ -30,67 +28,89 @@ _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOL
 
 class LocalClient:
     def __init__(self, remote: Remote) -> None:
-        self._timeout = remote.timeout
+        self._calls = FileCalls(remote.timeout)
 
     async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
         source = _local(files.parse(url))
         guard.check(source)
-        path, status, content = await self._in_thread(source, _look_at, source, guard)
-        version = _version(status)
-        offset = files.resume_at(sink, version) if content is None else 0
-        await sink.start(offset=offset, version=version, mtime=status.st_mtime)
-        if content is None:
-            await self._stream(source, path, offset, version, sink)
-        elif content:
-            await sink.write(content)
-
-    async def _stream(self, source: Endpoint, path: str, offset: int, version: str, sink: Sink) -> None:
-        file = await self._call(source, aiofiles.open(path, "rb", buffering=0, opener=_open_without_links))
+        status, content = await self._in_thread(source, _look_at, source, guard)
+        if isinstance(content, bytes):
+            await sink.start(offset=0, version=_version(status), mtime=status.st_mtime)
+            if content:
+                await sink.write(content)
+            return
         try:
-            await self._call(source, file.seek(offset))
-            while chunk := await self._call(source, file.read(CHUNK)):
-                await sink.write(chunk)
-            if _version(await self._in_thread(source, os.fstat, file.fileno())) != version:
-                raise files.changed(source)
+            await self._stream(source, content, status, sink)
         finally:
-            await self._call(source, file.close())
+            await self._calls.close(source.path, content)
+
+    async def _stream(self, source: Endpoint, file: BinaryIO, status: os.stat_result, sink: Sink) -> None:
+        offset = files.resume_at(sink, _version(status))
+        await sink.start(offset=offset, version=_version(status), mtime=status.st_mtime)
+        await self._in_thread(source, file.seek, offset)
+        while chunk := await self._in_thread(source, file.read, CHUNK):
+            await sink.write(chunk)
+            offset += len(chunk)
+        try:
+            await self._in_thread(source, _check_read, source, file, status, offset)
+        except TransientError as error:
+            if not isinstance(error.__cause__, TimeoutError):
+                raise
+            files.check_read(source, offset, Stat(status.st_size), Stat())
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = _local(files.parse(url))
-        return files.walk(
-            lambda directory: self._in_thread(top, _read_folder, os.path.join(top.path, directory)),
-            throttle,
-            recursive=recursive,
-        )
 
-    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+        async def read(directory: str) -> Folder:
+            place = dataclasses.replace(top, path=os.path.join(top.path, directory))
+            return await self._in_thread(place, _read_folder, place.path)
+
+        return files.walk(read, throttle, recursive=recursive)
+
+    async def upload(
+        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+    ) -> None:
         target = _local(files.parse_target(url))
-        async with files.temporary_for(target) as temporary:
+        async with files.temporary_for(target, fence) as temporary:
             try:
                 sent = await self._write(target, temporary, chunks, mtime)
                 files.check_stored(target, await self._in_thread(target, os.path.getsize, temporary), sent)
-                await self._in_thread(target, _rename, temporary, target.path)
+                await self._put_in_place(target, temporary, fence)
             except BaseException:
-                with contextlib.suppress(TransientError):
-                    await self._in_thread(target, _remove, temporary)
+                await self._clear_up(target, temporary)
                 raise
 
     async def _write(
         self, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes], mtime: float | None
     ) -> int:
-        file = await self._call(target, aiofiles.open(temporary, "xb", opener=_create))
+        file = await self._in_thread(target, _create, temporary)
         try:
             sent = synced = 0
             async for chunk in chunks:
-                sent += await self._call(target, file.write(chunk))
+                sent += await self._in_thread(target, file.write, chunk)
                 if sent - synced >= SYNC_EVERY:
                     await self._in_thread(target, os.fsync, file.fileno())
                     synced = sent
-            await self._call(target, file.flush())
-            await self._in_thread(target, _seal, file.fileno(), mtime)
+            await self._in_thread(target, _seal, file, mtime)
             return sent
-        finally:
-            await self._call(target, file.close())
+        except BaseException:
+            await self._calls.close(target.path, file)
+            raise
+
+    async def _put_in_place(self, target: Endpoint, temporary: str, fence: Fence | None) -> None:
+        if fence:
+            await fence.check()
+        await self._in_thread(target, _rename, temporary, target.path)
+
+    async def _clear_up(self, target: Endpoint, temporary: str) -> None:
+        """Remove a temporary file after a failure. If its mount hangs, that is left to the next try."""
+        if not self._calls.is_hung(target.path):
+            with contextlib.suppress(TransientError):
+                await self._in_thread(target, _remove, temporary)
+
+    async def remove_temporary(self, url: str, token: str) -> None:
+        target = _local(files.parse_target(url))
+        await self._in_thread(target, _remove, files.temporary_path(target, token))
 
     async def remove(self, url: str) -> None:
         target = _local(files.parse_target(url))
@@ -110,10 +130,15 @@ class LocalClient:
         target = _local(files.parse_target(url))
         await self._in_thread(target, _remove_directory, target.path)
 
-    async def link(self, url: str, target: str) -> None:
+    async def link(self, url: str, target: str, *, fence: Fence | None = None) -> None:
         place = _local(files.parse_target(url))
-        async with files.temporary_for(place) as temporary:
-            await self._in_thread(place, _link, temporary, place.path, target)
+        async with files.temporary_for(place, fence) as temporary:
+            try:
+                await self._in_thread(place, _link, temporary, target)
+                await self._put_in_place(place, temporary, fence)
+            except BaseException:
+                await self._clear_up(place, temporary)
+                raise
 
     async def is_link(self, url: str) -> bool:
         place = _local(files.parse_target(url))
@@ -126,14 +151,10 @@ class LocalClient:
         """Nothing stays open between calls."""
 
     async def _in_thread(self, about: Endpoint, function: Callable[..., T], *arguments: object) -> T:
-        return await self._call(about, asyncio.get_running_loop().run_in_executor(None, function, *arguments))
-
-    async def _call(self, about: Endpoint, call: Awaitable[T]) -> T:
         try:
-            async with asyncio.timeout(self._timeout):
-                return await call
+            return await self._calls.run(about.path, function, *arguments)
         except OSError as error:
-            raise TransientError(f"{about}: {error.strerror or 'no answer in time'}") from None
+            raise TransientError(f"{about}: {error.strerror or 'no answer in time'}") from error
 
 
 def _local(endpoint: Endpoint) -> Endpoint:
@@ -146,8 +167,8 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
 
-def _look_at(source: Endpoint, guard: Guard) -> tuple[str, os.stat_result, bytes | None]:
-    """A file's real path and status, and its content if it is small: one trip to a thread for most."""
+def _look_at(source: Endpoint, guard: Guard) -> tuple[os.stat_result, bytes | BinaryIO]:
+    """A file's status, and its content if it is small, else the open file: one trip to a thread for most."""
     real = _real(source)
     if real != source:
         # An origin may itself be reached through a link.
@@ -156,16 +177,31 @@ def _look_at(source: Endpoint, guard: Guard) -> tuple[str, os.stat_result, bytes
             dataclasses.replace(guard, origins=origins).check(real)
         except PermanentError:
             raise PermanentError(f"{source} leads out of the flow's origins") from None
-    with open(real.path, "rb", opener=_open_without_links) as file:
+    file = open(real.path, "rb", opener=_open_without_links)  # noqa: SIM115
+    with contextlib.ExitStack() as unless_large:
+        unless_large.callback(close_quietly, file)
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise PermanentError(f"{source} is not a regular file")
         if status.st_size > CHUNK:
-            return real.path, status, None
+            unless_large.pop_all()
+            return status, file
         content = file.read(status.st_size + 1)
-        if len(content) > status.st_size or _version(os.fstat(file.fileno())) != _version(status):
+        if len(content) > status.st_size:
             raise files.changed(source)
-        return real.path, status, content
+        _check_read(source, file, status, len(content))
+        return status, content
+
+
+def _check_read(source: Endpoint, file: BinaryIO, before: os.stat_result, received: int) -> None:
+    """Raise TransientError unless the file was read whole, and did not change meanwhile."""
+    try:
+        after = os.fstat(file.fileno())
+    except OSError:  # on a network mount, a file that was deleted has no status
+        return files.check_read(source, received, Stat(before.st_size), Stat())
+    if _version(after) != _version(before):
+        raise files.changed(source)
+    return None
 
 
 def _real(endpoint: Endpoint) -> Endpoint:
@@ -199,11 +235,11 @@ def _read_folder(path: str) -> Folder:
     return entries, subdirectories
 
 
-def _create(path: str, flags: int) -> int:
+def _create(path: str) -> BinaryIO:
     _make_directory(os.path.dirname(path))
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
-    return os.open(path, flags, 0o666)
+    return open(path, "xb")
 
 
 def _make_directory(path: str) -> None:
@@ -227,20 +263,18 @@ def _remove_directory(path: str) -> None:
         sync(os.path.dirname(path))
 
 
-def _link(temporary: str, path: str, target: str) -> None:
-    _make_directory(os.path.dirname(path))
+def _link(temporary: str, target: str) -> None:
+    _make_directory(os.path.dirname(temporary))
     _remove(temporary)
     os.symlink(target, temporary)
-    try:
-        _rename(temporary, path)
-    finally:
-        _remove(temporary)
 
 
-def _seal(descriptor: int, mtime: float | None) -> None:
+def _seal(file: BinaryIO, mtime: float | None) -> None:
+    file.flush()
     if mtime is not None:
-        os.utime(descriptor, (mtime, mtime))
-    os.fsync(descriptor)
+        os.utime(file.fileno(), (mtime, mtime))
+    os.fsync(file.fileno())
+    file.close()
 
 
 def _rename(temporary: str, path: str) -> None:

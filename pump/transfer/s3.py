@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import re
+import string
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urljoin, urlsplit
 
 import obstore
 from obstore import exceptions
@@ -18,20 +19,24 @@ from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing.origins import Guard
 from pump.transfer import files, network
-from pump.transfer.base import Entry, Sink
+from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Folder
+from pump.transfer.http import answers
+from pump.transfer.http.client import MAX_REDIRECTS
+from pump.transfer.http.wire import Line, Pools, Response
 from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
-    from obstore import GetOptions
+    from obstore import PutMode
     from obstore.store import ClientConfig, S3Config, S3Credential
 
 T = TypeVar("T")
 
-CHUNK = 64 * 2**10  # the least that is handed over at once, so that a slow transfer still shows progress
 PART = 8 * 2**20  # S3 takes 10,000 parts
 SLOW_WRITE = 20  # a part may take this many timeouts, since its progress cannot be seen
 TIME_TO_ABORT = 3
+SIGNATURE_LASTS = timedelta(minutes=15)  # the difference between clocks that S3 allows
+LONGEST_ERROR = 4096
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,254}")
 _UNFIT_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|//|(^|/)\.\.?(/|$)")
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -48,32 +53,65 @@ class S3Client:
         self._bucket = bucket
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", f"s3.{remote.region}.amazonaws.com", 443)
-        self._address = network.AddressCheck(self._endpoint.host, remote.timeout)
         self._stores: dict[float, S3Store] = {}
+        self._pools = Pools()
+        self._line = self._line_to(self._endpoint)
 
     async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+        """Download an object over pump's own HTTP connections, since obstore follows any redirect."""
         source = files.parse(url)
         guard.check(source)
-        if self._remote.endpoint:
-            await self._address.apply(guard)
-        store, key = self._store(), _key(source)
-        offset = 0
-        if sink.offset and sink.version:
-            head = await self._call(source, obstore.head_async(store, key))
-            offset = files.resume_at(sink, head["e_tag"]) if sink.offset < head["size"] else 0
-        options: GetOptions = {"range": {"offset": offset}, "if_match": sink.version} if offset else {}
-        answer = await self._call(source, obstore.get_async(store, key, options=options))
-        meta = answer.meta
-        await sink.start(offset=offset, version=meta["e_tag"], mtime=meta["last_modified"].timestamp())
-        body = answer.stream(min_chunk_size=CHUNK)
-        while True:
+        offset = sink.offset if sink.version else 0
+        response = await self._get(source, guard, f"Range: bytes={offset}-\r\n" if offset else "")
+        if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
+            response.close()
+            response = await self._get(source, guard, "")
+        with contextlib.closing(response):
+            if not (response.chunked or "Content-Length" in response.headers):
+                raise TransientError(f"{source}: the answer has no length, so it is not from an S3 server")
+            await sink.start(
+                offset=offset if response.status == 206 else 0,
+                version=answers.validator(response),
+                mtime=answers.mtime(response),
+            )
+            while chunk := await response.read():
+                await sink.write(chunk)
+
+    async def _get(self, source: Endpoint, guard: Guard, headers: str) -> Response:
+        """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
+        url, line = await self._url_of(source), self._line
+        addresses = guard if self._remote.endpoint else Guard()  # within its cloud, Amazon's may be private
+        for _ in range(MAX_REDIRECTS + 1):
+            parts = urlsplit(url)
+            target = (parts.path or "/") + (parts.query and f"?{parts.query}")
             try:
-                chunk = await anext(body)
-            except StopAsyncIteration:
-                return
-            except (exceptions.BaseError, OSError):
-                raise CutError(f"{source}: the transfer broke off") from None
-            await sink.write(bytes(chunk))
+                response = await line.ask("GET", str(source), target, headers, addresses)
+            except ServerError as error:
+                raise UnavailableError(str(error)) from None
+            if response.status == 200 or (headers and response.status in (206, 416)):
+                return response
+            with contextlib.closing(response):
+                if response.status // 100 != 3 or "Location" not in response.headers:
+                    raise self._refusal(source, str(response.status), await _error_text(response))
+            url, place = _redirect(source, url, response.headers["Location"])
+            guard.check(place)
+            line, addresses = self._line_to(place), guard
+        raise TransientError(f"{source}: more than {MAX_REDIRECTS} redirects")
+
+    async def _url_of(self, source: Endpoint) -> str:
+        """The object's HTTP URL, signed if the remote has keys."""
+        store, key = self._store(), _key(source)
+        if self._remote.access_key:
+            return await self._call(source, obstore.sign_async(store, "GET", key, SIGNATURE_LASTS))
+        return f"{str(self._endpoint).rstrip('/')}/{self._bucket.host}/{quote(key)}"
+
+    def _line_to(self, place: Endpoint) -> Line:
+        """A connection with the remote's timeout, CA and proxy, and with no login."""
+        server = Endpoint(place.scheme, place.host, place.port)
+        remote = self._remote
+        return Line(
+            server, Remote(url=server, timeout=remote.timeout, ca=remote.ca, proxy=remote.proxy), self._pools
+        )
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
@@ -96,16 +134,41 @@ class S3Client:
 
         return files.walk(read, throttle, recursive=recursive)
 
-    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+    async def upload(
+        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+    ) -> None:
         """An object appears only when it is whole, so it needs no temporary name. S3 sets its time."""
         target = files.parse_target(url)
         store, key = self._store(SLOW_WRITE), _key(target)
-        source = _Source(chunks)
-        if (whole := await source.whole_if_small()) is not None:
-            await self._call(target, obstore.put_async(store, key, whole, use_multipart=False))
-        else:
+        source = _Source(chunks, fence)
+        if (whole := await source.whole_if_small()) is None:
             parts = obstore.put_async(store, key, source, chunk_size=PART, max_concurrency=2)
             await source.feed(asyncio.create_task(self._call(target, parts), name=f"upload to {target}"))
+        elif not (fence and await self._put_if_unchanged(target, whole, fence)):
+            await self._call(target, obstore.put_async(store, key, whole, use_multipart=False))
+
+    async def _put_if_unchanged(self, target: Endpoint, content: bytes, fence: Fence) -> bool:
+        """Write on condition that nobody has written since the claim was checked. Return whether that worked.
+
+        If it did not and the claim still stands, no other pump is the cause: the server has no conditional
+        writes, or the keys may not read.
+        """
+        store, key = self._store(SLOW_WRITE), _key(target)
+        try:
+            mode: PutMode = "create"
+            with contextlib.suppress(MissingError):
+                mode = {"e_tag": (await self._call(target, obstore.head_async(self._store(), key)))["e_tag"]}
+            await fence.check()
+            await self._call(target, obstore.put_async(store, key, content, mode=mode, use_multipart=False))
+        except UnavailableError:
+            raise
+        except TransientError:
+            await fence.check()
+            return False
+        return True
+
+    async def remove_temporary(self, url: str, token: str) -> None:
+        """An upload has no temporary object."""
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
@@ -126,6 +189,7 @@ class S3Client:
 
     async def close(self) -> None:
         self._stores.clear()
+        await self._pools.close()
 
     def _store(self, patience: float = 1) -> S3Store:
         if patience not in self._stores:
@@ -186,22 +250,48 @@ class S3Client:
     def _translate(self, about: Endpoint, error: Exception) -> TransientError:
         """obstore tells most failures apart only in its messages, which are long and repeat the request."""
         text = str(error)
-        status = found[1] if (found := _STATUS.search(text)) else ""
+        if found := _STATUS.search(text):
+            return self._refusal(about, found[1], text)
+        if "Received redirect" in text:
+            return self._refusal(about, "301", text)
+        if "error sending request" in text:
+            return UnavailableError(f"cannot reach {self._endpoint} for {about}: {_cause(text)}")
+        return TransientError(f"{about}: {text.splitlines()[0][:300]!r}")
+
+    def _refusal(self, about: Endpoint, status: str, text: str) -> TransientError:
+        """The error for an HTTP status. `text` holds S3's own code, if the answer had one."""
         code = found[1] if (found := _CODE.search(text)) else ""
         said = f"{about}: {status} {code}".rstrip()
         if status in ("401", "429") or code in (*_BAD_LOGIN, "SlowDown", "NoSuchBucket"):
             return UnavailableError(said)
         if status == "404":
             return MissingError(said)
-        if status:
-            return ServerError(said) if status.startswith("5") else TransientError(said)
-        if "Received redirect" in text:
+        if status.startswith("3") or code == "AuthorizationQueryParametersError":
             return UnavailableError(
                 f"{about}: the bucket is not in {self._remote.region}; set a remote's region"
             )
-        if "error sending request" in text:
-            return UnavailableError(f"cannot reach {self._endpoint} for {about}: {_cause(text)}")
-        return TransientError(f"{about}: {text.splitlines()[0][:300]!r}")
+        return ServerError(said) if status.startswith("5") else TransientError(said)
+
+
+async def _error_text(response: Response) -> str:
+    """The start of an error's body."""
+    body = b""
+    with contextlib.suppress(CutError):
+        while len(body) < LONGEST_ERROR and (chunk := await response.read()):
+            body += chunk
+    return body.decode(errors="replace")
+
+
+def _redirect(source: Endpoint, url: str, location: str) -> tuple[str, Endpoint]:
+    """The URL that a redirect leads to, as text and taken apart."""
+    try:
+        following = urljoin(url, quote(location, string.punctuation, errors="surrogateescape"))
+        place = Endpoint.parse(following)
+    except ValueError:
+        raise TransientError(f"{source} redirects to something that is not a URL") from None
+    if place.scheme not in ("https", urlsplit(url).scheme):
+        raise PermanentError(f'{source} redirects to a "{place.scheme}:" URL, where "https:" is needed')
+    return following, place
 
 
 def _cause(text: str) -> str:
@@ -225,7 +315,8 @@ def _with_password(proxy: Endpoint) -> str:
 class _Source:
     """The chunks of an upload. It keeps their own error, which obstore would pass off as its own."""
 
-    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
+    def __init__(self, chunks: AsyncIterable[bytes], fence: Fence | None) -> None:
+        self._fence = fence
         self._chunks = aiter(chunks)
         self._ahead = bytearray()
         self._error: Exception | None = None
@@ -260,11 +351,13 @@ class _Source:
             chunk, self._ahead = bytes(self._ahead), bytearray()
             return chunk
         try:
-            return await anext(self._chunks)
-        except StopAsyncIteration:
-            if self._cancelled:
-                raise TransientError("the upload was cancelled") from None
-            raise
+            if (following := await anext(self._chunks, None)) is not None:
+                return following
+            if self._fence:  # obstore completes the upload next, and takes no condition for that
+                await self._fence.check()
         except Exception as error:
             self._error = error
             raise
+        if self._cancelled:
+            raise TransientError("the upload was cancelled")
+        raise StopAsyncIteration

@@ -6,6 +6,7 @@ import dataclasses
 import posixpath
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from typing import TypeVar
 
 import asyncssh
 from asyncssh import SFTPAttrs, SFTPClientFile
@@ -14,10 +15,12 @@ from pump.config.endpoint import Endpoint
 from pump.errors import TransientError
 from pump.routing.origins import Guard
 from pump.transfer import files
-from pump.transfer.base import Entry, Sink
-from pump.transfer.files import Folder
+from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.files import Folder, Stat
 from pump.transfer.ssh import Link, MissingError, Session
 from pump.transfer.throttle import Throttle
+
+T = TypeVar("T")
 
 SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
 LARGEST_STEP = 2 * 2**20
@@ -42,9 +45,11 @@ class SftpClient(Link):
 
         return files.walk(read, throttle, recursive=recursive)
 
-    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+    async def upload(
+        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+    ) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as name, self.session(target, Guard()) as session:
+        async with files.temporary_for(target, fence) as name, self.session(target, Guard()) as session:
             temporary = _path(name)
             try:
                 async with _closing(session, target, await _create(session, target, temporary)) as file:
@@ -52,6 +57,8 @@ class SftpClient(Link):
                 files.check_stored(
                     target, (await session.call(target, session.sftp.stat(temporary))).size, sent
                 )
+                if fence:
+                    await fence.check()
                 await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
             except Exception:
                 with contextlib.suppress(TransientError):
@@ -63,6 +70,11 @@ class SftpClient(Link):
         async with files.temporary_for(target) as temporary, self.session(target, Guard()) as session:
             await _remove(session, target, temporary)
             await _remove(session, target, target.path)
+
+    async def remove_temporary(self, url: str, token: str) -> None:
+        target = files.parse_target(url)
+        async with self.session(target, Guard()) as session:
+            await _remove(session, target, files.temporary_path(target, token))
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
@@ -78,17 +90,19 @@ class SftpClient(Link):
             if await _type_of(session, target) == asyncssh.FILEXFER_TYPE_DIRECTORY:
                 await session.call(target, session.sftp.rmdir(_path(target.path)))
 
-    async def link(self, url: str, target: str) -> None:
+    async def link(self, url: str, target: str, *, fence: Fence | None = None) -> None:
         place = files.parse_target(url)
-        async with files.temporary_for(place) as name, self.session(place, Guard()) as session:
+        async with files.temporary_for(place, fence) as name, self.session(place, Guard()) as session:
             sftp, temporary = session.sftp, _path(name)
             await session.call(place, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
             await _remove(session, place, name)
             await session.call(place, sftp.symlink(target, temporary))
             try:
+                if fence:
+                    await fence.check()
                 await session.call(place, _replace(sftp, temporary, _path(place.path)))
-            except TransientError:
-                await session.call(place, sftp.remove(temporary))
+            except Exception:
+                await _remove(session, place, name)
                 raise
 
     async def is_link(self, url: str) -> bool:
@@ -146,9 +160,18 @@ async def _closing(session: Session, about: Endpoint, file: SFTPClientFile) -> A
 
 
 async def _download(session: Session, source: Endpoint, file: SFTPClientFile, sink: Sink) -> None:
-    first = _read(file, min(SMALLEST_STEP, session.sftp.limits.max_read_len), 0)
-    before, chunk = await session.call(source, asyncio.gather(file.stat(), first))
-    version = files.version_of(before.size, before.mtime)
+    """Read an open file to its end, and close it."""
+    first = min(SMALLEST_STEP, session.sftp.limits.max_read_len)
+    of_handle, chunk = await session.call(
+        source, asyncio.gather(_optional(file.stat()), _read(file, first, 0))
+    )
+
+    def stat() -> Awaitable[SFTPAttrs | None]:
+        """Some servers refuse FSTAT, and describe a file only by its name."""
+        return _optional(file.stat() if of_handle else session.sftp.stat(_path(source.path)))
+
+    before = _as_stat(of_handle or await session.call(source, stat()))
+    version = files.version_of(*before) if of_handle else None  # the name may be another file's by now
     offset = files.resume_at(sink, version)
     await sink.start(offset=offset, version=version, mtime=before.mtime)
     if chunk and not offset:
@@ -156,16 +179,41 @@ async def _download(session: Session, source: Endpoint, file: SFTPClientFile, si
         offset = len(chunk)
     file.read_len = session.sftp.limits.max_read_len  # from here on, a read is many requests at once
     step = _Step()
-    # Stopping at the size saves a request. The second stat shows that it really was the end.
     while chunk and offset != before.size:
         left = (before.size or 0) - offset
         wanted = min(step.next(), left) if left > 0 else SMALLEST_STEP
         if chunk := await session.call(source, _read(file, wanted, offset)):
             await sink.write(chunk)
             offset += len(chunk)
-    after, _ = await session.call(source, asyncio.gather(file.stat(), file.close()))
-    if (after.size, after.mtime) != (before.size, before.mtime) or offset < (before.size or 0):
+
+    # Stopping at the size saved a round trip. One more byte shows a file that grew, even with no stat.
+    file.read_len = 0  # so that the request goes out before the close
+    beyond = _read(file, 1, offset) if chunk and offset >= first else asyncio.sleep(0, b"")
+    more, after = asyncio.ensure_future(_optional(beyond)), asyncio.ensure_future(stat())
+    with contextlib.suppress(TransientError):  # every byte is here, and the server may have no other copy
+        await session.call(source, asyncio.gather(more, after, _optional(file.close())))
+    if _answer(more):
         raise files.changed(source)
+    files.check_read(source, offset, before, _as_stat(_answer(after)))
+
+
+def _answer(request: asyncio.Future[T]) -> T | None:
+    """The result of a request, or None if it got none."""
+    return (
+        request.result() if request.done() and not request.cancelled() and not request.exception() else None
+    )
+
+
+async def _optional(request: Awaitable[T]) -> T | None:
+    """The answer to a request, or None if it fails. A lost connection shows at the next request."""
+    try:
+        return await request
+    except asyncssh.SFTPError:
+        return None
+
+
+def _as_stat(attributes: SFTPAttrs | None) -> Stat:
+    return Stat(attributes.size, attributes.mtime) if attributes else Stat()
 
 
 def _read(file: SFTPClientFile, size: int, offset: int) -> Awaitable[bytes]:
@@ -235,6 +283,7 @@ async def _replace(sftp: asyncssh.SFTPClient, temporary: str, path: str) -> None
         await sftp.posix_rename(temporary, path)
     except asyncssh.SFTPOpUnsupported:
         # The plain rename does not replace, so here the name is missing for a moment.
+        await sftp.lstat(temporary)  # if another pump has taken over and deleted it, the file must stay
         with contextlib.suppress(asyncssh.SFTPNoSuchFile):
             await sftp.remove(path)
         await sftp.rename(temporary, path)

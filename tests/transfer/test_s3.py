@@ -24,7 +24,7 @@ async def test_only_the_remote_decides_on_keys_and_server(scripted, connect, mon
         await fetch(connect({"url": "s3://bucket", "endpoint": server.url, **keys}), "s3://bucket/a") == b"a"
     )
     assert "environment" not in server.requests[0]
-    assert ("authorization" in server.requests[0].lower()) == bool(keys)
+    assert ("x-amz-credential=declared" in server.requests[0].lower()) == bool(keys)
     assert other.requests == []
 
 

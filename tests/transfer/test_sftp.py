@@ -106,7 +106,7 @@ async def test_a_password_logs_in_and_a_tilde_is_the_logins_directory(serve, con
         await connect(remote | {"password": "wrong"}).get(Endpoint.parse(remote["url"])).probe()
 
 
-@pytest.mark.parametrize("call", ["open", "fstat", "read", "close"])
+@pytest.mark.parametrize("call", ["open", "fstat", "read"])
 async def test_each_request_has_a_deadline(serve, connect, home, call):
     thaw = asyncio.Event()
 

@@ -14,8 +14,8 @@ from pump.config.remote import Remote
 from pump.errors import TransientError, UnavailableError
 from pump.routing.origins import Guard
 from pump.transfer import files, network
-from pump.transfer.base import Entry, Sink
-from pump.transfer.files import Folder
+from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.files import Folder, Stat
 from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_size, parse_time
 from pump.transfer.ftp.session import RefusedError, Session
 from pump.transfer.throttle import Throttle
@@ -33,18 +33,20 @@ class FtpClient:
         source = files.parse(url)
         guard.check(source)
         async with self._session(guard) as session:
-            size, mtime = await _stat(session, source, source.path)
-            version = files.version_of(size, mtime)
+            before = await _stat(session, source, source.path)
+            version = files.version_of(*before)
             offset = files.resume_at(sink, version)
             if offset and await session.ask_all(source, ["REST 0"], expected="3") == [None]:
                 offset = 0  # this server cannot resume
             async with session.transfer(source, f"RETR {source.path}", offset) as data:
-                await sink.start(offset=offset, version=version, mtime=mtime)
+                await sink.start(offset=offset, version=version, mtime=before.mtime)
                 while chunk := await data.read():
                     await sink.write(chunk)
                     offset += len(chunk)
-            if await _stat(session, source, source.path) != (size, mtime) or offset < (size or 0):
-                raise files.changed(source)
+            after = Stat()
+            with contextlib.suppress(TransientError):  # the server has confirmed the transfer already
+                after = await _stat(session, source, source.path)
+            files.check_read(source, offset, before, after)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
@@ -56,13 +58,17 @@ class FtpClient:
 
         return files.walk(read, throttle, recursive=recursive)
 
-    async def upload(self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None) -> None:
+    async def upload(
+        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+    ) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as temporary:
+        async with files.temporary_for(target, fence) as temporary:
             try:
                 async with self._session(Guard()) as session:
                     await _store(session, target, temporary, chunks)
                     await _set_time(session, target, temporary, mtime)
+                    if fence:
+                        await fence.check()
                     await _replace(session, target, temporary)
             except UnavailableError:
                 raise
@@ -82,6 +88,11 @@ class FtpClient:
                 # 550 stands both for "not there" and for "not allowed".
                 if error.code != "550" or await _stat(session, target, target.path) != (None, None):
                     raise
+
+    async def remove_temporary(self, url: str, token: str) -> None:
+        target = files.parse_target(url)
+        async with self._session(Guard()) as session:
+            await session.ask_all(target, [f"DELE {files.temporary_path(target, token)}"])
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
@@ -138,9 +149,9 @@ class FtpClient:
         return session
 
 
-async def _stat(session: Session, about: Endpoint, path: str) -> tuple[int | None, float | None]:
+async def _stat(session: Session, about: Endpoint, path: str) -> Stat:
     size, mtime = await session.ask_all(about, [f"SIZE {path}", f"MDTM {path}"])
-    return parse_size(size), parse_time(mtime)
+    return Stat(parse_size(size), parse_time(mtime))
 
 
 async def _read_folder(session: Session, place: Endpoint) -> Folder:
