@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
@@ -17,6 +17,7 @@ Key = dict[str, str]
 
 MOST_COMBINATIONS = 100_000
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})(?:/([1-9]\d*))?")
+_EVERY_HOUR = ("*", "*/1", "0-23")
 _TIME_FORMATS = {"date": "%Y%m%d", "run": "%H", "hour": "%H"}
 
 
@@ -84,10 +85,27 @@ class Scheduled(Recipients):
         return {name: moment.strftime(self.time_formats[name]) for name in fields}
 
     def times_after(self, time: float) -> Iterator[float]:
+        """Yield the scheduled times that are later than this one, in order.
+
+        A time of day comes once a day: in the first of two repeated hours, and at the end of a skipped one.
+        A schedule for every hour goes by elapsed time instead, so that it never pauses.
+        """
         from cronsim import CronSim
 
         assert self.schedule
-        return (t.timestamp() for t in CronSim(self.schedule, datetime.fromtimestamp(time, self.timezone)))
+        start = datetime.fromtimestamp(time, self.timezone)
+        if self.schedule.split()[-4] not in _EVERY_HOUR:
+            start = start.replace(tzinfo=None)
+        for moment in CronSim(self.schedule, start):
+            if (seconds := moment.timestamp() if moment.tzinfo else self._first_showing(moment)) > time:
+                yield (time := seconds)
+
+    def _first_showing(self, clock: datetime) -> float:
+        """Return when the zone's clocks first show this time or a later one."""
+        moment = clock.replace(tzinfo=self.timezone, fold=0)
+        while moment.astimezone(UTC).astimezone(self.timezone) != moment:  # it was skipped
+            moment = moment.replace(second=0) + timedelta(minutes=1)
+        return moment.timestamp()
 
     def require_time_formats(self, fields: Sequence[str]) -> None:
         for name in fields if self.schedule else ():
