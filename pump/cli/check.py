@@ -3,6 +3,7 @@
 import asyncio
 import time
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 import click
 import msgspec
@@ -42,6 +43,7 @@ class Trial(msgspec.Struct):
     "--base-url", metavar="URL", default="https://example.org/", help="The base URL that goes with --path."
 )
 @click.option("--path", metavar="PATH", help="Show which mask takes this announced path, and where it lands.")
+@click.option("--query", default="", help="The URL's query that goes with --path, such as a=1&b=2.")
 @click.option("--topic", default="", help="The topic that goes with --path.")
 @click.option(
     "--field", "fields", metavar="NAME=VALUE", multiple=True, help="A field of the message, such as source."
@@ -54,6 +56,7 @@ def check(
     settings: Settings,
     base_url: str,
     path: str | None,
+    query: str,
     topic: str,
     fields: tuple[str, ...],
     published: datetime | None,
@@ -71,12 +74,13 @@ def check(
             base_url=base_url,
             rel_path=path.lstrip("/"),
             leading_slash=path.startswith("/"),
+            retrieve_path=f"{quote(path.lstrip('/'))}?{query}" if query else None,
             published=published.replace(tzinfo=UTC).timestamp() if published else time.time(),
             topic=tuple(filter(None, topic.split("/" if "/" in topic else "."))),
             rename=extra.pop("rename", None),
             extra=extra,
         )
-        trials = [_try(each, announcement) for each in flows]
+        trials = [_try(settings, each, announcement) for each in flows]
     servers = asyncio.run(try_servers(settings, flows)) if connect else {}
     if as_json:
         lands = {"path": next((trial.path for trial in trials if trial.path), None), "flows": trials}
@@ -94,7 +98,7 @@ def check(
         raise PumpError(f"{count(failed, 'server')} could not be used")
 
 
-def _try(flow: Flow, announcement: Announcement) -> Trial:
-    screened = Screen(flow).judge(announcement, Trust.PRIVATE, time.time())
+def _try(settings: Settings, flow: Flow, announcement: Announcement) -> Trial:
+    screened = Screen(flow, settings.workflow_of(flow)).judge(announcement, Trust.PRIVATE, time.time())
     location = screened.candidates[0].item.location if screened.candidates else ""
     return Trial(flow.name, screened.kind, screened.detail, location or None)

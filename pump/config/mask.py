@@ -5,25 +5,32 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
+from pump.config.pattern import Pattern, TimedPattern
 from pump.config.template import Template
-from pump.config.types import Model, PathTemplate, Pattern, TextTemplate, compile_pattern
+from pump.config.types import Model, PathTemplate, TextTemplate
 
 # What `directory` and `filename` may use, besides the groups of the mask's pattern.
 FIELDS = frozenset(
-    {"name", "stem", "suffix", "product", "published", "now", "source", "data_id", "topic"}
+    {"name", "stem", "suffix", "product", "published", "now", "source", "data_id", "topic", "query"}
     | {"base_url_path", "base_url_name", "sender", "sundew_extension"}
 )
 _SR3_FILENAME = re.compile(r"(WHATFN|HEADFN|SENDER|NONE|None|TIME)(:|$)|(DESTFN|DESTFNSCRIPT|SATNET)=")
 
 
-def _strip(value: Any) -> int | re.Pattern[str]:
+def _strip(value: Any) -> int | TimedPattern:
     if isinstance(value, str) and value.isdecimal():  # from ${NAME}
         return int(value)
-    if isinstance(value, str | re.Pattern):
-        return compile_pattern(value)
+    if isinstance(value, str | re.Pattern | TimedPattern):
+        return TimedPattern(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise ValueError("expected a count of directories, or a regular expression in quotes")
     return value
+
+
+def _query(value: Any) -> TimedPattern | dict[str, TimedPattern]:
+    if isinstance(value, dict):
+        return {name: TimedPattern(pattern) for name, pattern in value.items()}
+    return TimedPattern(value)
 
 
 class Placement(Model):
@@ -33,7 +40,7 @@ class Placement(Model):
     """Where files land; required to download. Nothing is written outside its part before the first `{`."""
     mirror: bool = True
     """Keep the announced directories below `directory`."""
-    strip: Annotated[int | re.Pattern[str], PlainValidator(_strip)] = 0
+    strip: Annotated[int | TimedPattern, PlainValidator(_strip)] = 0
     """Drop this many leading directories, or the first match of this pattern in the announced path."""
     flatten: str | None = Field(None, pattern=r"^[^/]*$")
     """Name the file after its whole path, with this text in place of each `/`."""
@@ -64,6 +71,8 @@ class Placement(Model):
             if template:
                 template.require_fields(FIELDS | groups)
                 template.require_text_formats(FIELDS - {"published", "now"} | groups)
+                if "query" not in groups:
+                    template.require_index("query")
 
 
 class Mask(Placement):
@@ -75,6 +84,8 @@ class Mask(Placement):
     """The same, for files that are not wanted."""
     topic: Pattern | None = None
     """Match only if this is also found in the topic, whose levels are joined by `/`."""
+    query: Annotated[TimedPattern | dict[str, TimedPattern], PlainValidator(_query)] | None = None
+    """Match only if this is found in the URL's decoded query. A table gives patterns for named values."""
     bbox: tuple[float, float, float, float] | None = None
     """Match only if the announcement's geometry touches `[west, south, east, north]`."""
     properties: dict[str, Pattern] = Field(default_factory=dict)
@@ -99,7 +110,7 @@ class Mask(Placement):
         return bbox
 
     @property
-    def pattern(self) -> re.Pattern[str]:
+    def pattern(self) -> TimedPattern:
         pattern = self.accept or self.reject
         assert pattern
         return pattern

@@ -7,8 +7,9 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from pump.config.endpoint import Endpoint
+from pump.config.pattern import Pattern
 from pump.config.triggers import Key, Scheduled, Values, combinations
-from pump.config.types import ONE_OR_MORE, TRANSFER_SCHEMES, Name, Pattern, Period, TextTemplate, suggest
+from pump.config.types import ONE_OR_MORE, TRANSFER_SCHEMES, Name, Period, TextTemplate, suggest
 from pump.errors import PermanentError
 
 SET_OUTCOMES = ("complete", "expired")
@@ -57,7 +58,7 @@ class FileSet(Scheduled):
 
     def identify(self, path: str) -> tuple[Key, str] | None:
         """The key and the name of the member that this file is, if it is one."""
-        if found := self.match.search(path):
+        if found := self.match.search_or_skip(path):
             groups = found.groupdict("")
             if (member := "/".join(groups[name] for name in self.members)) in self.roster:
                 return {name: groups[name] for name in self.key}, member

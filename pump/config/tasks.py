@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from pump.config.pattern import Pattern
 from pump.config.template import Template
 from pump.config.triggers import Key, Scheduled, combinations, expand
-from pump.config.types import ONE_OR_MORE, LocalPath, Pattern, Period, TextTemplate, suggest
+from pump.config.types import ONE_OR_MORE, LocalPath, Period, TextTemplate, suggest
 
 SUCCESS, FAILURE, CRASH = TASK_OUTCOMES = ("success", "failure", "crash")
 FILE_FIELDS = ("path", "dir", "name", "stem", "suffix", "local_path")

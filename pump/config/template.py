@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from string import Formatter
 
+from pump.config.endpoint import hide_secrets
 from pump.errors import PermanentError
 
 
@@ -20,10 +21,14 @@ class Template:
 
     def __post_init__(self) -> None:
         if "" in self.fields:
-            raise ValueError(f'"{self.text}": a field needs a name; write {{{{}}}} for plain braces')
+            raise ValueError(f'"{self._shown}": a field needs a name; write {{{{}}}} for plain braces')
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def _shown(self) -> str:
+        return hide_secrets(self.text)
 
     @staticmethod
     def escape(text: str) -> str:
@@ -34,7 +39,7 @@ class Template:
         try:
             found = [field for _, field, _, _ in Formatter().parse(self.text) if field is not None]
         except ValueError as error:
-            raise ValueError(f'"{self.text}": {error}; write {{{{ or }}}} for a plain brace') from None
+            raise ValueError(f'"{self._shown}": {error}; write {{{{ or }}}} for a plain brace') from None
         return frozenset(re.split(r"[.\[]", field)[0] for field in found)
 
     @cached_property
@@ -53,6 +58,12 @@ class Template:
             names = ", ".join(sorted(known)) or "none"
             raise ValueError(f'"{self.text}": unknown field {{{unknown[0]}}} (known here: {names})')
 
+    def require_index(self, name: str) -> None:
+        """Raise ValueError if this field is used in any way but `{name[index]}`."""
+        for _, field, _, _ in Formatter().parse(self.text):
+            if field and re.match(rf"{name}\b(?!\[[^]]+\]$)", field):
+                raise ValueError(f'"{self.text}": say which value is meant, as in {{{name}[station]}}')
+
     def require_text_formats(self, texts: Collection[str]) -> None:
         """Raise ValueError if one of these fields is given the format of a number or a time."""
         for _, field, spec, _ in Formatter().parse(self.text):
@@ -69,4 +80,4 @@ class Template:
         try:
             return self.text.format(*numbered, **fields)
         except (LookupError, AttributeError, TypeError, ValueError) as error:
-            raise PermanentError(f'cannot fill "{self.text}": {error!r}') from None
+            raise PermanentError(f'cannot fill "{self._shown}": {error!r}') from None

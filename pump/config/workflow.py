@@ -5,21 +5,30 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from pump.config.flow import Flow
 from pump.config.notices import Notices
+from pump.config.pattern import TimedPattern
 from pump.config.places import WatchSource
 from pump.config.sets import SET_OUTCOMES, FileSet
 from pump.config.tasks import FILE_FIELDS, ITEM_FIELDS, TASK_FIELDS, TASK_OUTCOMES, Task, variable
+from pump.config.template import Template
 from pump.config.types import ONE_OR_MORE, LocalPath, Model, Period, base_directory, suggest
 from pump.errors import SettingsError
 
 PROGRESS = "progress"  # a message type that every worker may send
 
 Keys = dict[str, tuple[str, ...]]
+
+
+class FlowWorkflow(NamedTuple):
+    """The parts of a flow's tasks and sets that screening needs."""
+
+    patterns: tuple[tuple[str, TimedPattern], ...] = ()  # each `match`, after its place in the settings
+    fetch_missing: tuple[Template, ...] = ()
 
 
 class WorkflowSettings(Model):
@@ -64,6 +73,13 @@ class WorkflowSettings(Model):
         if name not in self.sets:
             raise SettingsError(f'there is no set "{name}"{suggest(name, self.sets)}')
         return self.sets[name]
+
+    def workflow_of(self, flow: Flow) -> FlowWorkflow:
+        sets = [each for each in self.set if each.flow in (None, flow.name)]
+        tasks = [task for task in self.task if task.active and flows_of(task, [flow])]
+        patterns = [(f'task "{task.name}"', task.match) for task in tasks if task.match]
+        patterns += [(f'set "{each.name}"', each.match) for each in sets]
+        return FlowWorkflow(tuple(patterns), tuple(each.fetch_missing for each in sets if each.fetch_missing))
 
     def keys(self, flows: Sequence[Flow]) -> Keys:
         """The key fields of each task and set. Raise ValueError if `after` has a cycle."""

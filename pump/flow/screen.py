@@ -8,16 +8,18 @@ import msgspec
 from pump.announcement import Announcement, Message, Operation, centre, decode, validate
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
-from pump.config.mask import Mask
+from pump.config.pattern import PatternTimeoutError
 from pump.config.places import PollSource, ScheduleSource, WatchSource, with_password
 from pump.config.types import format_duration
+from pump.config.workflow import FlowWorkflow
 from pump.errors import PermanentError
 from pump.events import Kind
 from pump.flow import renames
 from pump.item import LOCAL, Item, Link
 from pump.journal.admission import Candidate
-from pump.routing.masks import Choice, Masks
+from pump.routing.masks import Choice, Masks, strip_match
 from pump.routing.origins import Guard, Trust
+from pump.routing.queries import ConfiguredQueries, Query, Variant
 from pump.routing.versions import digest, rank
 
 Arrival = Message | Announcement
@@ -32,6 +34,7 @@ class Screened(msgspec.Struct, gc=False):
     detail: str
     announcement: Announcement | None = None  # None if the message could not be read
     candidates: tuple[Candidate, ...] = ()  # the announcement's own item comes first
+    variant: Variant | None = None  # of a file whose URL the application or the settings gave
 
     @property
     def subject(self) -> str:
@@ -39,8 +42,14 @@ class Screened(msgspec.Struct, gc=False):
 
 
 class Screen:
-    def __init__(self, flow: Flow) -> None:
+    """Judges a flow's arrivals, and makes items of those that it accepts."""
+
+    def __init__(self, flow: Flow, workflow: FlowWorkflow | None = None) -> None:
+        workflow = workflow or FlowWorkflow()
+        schedules = [source.url for source in flow.source if isinstance(source, ScheduleSource)]
         self._flow = flow
+        self._later_patterns = workflow.patterns
+        self._queries = ConfiguredQueries(schedules, workflow.fetch_missing)
         self._masks = Masks(flow)
         self._passwords = _passwords(flow)
         watched = (source for source in flow.source if isinstance(source, WatchSource))
@@ -54,11 +63,11 @@ class Screen:
             else:
                 validate(arrival)
                 announcement = arrival
-            return self._judge(announcement, trust, now)
+            return self._judge(announcement, trust, now, from_feed=announcement is not arrival)
         except PermanentError as error:
             return Screened(Kind.REFUSED, str(error), announcement)
 
-    def _judge(self, announcement: Announcement, trust: Trust, now: float) -> Screened:
+    def _judge(self, announcement: Announcement, trust: Trust, now: float, *, from_feed: bool) -> Screened:
         choice, flow = self._masks.choose(announcement), self._flow
         plain = renames.new_half(announcement) if announcement.operation is Operation.RENAME else announcement
         obeyed = announcement if "rename" in flow.operations else plain
@@ -66,19 +75,28 @@ class Screen:
         objection = self._too_old(announcement, now) if choice.mask.accept else choice.label
         if not objection and (objection := self._left_out(plain, choice, renamed=obeyed is not plain)):
             kind = Kind.SKIPPED
-        candidates = [] if objection else [self._candidate(obeyed, choice, trust, now)]
+        candidates, variant = [], None
+        if not objection:
+            # A feed's query may be a signature that changes each time. A data_id names the file by itself.
+            query = None if from_feed or obeyed.data_id else self._telling_query(obeyed, trust)
+            candidate, variant = self._candidate(obeyed, choice, trust, now, query)
+            candidates.append(candidate)
         if announcement is not plain and not flow.operations.isdisjoint(("rename", "remove")):
             candidates += self._removal(announcement, candidates[0].item if candidates else None, trust, now)
         if not candidates:
             return Screened(kind, objection, announcement)
-        return Screened(Kind.ACCEPTED, choice.label, announcement, tuple(candidates))
+        return Screened(Kind.ACCEPTED, choice.label, announcement, tuple(candidates), variant)
+
+    def _telling_query(self, announcement: Announcement, trust: Trust) -> str:
+        query = Query.of(announcement)
+        return self._queries.telling(query) if query.text and trust is Trust.OWN else query.text
 
     def _left_out(self, announcement: Announcement, choice: Choice, *, renamed: bool = False) -> str:
-        operation, mask = announcement.operation, choice.mask
+        operation = announcement.operation
         name = _OPERATION_NAMES.get(operation, operation)
         if name not in self._flow.operations and not (renamed and name in ("create", "remove")):
             return f"the flow's operations leave out {operation}"
-        if name == "directory" and self._flow.download and not _keeps_directory(mask, announcement):
+        if name == "directory" and self._flow.download and not _keeps_directory(choice, announcement):
             return f"{choice.label}: its placement has no such directory"
         return ""
 
@@ -102,7 +120,7 @@ class Screen:
             return []
         if not (certain or (new and new.location and new.is_file)):
             return []
-        candidate = self._candidate(removal, choice, trust, now)
+        candidate, _ = self._candidate(removal, choice, trust, now)
         old = candidate.item
         if new:
             if _same_place(new, old):
@@ -111,27 +129,45 @@ class Screen:
             old.old_location = "" if certain else new.location  # then it goes only if the two are alike
         return [candidate]
 
-    def _candidate(self, announcement: Announcement, choice: Choice, trust: Trust, now: float) -> Candidate:
+    def _candidate(
+        self, announcement: Announcement, choice: Choice, trust: Trust, now: float, query: str | None = None
+    ) -> tuple[Candidate, Variant | None]:
+        """Make an announcement's item. A `query` becomes part of the file's identity."""
         flow = self._flow
         if announcement.content is not None and not _content_is_sound(announcement):
             announcement = msgspec.structs.replace(announcement, content=None)
         root, location, identity = self._masks.place(announcement, choice, now)
         if announcement.data_id:
             identity = f"{centre(announcement)}\0{announcement.data_id}"
+        key, variant = digest(flow.name, identity), None
+        if query is not None and location and announcement.is_file:
+            variant = Variant(key, digest(query) if query else b"")
+        if query:
+            key = digest(flow.name, identity, query)
         item = Item(
             flow=flow.name,
-            announcement=announcement,
+            announcement=self._queries.without_secrets(announcement) if trust is Trust.OWN else announcement,
             link=self._link(announcement, trust),
             root=root,
             location=location,
-            key=digest(flow.name, identity) if flow.duplicates == "drop" else None,
+            key=key if flow.duplicates == "drop" else None,
             rank=rank(announcement.published, now),
         )
         if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):
             item.watched = f"{directory}/{announcement.rel_path}"
+        if self._later_patterns and item.is_file:
+            self._try_later_patterns(item.local_path)
         if flow.min_file_age and announcement.mtime is not None:
-            return Candidate(item, max(now, min(announcement.mtime, now) + flow.min_file_age))
-        return Candidate(item, now)
+            return Candidate(item, max(now, min(announcement.mtime, now) + flow.min_file_age)), variant
+        return Candidate(item, now), variant
+
+    def _try_later_patterns(self, local_path: str) -> None:
+        """Refuse a path on which a task's or a set's `match` times out, before its file lands."""
+        for place, pattern in self._later_patterns:
+            try:
+                pattern.search(local_path)
+            except PatternTimeoutError as error:
+                raise PermanentError(f"{place}: match: {error}") from None
 
     def _link(self, announcement: Announcement, trust: Trust) -> Link:
         url, origins = announcement.url, self._flow.origins
@@ -142,7 +178,7 @@ class Screen:
             Guard(trust, origins).check(Endpoint.parse(url) if origins else base)
         except ValueError as error:
             raise PermanentError(f"the file's URL is {error}") from None
-        if trust is Trust.OWN:
+        if trust is Trust.OWN and not base.password:
             url = with_password(url, self._passwords.get(server))
         return Link(url, server, trust)
 
@@ -154,14 +190,15 @@ def _passwords(flow: Flow) -> dict[str, str]:
     return {place.server: place.password for place in places if place.user and place.password}
 
 
-def _keeps_directory(mask: Mask, announcement: Announcement) -> bool:
+def _keeps_directory(choice: Choice, announcement: Announcement) -> bool:
     """Whether the files in an announced directory land in one of the same name."""
+    mask = choice.mask
     if not mask.mirror or mask.flatten is not None or mask.filename:
         return False
     path = announcement.rel_path.rstrip("/")
     if isinstance(mask.strip, int):
         return path.count("/") >= mask.strip
-    return bool(mask.strip.sub("", "/" * announcement.leading_slash + f"{path}/", count=1).strip("/"))
+    return bool(strip_match("/" * announcement.leading_slash + f"{path}/", mask.strip, choice).strip("/"))
 
 
 @functools.lru_cache(maxsize=256)

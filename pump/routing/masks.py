@@ -10,9 +10,11 @@ from urllib.parse import urlsplit
 from pump.announcement import Announcement, intersects
 from pump.config.flow import Flow
 from pump.config.mask import Mask
+from pump.config.pattern import Match, PatternTimeoutError, TimedPattern
 from pump.config.template import Template
 from pump.config.types import parse_duration
 from pump.errors import PermanentError
+from pump.routing.queries import Query
 
 TEMPORARY_PREFIX = ".pump-"
 LONGEST_NAME = 255
@@ -24,7 +26,7 @@ class Choice(NamedTuple):
 
     mask: Mask
     label: str
-    found: re.Match[str]
+    found: Match
 
 
 class Place(NamedTuple):
@@ -45,7 +47,7 @@ class Masks:
             "no mask matches" if flow.mask else "the flow has no masks"
         ]
         self._masks = [
-            (mask.pattern.search, bool(mask.topic or mask.bbox or mask.properties), mask, label)
+            (mask.pattern.search, bool(mask.topic or mask.query or mask.bbox or mask.properties), mask, label)
             for mask, label in zip(flow.masks, labels, strict=True)
         ]
 
@@ -55,14 +57,17 @@ class Masks:
         if self._sundew and "sundew_extension" in announcement.extra and url.count(":") < 3:
             url += f":{announcement.extra['sundew_extension']}"
         for search, conditional, mask, label in self._masks:
-            if (found := search(url)) and (not conditional or _meets_conditions(announcement, mask)):
-                return Choice(mask, label, found)
+            try:
+                if (found := search(url)) and (not conditional or _meets_conditions(announcement, mask)):
+                    return Choice(mask, label, found)
+            except PatternTimeoutError as error:
+                raise PermanentError(f"{label}: {error}") from None
         raise AssertionError("the last mask matches everything")
 
     def place(self, announcement: Announcement, choice: Choice, now: float) -> Place:
         """Raise PermanentError if the announcement names a place that is not allowed."""
         mask = choice.mask
-        parts = _stripped(announcement, mask.strip)
+        parts = _stripped(announcement, choice)
         name = parts[-1] if mask.flatten is None else mask.flatten.join(parts)
         if mask.filename:
             name = _fill(mask.filename, _File(announcement, name, now), choice.found)
@@ -103,22 +108,32 @@ def _split(path: str, what: str = "the path") -> list[str]:
     return parts
 
 
-def _stripped(announcement: Announcement, strip: int | re.Pattern[str]) -> list[str]:
+def strip_match(path: str, pattern: TimedPattern, choice: Choice) -> str:
+    """Return the path without the first match of a mask's `strip`."""
+    try:
+        return pattern.remove_from(path)
+    except PatternTimeoutError as error:
+        raise PermanentError(f"strip ({choice.label}): {error}") from None
+
+
+def _stripped(announcement: Announcement, choice: Choice) -> list[str]:
     """The parts of the announced path that are left after `strip`. The file's name is never stripped."""
     path = "/" + announcement.rel_path if announcement.leading_slash else announcement.rel_path
     parts = _split(path)
     if rename := announcement.rename:
         path = rename + parts[-1] if rename.endswith("/") else rename
         parts = _split(path, 'the "rename" field')
-    if isinstance(strip, int):
+    if isinstance(strip := choice.mask.strip, int):
         return parts[strip:] or parts[-1:]
-    left = strip.sub("", path, count=1)
+    left = strip_match(path, strip, choice)
     return _split(left) if left.rpartition("/")[2] == parts[-1] else parts[-1:]
 
 
 def _meets_conditions(announcement: Announcement, mask: Mask) -> bool:
     extra = announcement.extra
     if mask.topic and not mask.topic.search("/".join(announcement.topic)):
+        return False
+    if mask.query and not Query.of(announcement).matches(mask.query):
         return False
     if mask.bbox and not intersects(extra.get("geometry"), mask.bbox):
         return False
@@ -165,6 +180,7 @@ _FIELDS: dict[str, Callable[[_File], object]] = {
     "source": lambda file: str(file.announcement.extra.get("source", "")),
     "data_id": lambda file: file.announcement.data_id or file.announcement.rel_path,
     "topic": lambda file: _Levels(file.announcement.topic),
+    "query": lambda file: Query.of(file.announcement),
     "base_url_path": lambda file: file.base_path,
     "base_url_name": lambda file: file.base_path.rpartition("/")[2],
     "sender": lambda file: file.sender,
@@ -192,7 +208,7 @@ class _Levels(tuple[str, ...]):
         return "/".join(self)
 
 
-def _fill(template: Template, file: _File, found: re.Match[str]) -> str:
+def _fill(template: Template, file: _File, found: Match) -> str:
     if not template.fields:
         return template.prefix
     fields = {name: _FIELDS[name](file) for name in template.fields & _FIELDS.keys()}

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
@@ -27,8 +27,8 @@ class Scheduled:
     exclusive = True
     short_queue = False
 
-    def __init__(self, settings: ScheduleSource, notebook: Notebook) -> None:
-        self.name = name_of(settings)
+    def __init__(self, settings: ScheduleSource, notebook: Notebook, name: str = "") -> None:
+        self.name = name or name_of(settings)
         self._settings = settings
         self._notebook = notebook
         self._done_until = self._taken_until = 0.0
@@ -59,8 +59,12 @@ class Scheduled:
         return None
 
 
-def name_of(settings: ScheduleSource) -> str:
-    return f"{redact(settings.url.text)} at {settings.schedule}"
+def name_of(settings: ScheduleSource, siblings: Sequence[object] = ()) -> str:
+    """Name a schedule without its query. Those of a flow's sources that would share a name are numbered."""
+    name = f"{redact(settings.url.text)} at {settings.schedule}"
+    earlier = itertools.takewhile(lambda source: source is not settings, siblings)
+    alike = sum(isinstance(source, ScheduleSource) and name_of(source) == name for source in earlier)
+    return f"{name} ({alike + 1})" if alike else name
 
 
 def times_due(settings: ScheduleSource, done_until: float, now: float, limit: int) -> list[datetime]:

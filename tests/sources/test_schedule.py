@@ -5,7 +5,7 @@ import pytest
 
 from pump import Kind
 from pump.config.places import ScheduleSource
-from pump.sources.schedule import announcement_at, times_due
+from pump.sources.schedule import announcement_at, name_of, times_due
 from tests.sources.support import snapshot, write
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -53,6 +53,12 @@ def test_the_path_starts_at_the_first_part_that_varies(template, path, url):
 def test_a_url_that_cannot_work_is_refused(url, cause):
     with pytest.raises(ValueError, match=cause):
         hourly(url)
+
+
+def test_schedules_that_differ_only_in_their_query_keep_their_own_progress():
+    sources = [hourly("https://h/get?station=a&key=SECRET"), hourly("https://h/get?station=b&key=SECRET")]
+    names = [name_of(source, sources) for source in sources]
+    assert names == ["https://h/get at 0 * * * *", "https://h/get at 0 * * * * (2)"]
 
 
 async def test_each_time_is_fetched_once_with_catch_up_after_downtime(site, nginx, monkeypatch):
