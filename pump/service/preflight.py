@@ -15,6 +15,7 @@ from pump.errors import SettingsError, missing_extra
 from pump.flow.hooks import find_hook
 from pump.journal import require_engine
 from pump.plugins import importable
+from pump.sources.deletions import refuse_shared_deletions
 from pump.sources.outputs import refuse_loops
 from pump.transfer import require
 
@@ -22,18 +23,20 @@ from pump.transfer import require
 def preflight(settings: Settings) -> None:
     """Raise SettingsError. Nothing is connected to, and nothing is written."""
     _check_flows(settings)
-    _check_tasks(settings)
+    _check_slowly(settings)
 
 
 async def preflight_on_loop(settings: Settings) -> None:
     """The same, without holding up the loop: workers may take minutes to import."""
     _check_flows(settings)  # hooks are imported on this thread, as they would be by any other import
     with contextlib.closing(Thread("pump preflight")) as thread:
-        await thread.call(_check_tasks, settings)
+        await thread.call(_check_slowly, settings)
 
 
-def _check_tasks(settings: Settings) -> None:
+def _check_slowly(settings: Settings) -> None:
+    """Make the checks that may block: they follow links, and import workers."""
     try:
+        refuse_shared_deletions(settings.flow)
         workflow.preflight(settings)
     except SettingsError as error:
         raise SettingsError(f"{settings.file or 'settings'}: {error}") from None
