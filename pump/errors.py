@@ -41,6 +41,14 @@ class UnavailableError(TransientError):
         self.retry_after = retry_after
 
 
+class DirectoryError(UnavailableError):
+    """A local directory is unmounted or read-only, so all that would be written there must wait."""
+
+    def __init__(self, directory: str, message: str) -> None:
+        super().__init__(message)
+        self.directory = directory
+
+
 class Interrupted(Exception):
     """A step did not run, through no fault of the item: it goes back to the queue as it was."""
 

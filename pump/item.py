@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ from pump.routing.versions import Mark, Version
 
 ADMIT = "admit"  # the step at which a refusal failed
 ORDER = "order"  # the step at which an item waits for earlier ones at related paths
+TURN = "turn"  # the step at which an item waits for another file with the same local path
 LAND = "download"  # the step that gets the file and puts it in place
 LOCAL = ""  # the origin of an item that needs no server
 
@@ -40,6 +42,11 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, status: os.stat_result) -> "Stamp":
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def is_same_file(self, other: "Stamp") -> bool:
+        """Whether both are of the same bytes. A chmod changes only the ctime, and a remount the inode."""
+        replaced = self.inode != other.inode and self.ctime_ns != other.ctime_ns
+        return (self.size, self.mtime_ns) == (other.size, other.mtime_ns) and not replaced
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -66,9 +73,12 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
     target: str = ""  # where it landed, even if a later step has moved it
     file: File | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
+    identity: bytes | None = None  # what the key would be, if there is none
     rank: float | None = None
     is_update: bool = False  # whether an earlier version of the file was known when this one came
     saved: Stamp | None = None  # of the local file, when its progress was last saved
+    losses: int = 0  # how often a step has failed and left the file gone or half processed
+    moved_from: str = ""  # where it had landed before an edit of `directory`
     done: set[str] = set()
     swept: int = 0  # no claim up to this one has left a temporary file
 
@@ -78,6 +88,7 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
     attempts: int = 0  # failures so far
     failing_since: float | None = None
     superseded: bool = False
+    resumed: bool = False  # whether it landed under an earlier claim
 
     @property
     def path(self) -> Path | None:
@@ -124,6 +135,11 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
         return LAND in self.done
 
     @property
+    def file_id(self) -> bytes | None:
+        """The same for all versions of this file, and for no other file."""
+        return self.key or self.identity
+
+    @property
     def version(self) -> Version:
         return Version(Mark.of(self.announcement), self.rank, self.id)
 
@@ -149,6 +165,14 @@ class Refusal(msgspec.Struct, frozen=True, omit_defaults=True):
     announcement: Announcement | None = None
 
 
+class FileUse(Enum):
+    """What a step may do with an item's local file."""
+
+    NONE = auto()
+    READS = auto()
+    CHANGES = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """Something done to each item. If it raises, the item is retried from here."""
@@ -157,6 +181,7 @@ class Step:
     run: Callable[[Item], Awaitable[None]]
     lasting: bool = False  # progress is saved before and after it, so that a crash does not repeat it
     files_only: bool = True  # removals, links and directories pass it by
+    file: FileUse = FileUse.CHANGES
 
 
 Stage = tuple[Step, ...]  # steps that run side by side, and each succeed or fail alone

@@ -9,7 +9,7 @@ from pump.cli.common import count, flow_option, settings_argument
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
 from pump.service.commands.status import read_status
-from pump.service.commands.steering import begin_drain, set_paused
+from pump.service.commands.steering import accept_mounts, begin_drain, set_paused
 from pump.service.commands.workflow import list_jobs
 from pump.service.control import ask, is_running
 
@@ -31,7 +31,10 @@ def pause(settings: Settings, name: str | None, flow: str | None, origin: str | 
 @click.command()
 @_targeting
 def resume(settings: Settings, name: str | None, flow: str | None, origin: str | None) -> None:
-    """Resume a flow, an origin, or all that is paused."""
+    """Resume a flow, an origin, or all that is paused.
+
+    If nothing is paused, accept that a mount which pump waits for has gone for good.
+    """
     _steer(settings, name, flow, origin, paused=False)
 
 
@@ -45,7 +48,11 @@ def _steer(
     changed = asyncio.run(ask(settings, set_paused, flow=flow, origin=origin, paused=paused))
     for each in changed:
         click.echo(printable(f"{'Paused' if paused else 'Resumed'} {each}."))
-    if not changed:
+    # Not with the end of a pause: a disk that was taken out for the pause may have been forgotten.
+    gone = [] if paused or origin or changed else asyncio.run(ask(settings, accept_mounts, flow=flow))
+    for point in gone:
+        click.echo(printable(f"Files go to {point} again, without the mount that was there."))
+    if not (changed or gone):
         click.echo("That was paused already." if paused else "That was not paused.")
 
 

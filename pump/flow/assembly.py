@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from pump.background import in_thread, running
 from pump.config.flow import Flow
@@ -15,7 +16,8 @@ from pump.flow.outage import Outage
 from pump.flow.outlet import Outlet
 from pump.flow.publish import Output
 from pump.flow.send import destinations
-from pump.item import Item, Stage, Step
+from pump.item import FileUse, Item, Stage, Step
+from pump.mounts import Mounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ async def assemble(
     context: Context,
     additions: Additions,
     stack: AsyncExitStack,
+    mounts: Mounts,
     hurry: Callable[[], Awaitable[None]],
 ) -> Assembly:
     """`hurry` is called when an outlet is back. The steps work until the stack is closed."""
@@ -48,9 +51,9 @@ async def assemble(
     async def hooks(stage: str) -> list[Step]:
         return await steps_of(additions.hooks, stage, stack, timeout=flow.hook_timeout, batch=flow.batch)
 
-    async def side_by_side(outlets: Sequence[Outlet]) -> Stage:
+    async def side_by_side(outlets: Sequence[Outlet], uses: Sequence[FileUse]) -> Stage:
         steps = []
-        for outlet in outlets:
+        for outlet, use in zip(outlets, uses, strict=True):
             stack.push_async_callback(outlet.close)
             seen[outlet.name] += 1
             name = outlet.name + (f" {seen[outlet.name]}" if seen[outlet.name] > 1 else "")
@@ -58,23 +61,29 @@ async def assemble(
             await stack.enter_async_context(running(outages[name].watch(), name))
             if isinstance(outlet, Output):  # its probe is free, since it stays connected
                 await stack.enter_async_context(running(outages[name].look_out(), name))
-            steps.append(Step(name, outages[name].guard(outlet.deliver), files_only=False))
+            steps.append(Step(name, outages[name].guard(outlet.deliver), files_only=False, file=use))
         return tuple(steps)
 
     after_landing: list[Stage] = [
         *((step,) for step in await hooks("after_work")),
         *additions.tasks,
-        await side_by_side(destinations(flow, context)),
-        await side_by_side([Output(publish, flow, context.remotes) for publish in flow.publish]),
+        await side_by_side(destinations(flow, context), [FileUse.READS] * len(flow.send)),
+        await side_by_side(
+            [Output(publish, flow, context.remotes) for publish in flow.publish],
+            [FileUse.READS if publish.base_url else FileUse.NONE for publish in flow.publish],
+        ),
         *((step,) for step in await hooks("after_post")),
         (additions.handoff,) if additions.handoff else (),
-        (Step("discard", _discard),) if flow.discard else (),
+        (Step("discard", partial(_discard, mounts), lasting=True, file=FileUse.NONE),)
+        if flow.discard
+        else (),
     ]
     return Assembly(await hooks("after_accept"), after_landing, outages)
 
 
-async def _discard(item: Item) -> None:
+async def _discard(mounts: Mounts, item: Item) -> None:
     def discard() -> None:
+        mounts.check(os.path.dirname(item.location))
         if tree.confine(item.root, os.path.dirname(item.location)):
             tree.remove(item.location)
 

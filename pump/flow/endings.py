@@ -65,7 +65,9 @@ class Endings:
             outcome = Outcome(item, End.BURY, step, f"gave up after {item.attempts} attempts: {cause}")
         else:
             due = now if at_once else min(now + backoff(item.attempts), deadline)
-            outcome = Outcome(item, End.RETRY, step, cause, due)
+            outcome = Outcome(item, End.RETRY, step, cause, due, at_once=at_once)
+        if outcome.end is End.BURY:
+            item.losses = 0  # whoever revives it wants it to have every chance
         return self._end(_Ending(outcome))
 
     def _end(self, ending: _Ending) -> None:

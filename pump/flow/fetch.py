@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from pump.announcement import Checksum
-from pump.background import in_thread
+from pump.background import Batcher, in_thread
 from pump.config.flow import Flow
 from pump.errors import CutError, Interrupted, ServerError, TransientError, UnavailableError
 from pump.events import Kind
@@ -19,9 +19,11 @@ from pump.flow.landing import Landing
 from pump.flow.origin import Origin
 from pump.flow.parcel import Parcel, Present
 from pump.flow.reading import examine
+from pump.flow.relocation import Relocator, copy_moved
 from pump.flow.steps import Steps
 from pump.item import LAND, ORDER, File, Item, Step
 from pump.journal.items import Items
+from pump.mounts import Mounts
 
 
 class Fetch:
@@ -35,6 +37,7 @@ class Fetch:
         landing: Landing,
         steps: Steps,
         endings: Endings,
+        mounts: Mounts,
     ) -> None:
         self._flow = flow
         self._context = context
@@ -43,6 +46,10 @@ class Fetch:
         self._landing = landing
         self._steps = steps
         self._endings = endings
+        self._mounts = mounts
+        self._relocator = Relocator(flow)
+        # On a thread, since the mount may hang, and for many files at once, since the trip costs the most.
+        self.exists = Batcher[str, bool](lambda paths: in_thread(_exist, paths), flow.batch)
         self._mirrors = flow.operations != {"create"}
         self._downloader = Downloader(
             flow, context.clients, landing.directories, read_next=bool(steps.stages)
@@ -51,11 +58,11 @@ class Fetch:
     async def work(self, item: Item, origin: Origin) -> None:
         step = LAND
         try:
-            if item.swept < item.claim - 1 and item.location:  # an earlier claim ended in a crash
-                await in_thread(tree.sweep, self._context.journal.id, item)
-            item.swept = item.claim - 1
+            await self._sweep_after_crash(item)
             if item.superseded:
                 return self._endings.finish(item, Kind.SUPERSEDED)
+            if self._relocator.is_stale(item) and await self._relocator.relocate(item):
+                raise Interrupted  # the journal learns of its new place, where it then waits for its turn
             if self._mirrors or item.watched:
                 step = ORDER
                 await order.wait_for_turn(item, self._flow, self._items)
@@ -84,6 +91,12 @@ class Fetch:
         item.done.add(LAND)
         return await self._steps.submit(item)
 
+    async def _sweep_after_crash(self, item: Item) -> None:
+        if item.swept < item.claim - 1 and item.location:
+            mounts = None if self._relocator.is_stale(item) else self._mounts
+            await in_thread(tree.sweep, self._context.journal.id, item, mounts)
+        item.swept = item.claim - 1
+
     async def _call(self, hook: Step, item: Item) -> None:
         if hook.name in item.done:
             return
@@ -106,6 +119,10 @@ class Fetch:
             await order.refuse_links(item)
         if not item.is_file:
             return operations.parcel_for(item, temporary, self._flow)
+        if item.moved_from and (
+            copy := await in_thread(copy_moved, item, temporary, self._landing.directories)
+        ):
+            return copy
         if found := await self._in_place(item, temporary) or await self._renamed(item, temporary):
             return found
         try:
@@ -117,7 +134,7 @@ class Fetch:
 
     async def _in_place(self, item: Item, temporary: str) -> Parcel | None:
         checksum = item.announcement.checksum
-        if checksum and os.access(item.location, os.F_OK):
+        if checksum and await self.exists.submit(item.location):
             with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
                 if file := await in_thread(_examine_if_alike, item, checksum):
                     return Present(item, temporary, file)
@@ -131,6 +148,10 @@ class Fetch:
                     operations.take_renamed, item, temporary, directories, on_trust=on_trust
                 )
         return None
+
+
+def _exist(paths: list[str]) -> list[bool]:
+    return [os.access(path, os.F_OK) for path in paths]
 
 
 def _examine_if_alike(item: Item, checksum: Checksum) -> File | None:

@@ -5,29 +5,35 @@ write under a temporary name, sync, ask the journal for the path, rename, sync t
 
 import asyncio
 import contextlib
-import errno
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from pump.background import Thread, ready, wait_for
 from pump.config.flow import Flow
-from pump.errors import Interrupted, TransientError
+from pump.errors import DirectoryError, Interrupted, PermanentError, Reject, TransientError
 from pump.events import Kind
 from pump.flow import tree
 from pump.flow.context import Context
+from pump.flow.disk import Disk
 from pump.flow.endings import Endings
 from pump.flow.parcel import Parcel, Small
 from pump.flow.tree import Tree
-from pump.item import LAND, Item
+from pump.item import LAND, ORDER, Item
 from pump.journal.items import Items
 from pump.journal.targets import Grant
+from pump.mounts import Mounts
 from pump.routing.versions import Answer
 
 WRITERS = 2  # so that the disk has work while one waits for it, or for the interpreter's lock
 GROUP = 64  # each holds a file open
 ASK_AGAIN = 0.25  # a path's holder may be another flow or pump, which gives no sign when it is done
 GRANT_LASTS = 10.0  # less than a lease on a shared journal
+
+_TOO_LATE = (
+    "a different file, which was published later, has had its turn at {}: "
+    "give each file a path of its own, with `mirror` or `filename`"
+)
 
 Failures = dict[Parcel, Exception]
 
@@ -41,15 +47,17 @@ class Landing:
         *,
         onward: Callable[[Item], Awaitable[None]],
         endings: Endings,
-        on_full_disk: Callable[[str], None],
+        disk: Disk,
+        mounts: Mounts,
     ) -> None:
         self._flow = flow
         self._context = context
         self._items = items
         self._onward = onward
         self._endings = endings
-        self._on_full_disk = on_full_disk
-        self.directories = Tree()
+        self._disk = disk
+        self._mounts = mounts
+        self.directories = Tree(mounts)
         self._arrived: asyncio.Queue[Parcel] = asyncio.Queue(flow.batch)
         self._prepared: asyncio.Queue[Parcel] = asyncio.Queue(flow.batch)
         self._waiting: list[Parcel] = []  # for paths that others hold
@@ -62,8 +70,8 @@ class Landing:
     async def abandon(self, item: Item, step: str, error: Exception, *, at_once: bool = False) -> None:
         """End a claim that will not land, and leave nothing of it on disk."""
         await self._sweep([item])
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC and step == LAND:
-            self._on_full_disk(item.root)
+        if step == LAND and item.location:
+            error = await self._disk.on_error(os.path.dirname(item.location), error)
         self._endings.fail(item, step, error, at_once=at_once)
 
     def close(self) -> None:
@@ -79,8 +87,8 @@ class Landing:
     async def _sweep(self, items: Sequence[Item]) -> None:
         def sweep() -> None:
             for item in items:
-                with contextlib.suppress(OSError):  # the next claimant tries again
-                    tree.sweep(self._context.journal.id, item)
+                with contextlib.suppress(OSError, DirectoryError):  # the next claimant tries again
+                    tree.sweep(self._context.journal.id, item, self._mounts)
                     item.swept = item.claim
 
         await self._renamer.call(sweep)
@@ -134,6 +142,7 @@ class Landing:
                 (p, grant) for p, grant in zip(group, grants, strict=True) if grant.answer is Answer.GRANTED
             ]
             failures = await self._renamer.call(self._put, granted, asked_at) if granted else {}
+            await self._mounts.save()
             landed = []
             for parcel, grant in zip(group, grants, strict=True):
                 if grant.answer is not Answer.GRANTED:
@@ -158,8 +167,12 @@ class Landing:
         journal = self._context.journal
         failures: Failures = {}
         changed: list[Parcel] = []
+        mounted: set[str] = set()
         for parcel, grant in granted:
             try:
+                if parcel.directory not in mounted:
+                    self._mounts.check(parcel.directory)
+                    mounted.add(parcel.directory)
                 if journal.shared and time.monotonic() - asked_at > GRANT_LASTS:
                     raise Interrupted  # this host was paused, and another may have the path by now
                 if grant.evicts:
@@ -178,7 +191,10 @@ class Landing:
         item = parcel.item
         item.swept = item.claim
         if not item.landed:
-            item.target = item.location
+            item.target = item.target or item.location
+            item.saved = item.file.stamp if item.file else None
+            if item.moved_from:  # its steps may have changed it, so it is not the file as it was fetched
+                item.moved_from, item.file = "", None
             item.done.add(LAND)
             self._context.events.emit(item.event(Kind.LANDED, size=parcel.transferred))
         return item
@@ -191,6 +207,10 @@ class Landing:
             await self._sweep([item])
             self._endings.finish(item, Kind.SUPERSEDED)
         elif answer is Answer.BLOCKED:
-            await self.abandon(item, LAND, TransientError("a later file for the same path must finish first"))
+            await self.abandon(item, LAND, TransientError("another file for the same path must finish first"))
+        elif answer is Answer.TOO_LATE:
+            await self.abandon(item, ORDER, PermanentError(_TOO_LATE.format(item.target or item.location)))
+        elif answer is Answer.NOT_ITS_FILE:
+            await self.abandon(item, ORDER, Reject(f"{item.location} holds a different file, which stays"))
         else:
             await self.abandon(item, LAND, Interrupted())

@@ -12,12 +12,14 @@ from pump.events import Event, Events, Kind
 from pump.flow.endings import Endings
 from pump.flow.health import Health
 from pump.flow.origin import Origin
-from pump.item import LAND, Item
+from pump.item import LAND, LOCAL, Item
 from pump.journal.items import Items
 
 IDLE = 60.0  # a lane with nothing to do ends after this long
 TICK = 0.25
 RETRIES_BESIDE_A_BACKLOG = 50  # a second, so that a mass of old failures cannot crowd out fresh files
+
+FULL = "the disk is full"  # a halt that spares what needs no download, since that may free the disk
 
 Work = Callable[[Item, Origin], Awaitable[None]]
 
@@ -87,7 +89,8 @@ class Lane:
         while True:
             health.notice_silence(time.monotonic())
             self._follow_health()
-            if road.halts or self.origin.name in road.suspended:
+            halts = road.halts if self.origin.name != LOCAL else road.halts - {FULL}
+            if halts or self.origin.name in road.suspended:
                 self._hand_back()
             elif health.trouble:
                 await self._probe()

@@ -11,7 +11,7 @@ from pump.background import wait_for
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, Remotes
 from pump.flow.health import Health
-from pump.flow.lane import Lane, Road, Work
+from pump.flow.lane import FULL, Lane, Road, Work
 from pump.item import LOCAL
 
 SURVEY_INTERVAL = 1.0
@@ -54,12 +54,15 @@ class Lanes:
     async def wait_for_room(self, runs_ahead: bool) -> None:
         """Backpressure. What waits for a paused origin does not count, so that it holds up no other."""
         road = self.road
-        while BY_OPERATOR in road.halts or (not runs_ahead and self._unclaimed() >= road.flow.batch):
+        while BY_OPERATOR in road.halts or (not runs_ahead and self._is_behind()):
             road.room.clear()
             await road.room.wait()
 
-    def _unclaimed(self) -> int:
-        return sum(lane.fresh for lane in self.by_origin.values() if not lane.paused)
+    def _is_behind(self) -> bool:
+        flow = self.road.flow
+        if FULL in self.road.halts and "remove" in flow.operations:
+            return False  # the removals that would free the disk are further on in the feed
+        return sum(lane.fresh for lane in self.by_origin.values() if not lane.paused) >= flow.batch
 
     def halt(self, reason: str, halted: bool = True) -> None:
         """Start or end one reason for claiming nothing. What is under way goes on."""

@@ -8,7 +8,7 @@ from pump.durable import flush_out
 from pump.errors import Interrupted
 from pump.flow import tree
 from pump.flow.tree import Tree
-from pump.item import LAND, File, Item, Stamp
+from pump.item import File, Item, Stamp
 
 
 @dataclass(slots=True, eq=False)
@@ -32,15 +32,7 @@ class Parcel:
 
     def put(self) -> bool:
         """Change the path, which the item now holds. Return whether its directory must be synced."""
-        if self.item.is_file and not os.path.lexists(self.item.location) and _only_landed(self.item):
-            self.item.done.discard(LAND)
-            self.item.location, self.item.file = self.item.target, None
-            raise Interrupted  # somebody has deleted the file before any step has seen it: fetch it again
         return False
-
-
-def _only_landed(item: Item) -> bool:
-    return all(step == LAND or step.startswith("after_accept") for step in item.done)
 
 
 @dataclass(slots=True, eq=False)

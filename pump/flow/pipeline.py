@@ -9,7 +9,7 @@ from pump.background import at_most
 from pump.config.flow import Flow
 from pump.flow.assembly import Additions, assemble
 from pump.flow.context import Context
-from pump.flow.disk import Disk
+from pump.flow.disk import Disk, mount_notes
 from pump.flow.endings import Endings
 from pump.flow.fetch import Fetch
 from pump.flow.intake import Intake
@@ -19,6 +19,7 @@ from pump.flow.lanes import Lanes
 from pump.flow.outage import Outage
 from pump.flow.steps import Steps
 from pump.item import LOCAL
+from pump.mounts import Mounts
 from pump.sources import sources_of
 
 GRACE = 3.0  # for what is under way to finish
@@ -38,6 +39,7 @@ class Pipeline:
         self._stop = asyncio.Event()
         self.endings = Endings(flow, self._items, context.events)
         self.lanes = Lanes(Road(flow, self._items, self.endings, context.events), context.settings.remote)
+        self._items.on_due, self._items.on_dead = self.lanes.expect, context.events.emit
         sources = sources_of(
             flow,
             remotes=context.remotes,
@@ -64,12 +66,16 @@ class Pipeline:
         flow, context, items, endings = self.flow, self._context, self._items, self.endings
         await items.release_all()
         async with contextlib.AsyncExitStack() as stack:
-            assembly = await assemble(flow, context, self._additions, stack, lambda: self.lanes.hurry(LOCAL))
+            mounts = stack.enter_context(contextlib.closing(Mounts(mount_notes(context.journal, flow.name))))
+            await mounts.load()
+            assembly = await assemble(
+                flow, context, self._additions, stack, mounts, lambda: self.lanes.hurry(LOCAL)
+            )
             self.outages = assembly.outages
-            disk = Disk(self.lanes)
-            steps = Steps(flow, assembly.after_landing, items, endings, context.events)
+            disk = Disk(self.lanes, mounts)
+            steps = Steps(flow, assembly.after_landing, items, endings, context.events, mounts)
             landing = Landing(
-                flow, context, items, onward=steps.submit, endings=endings, on_full_disk=disk.ran_out
+                flow, context, items, onward=steps.submit, endings=endings, disk=disk, mounts=mounts
             )
             stack.callback(landing.close)
             fetch = Fetch(
@@ -80,6 +86,7 @@ class Pipeline:
                 landing=landing,
                 steps=steps,
                 endings=endings,
+                mounts=mounts,
             )
             async with asyncio.TaskGroup() as group:
 
@@ -95,6 +102,8 @@ class Pipeline:
                     landing.land(),
                     steps.run(),
                     disk.outage.watch(),
+                    disk.check_roots(),
+                    fetch.exists.serve(),
                 )
                 back = start(endings.run())
                 await self._stop.wait()

@@ -1,26 +1,46 @@
 """The steps after landing: hooks, tasks and outputs, with up to `batch` items under way."""
 
 import asyncio
+import os
 import time
 from collections.abc import Sequence
 
+from pump.background import in_thread
 from pump.config.flow import Flow
-from pump.errors import Interrupted, PermanentError
+from pump.errors import (
+    DirectoryError,
+    Interrupted,
+    PermanentError,
+    Reject,
+    TransientError,
+    explain,
+    unless_gone,
+)
 from pump.events import Events, Kind
 from pump.flow.endings import Endings
-from pump.item import Item, Stage, Step
+from pump.item import LAND, FileUse, Item, Stage, Stamp, Step
 from pump.journal.items import Items
+from pump.mounts import Mounts
+
+Failure = tuple[str, Exception]  # a step's name, and what it raised
 
 
 class Steps:
     def __init__(
-        self, flow: Flow, stages: Sequence[Stage], items: Items, endings: Endings, events: Events
+        self,
+        flow: Flow,
+        stages: Sequence[Stage],
+        items: Items,
+        endings: Endings,
+        events: Events,
+        mounts: Mounts,
     ) -> None:
         self._flow = flow
         self.stages = [stage for stage in stages if stage]
         self._items = items
         self._endings = endings
         self._events = events
+        self._mounts = mounts
         self._queue: asyncio.Queue[Item] = asyncio.Queue(flow.batch)
 
     async def submit(self, item: Item) -> None:
@@ -37,12 +57,18 @@ class Steps:
     async def _work(self) -> None:
         while True:
             item = await self._queue.get()
-            if failure := await self._pass(item):
+            try:
+                failure = await self._check_resumed(item) or await self._pass(item)
+            except DirectoryError:
+                failure = LAND, Interrupted()
+            except OSError as error:  # the local file cannot even be looked at
+                failure = LAND, error
+            if failure:
                 self._endings.fail(item, *failure)
             else:
                 self._endings.finish(item)
 
-    async def _pass(self, item: Item) -> tuple[str, Exception] | None:
+    async def _pass(self, item: Item) -> Failure | None:
         """Run what is left to do, and return the step that failed, if one did."""
         saved = False
         for stage in self.stages:
@@ -50,7 +76,7 @@ class Steps:
             if not steps:
                 continue
             lasting = any(step.lasting for step in steps)
-            if lasting and not saved and not await self._items.advance(item, time.time()):
+            if lasting and not saved and not await self._save(item):
                 return "", Interrupted()
             if len(steps) == 1:
                 failures = [await self._attempt(steps[0], item)]
@@ -58,15 +84,73 @@ class Steps:
                 failures = await asyncio.gather(*(self._attempt(step, item) for step in steps))
             if failed := [failure for failure in failures if failure]:
                 # A step that can still succeed must get its retries, even beside one that cannot.
-                return min(failed, key=lambda failure: isinstance(failure[1], PermanentError))
-            saved = lasting and await self._items.advance(item, time.time())
+                failure = min(failed, key=lambda failure: isinstance(failure[1], PermanentError))
+                return await self._check_failed(item, failure, half_done_if_changed=lasting)
+            saved = lasting and stage is not self.stages[-1] and await self._save(item)
         return None
 
-    async def _attempt(self, step: Step, item: Item) -> tuple[str, Exception] | None:
+    async def _attempt(self, step: Step, item: Item) -> Failure | None:
         try:
             await step.run(item)
         except Exception as error:
             return step.name, error
         item.done.add(step.name)
+        if step.file is FileUse.CHANGES:
+            item.saved = None
         self._events.emit(item.event(Kind.STEP_DONE, step=step.name))
+        return None
+
+    async def _save(self, item: Item) -> bool:
+        if item.saved is None and self._needs_its_file(item):
+            item.saved = await in_thread(self._stamp, item.location)
+        return await self._items.advance(item, time.time())
+
+    def _needs_its_file(self, item: Item) -> bool:
+        """Whether a step that is still to run uses a file that pump can fetch again."""
+        left = (step for stage in self.stages for step in stage if step.name not in item.done)
+        return bool(item.location and item.is_file) and any(step.file is not FileUse.NONE for step in left)
+
+    async def _check_resumed(self, item: Item) -> Failure | None:
+        """An item that landed under an earlier claim goes on only with the file as it was saved."""
+        if not (item.resumed and self._needs_its_file(item)):
+            return None
+        found = await in_thread(self._stamp, item.location)
+        if item.losses > 1 if found is None else item.saved is None or found.is_same_file(item.saved):
+            return None
+        self._start_again(item)
+        return LAND, Interrupted()
+
+    async def _check_failed(self, item: Item, failure: Failure, *, half_done_if_changed: bool) -> Failure:
+        """A step that has failed with its file gone, or a task that has half changed it, gets a new copy.
+
+        If that happens twice, it is the steps' own doing, and another download would not help.
+        """
+        step, error = failure
+        if isinstance(error, Interrupted | Reject) or not self._needs_its_file(item):
+            return failure
+        found = await in_thread(self._stamp, item.location)
+        if found and not (half_done_if_changed and item.saved and not found.is_same_file(item.saved)):
+            item.saved = found
+            return failure
+        item.losses += 1
+        if item.losses > 1:
+            return failure
+        self._start_again(item)
+        fate = "has changed" if found else "has gone"
+        return step, TransientError(f"{explain(error)}; the local file {fate}, and is fetched again")
+
+    def _start_again(self, item: Item) -> None:
+        """Go back to the download. Hooks and tasks run again, unless they had left the file as it landed."""
+        untouched = item.file and item.saved and item.saved.is_same_file(item.file.stamp)
+        if not (untouched and item.location == item.target):
+            item.done -= {
+                step.name for stage in self.stages for step in stage if step.file is FileUse.CHANGES
+            }
+        item.done.discard(LAND)
+        item.location, item.file, item.saved = item.target, None, None
+
+    def _stamp(self, path: str) -> Stamp | None:
+        with unless_gone():
+            return Stamp.of(os.lstat(path))
+        self._mounts.check(os.path.dirname(path))  # a file on a disk that is away has not gone
         return None

@@ -7,6 +7,7 @@ from pump.durable import sync as sync
 from pump.durable import sync_readable
 from pump.errors import PermanentError, is_gone, unless_gone
 from pump.item import Item
+from pump.mounts import Mounts
 from pump.routing.masks import TEMPORARY_PREFIX
 
 REMEMBERED = 10_000
@@ -17,8 +18,10 @@ def temporary(journal: str, location: str, item: int, claim: int) -> str:
     return f"{location.rpartition('/')[0]}/{TEMPORARY_PREFIX}{journal}-{item}-{claim}.part"
 
 
-def sweep(journal: str, item: Item) -> None:
+def sweep(journal: str, item: Item, mounts: Mounts | None = None) -> None:
     """Delete what the item's claims, this one included, have left. Nobody ever sweeps a whole directory."""
+    if mounts and item.location:  # or they would seem to be gone, and come back with the disk
+        mounts.check(os.path.dirname(item.target or item.location))
     for claim in range(item.swept + 1, item.claim + 1) if item.location else ():
         remove(temporary(journal, item.target or item.location, item.id, claim))
 
@@ -52,10 +55,12 @@ def is_inside(root: str, path: str) -> bool:
 class Tree:
     """Makes directories, and knows which of them would outlast a power cut."""
 
-    def __init__(self) -> None:
+    def __init__(self, mounts: Mounts) -> None:
+        self._mounts = mounts
         self._anchored: set[str] = set()  # their own entries, and all those above them, are on disk
 
     def make(self, root: str, directory: str) -> None:
+        self._mounts.check(directory)
         if not confine(root, directory):
             self._anchored = set()  # this may be one that was deleted, with any number above it
             os.makedirs(directory, exist_ok=True)

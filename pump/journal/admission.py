@@ -10,7 +10,7 @@ from pump.config.endpoint import redact
 from pump.errors import printable
 from pump.events import Kind
 from pump.item import ADMIT, Item, Refusal, pack
-from pump.journal import routes
+from pump.journal import routes, turns
 from pump.journal.database import Transaction, for_all, insert_all
 from pump.journal.ids import new_ids
 from pump.routing.versions import Mark, Version, judge
@@ -20,7 +20,15 @@ _REMEMBERED = """
     WHERE (keep_until >= ? OR EXISTS (SELECT 1 FROM items WHERE id = item)) AND key IN ({})
 """
 
-unpack_mark = msgspec.msgpack.Decoder(Mark).decode
+_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+
+
+def unpack_mark(packed: bytes) -> Mark | None:
+    """None if it is damaged. Its file then counts as unknown, and is fetched again."""
+    try:
+        return _decode_mark(packed)
+    except msgspec.DecodeError:
+        return None
 
 
 class Candidate(NamedTuple):
@@ -50,7 +58,9 @@ def admit(
 ) -> list[Verdict]:
     keys = [item.key for item, _ in candidates if item.key]
     rows = for_all(transaction, _REMEMBERED, keys, now)
-    known = {key: Version(unpack_mark(mark), rank, item) for key, mark, rank, item in rows}
+    known = {
+        key: Version(mark, rank, item) for key, packed, rank, item in rows if (mark := unpack_mark(packed))
+    }
     verdicts, accepted, duplicates = [], [], []
     for number, (item, due) in zip(new_ids(transaction, len(candidates)), candidates, strict=True):
         kind, version = Kind.ACCEPTED, Version(Mark.of(item.announcement), item.rank, number)
@@ -58,7 +68,7 @@ def admit(
             if item.announcement.data_id and item.location:
                 version = _keep_home(item, known.get(item.key), version)
             item.is_update = item.key in known and not known[item.key].mark.kind
-            kind, version = judge(known.get(item.key), version)
+            kind, version = judge(known.get(item.key), version, now)
             known[item.key] = version
         verdicts.append(Verdict(kind, version.item))
         if kind is Kind.ACCEPTED:
@@ -67,13 +77,17 @@ def admit(
             duplicates.append((version.item, item, due))
     insert_all(
         transaction,
-        "INSERT INTO items (id, flow, key, record, subject) VALUES {}",
-        [(number, flow, item.key, pack(item), redact(item.url)) for number, item, _ in accepted],
+        "INSERT INTO items (id, flow, key, record, subject, path, turn, file) VALUES {}",
+        [
+            (number, flow, item.key, pack(item), redact(item.url), *turns.columns(item, now))
+            for number, item, _ in accepted
+        ],
     )
     routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in accepted])
     insert_all(
         transaction,
-        "INSERT INTO versions VALUES {} ON CONFLICT (key) DO UPDATE SET"
+        "INSERT INTO versions (key, mark, rank, item, keep_until) VALUES {}"
+        " ON CONFLICT (key) DO UPDATE SET"
         " mark = excluded.mark, rank = excluded.rank, item = excluded.item, keep_until = excluded.keep_until",
         [(key, pack(mark), rank, item, keep_until) for key, (mark, rank, item) in known.items()],
     )

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from pump.config.flow import Flow
-from pump.item import ADMIT, ORDER, Item, Refusal
+from pump.events import Event, Listener
+from pump.item import ADMIT, ORDER, TURN, Item, Refusal
 from pump.journal import admission, progress, routes, targets
 from pump.journal.admission import Candidate, Refused, Verdict
 from pump.journal.database import Database, Transaction, Work, for_all
@@ -37,6 +38,9 @@ class Items:
         self._lock = f"flow {flow.name}"
         self._worth_a_commit = min(_WORTH_A_COMMIT, flow.batch // 2) if paced else 0
         self._next_turn: dict[str, float] = {}
+        self._ordered = bool(flow.send) or not flow.discard  # whether the last file at a path stays anywhere
+        self.on_due: Callable[[str], None] = lambda origin: None  # an item there has got its turn
+        self.on_dead: Listener = lambda event: None  # a record could not be read
 
     async def _pace(self, stage: str, size: int) -> None:
         """Space a stage's small transactions, so that a steady feed shares them. A lone file never waits."""
@@ -62,23 +66,30 @@ class Items:
         At most `retries` are retried ones, and `first` of those go before any fresh.
         """
 
-        def work(transaction: Transaction) -> Claimed:
+        def work(transaction: Transaction) -> tuple[Claimed, list[Event]]:
+            deaths: list[Event] = []
+
             def take(limit: int, *, retried: bool) -> list[Item]:
                 place = self._database.owner, self._flow, origin
-                return routes.claim(transaction, *place, retried=retried, due_by=now, limit=limit)
+                items, dead = routes.claim(transaction, *place, retried=retried, due_by=now, limit=limit)
+                deaths.extend(dead)
+                return items
 
             retried = take(min(first, retries), retried=True)
             fresh = take(limit - len(retried), retried=False)
             retried += take(min(limit - len(fresh), retries) - len(retried), retried=True)
-            return Claimed(fresh, retried)
+            return Claimed(fresh, retried), deaths
 
-        return await self._database.run(work)
+        claimed, deaths = await self._database.run(work)
+        for event in deaths:
+            self.on_dead(event)
+        return claimed
 
     async def hold(self, items: Sequence[Item], now: float) -> list[Grant]:
         """Ask for the items' paths."""
         await self._pace("hold", len(items))
         return await self._database.run(
-            lambda t: targets.hold(t, items, now + self._remember), lock="targets"
+            lambda t: targets.hold(t, items, now + self._remember, ordered=self._ordered), lock="targets"
         )
 
     async def advance(self, item: Item, now: float) -> bool:
@@ -92,9 +103,12 @@ class Items:
     async def settle(self, outcomes: Sequence[Outcome], now: float) -> list[End]:
         """End claims, and return how each really ended."""
         await self._pace("settle", len(outcomes))
-        return await self._database.run(
+        ends, woken = await self._database.run(
             lambda t: progress.settle(t, self._flow, outcomes, now), lock=self._lock
         )
+        for origin in woken:
+            self.on_due(origin)
+        return ends
 
     async def release_all(self) -> None:
         """End all of this process's claims, as a crash would."""
@@ -128,7 +142,7 @@ class Items:
         down = down[:_MOST_PARAMETERS]  # the items of any others are waited for
         sql = f"""
             SELECT 1 FROM items JOIN routes ON item = id
-            WHERE items.flow = ? AND dead = 0 AND attempts = 0
+            WHERE items.flow = ? AND dead = 0 AND attempts = 0 AND step <> '{TURN}'
             AND (owner IS NOT NULL OR origin NOT IN ({",".join(["'-'", *"?" * len(down)])}))
         """
         if among is None:
@@ -148,8 +162,17 @@ class Items:
     async def revived_refusals(self) -> dict[int, Refusal]:
         """Refused arrivals that an operator wants judged again. They stay until they are `dismiss`ed."""
         sql = f"SELECT id, record FROM items WHERE flow = ? AND dead = 0 AND step = '{ADMIT}' LIMIT 500"
-        rows = await self._database.run(lambda transaction: transaction.execute(sql, (self._flow,)))
-        return {number: msgspec.msgpack.decode(record, type=Refusal) for number, record in rows}
+
+        def work(transaction: Transaction) -> dict[int, Refusal]:
+            refusals = {}
+            for number, record in transaction.execute(sql, (self._flow,)):
+                try:
+                    refusals[number] = msgspec.msgpack.decode(record, type=Refusal)
+                except (msgspec.DecodeError, UnicodeError) as error:
+                    routes.bury_unreadable(transaction, number, ADMIT, error, time.time())
+            return refusals
+
+        return await self._database.run(work)
 
     async def dismiss(self, refusals: Sequence[int]) -> None:
         sql = "DELETE FROM items WHERE id IN ({})"

@@ -4,6 +4,7 @@
 |---------|-------------------------|--------------------------------------------------------|
 | (none)  | admit                   | waiting                                                |
 | waiting | claim                   | claimed                                                |
+| waiting | claim, out of its turn  | waiting, until the file before it has ended            |
 | claimed | FINISH                  | (none)                                                 |
 | claimed | RETRY                   | waiting, until `due`                                   |
 | claimed | RELEASE, or owner gone  | waiting, as before                                     |
@@ -13,13 +14,14 @@
 | any     | `retry drop`            | (none)                                                 |
 """
 
+import time
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from pump.errors import printable
 from pump.item import LOCAL, Item, pack
-from pump.journal import routes, targets
+from pump.journal import routes, targets, turns
 from pump.journal.database import Transaction, for_all
 
 
@@ -38,12 +40,20 @@ class Outcome(NamedTuple):
     error: str = ""
     due: float | None = None  # RETRY
     link_at_fault: bool = False  # BURY: another URL may still work
+    at_once: bool = False  # RETRY: its whole origin is away
 
 
-def settle(transaction: Transaction, flow: str, outcomes: Sequence[Outcome], now: float) -> list[End]:
-    """End the claims, and return how each really ended. A superseded item finishes whatever it hoped for."""
+class Settled(NamedTuple):
+    """How each claim really ended, and the origins at which that has made other items due."""
+
+    ends: list[End]
+    woken: set[str]
+
+
+def settle(transaction: Transaction, flow: str, outcomes: Sequence[Outcome], now: float) -> Settled:
+    """End the claims. A superseded item finishes whatever it hoped for."""
     superseded = routes.standing(transaction, [outcome.item for outcome in outcomes])
-    ends, finished, landed = [], [], []
+    ends, finished, landed, woken = [], [], [], set[str]()
     for outcome in outcomes:
         item = outcome.item
         if (item.id, item.claim) not in superseded:
@@ -54,11 +64,19 @@ def settle(transaction: Transaction, flow: str, outcomes: Sequence[Outcome], now
             finished.append(item)
         else:
             ends.append(_put_back(transaction, flow, outcome, now))
+            waited_for = ends[-1] is not End.BURY and not _holds_up_others(transaction, outcome, now)
+            woken |= turns.update(transaction, item, now, waited_for=waited_for)
         if item.landed:
             landed.append(item)
-    remove(transaction, finished)
+    woken |= remove(transaction, finished, now)
     _supersede(transaction, flow, landed, now)
-    return ends
+    return Settled(ends, woken)
+
+
+def _holds_up_others(transaction: Transaction, outcome: Outcome, now: float) -> bool:
+    """Whether this one file keeps failing to come. One whose whole origin is away is due again at once."""
+    fails_alone = not outcome.item.landed and outcome.due is not None and not outcome.at_once
+    return fails_alone and turns.is_overdue(transaction, outcome.item, now)
 
 
 def advance(transaction: Transaction, flow: str, item: Item, now: float) -> bool:
@@ -68,17 +86,20 @@ def advance(transaction: Transaction, flow: str, item: Item, now: float) -> bool
     transaction.execute(
         "UPDATE items SET record = ?, landed = ? WHERE id = ?", (pack(item), int(item.landed), item.id)
     )
+    turns.update(transaction, item, now)
     if item.landed:
         routes.replace(transaction, [routes.local(item.id, flow, now)])
         _supersede(transaction, flow, [item], now)
     return True
 
 
-def remove(transaction: Transaction, items: Sequence[Item]) -> None:
+def remove(transaction: Transaction, items: Sequence[Item], now: float | None = None) -> set[str]:
+    """Delete items, and return the origins at which that has made others due."""
     numbers = [item.id for item in items]
     for_all(transaction, "DELETE FROM items WHERE id IN ({})", numbers)
     routes.remove(transaction, numbers)
     targets.give_back(transaction, [item for item in items if item.location and not item.target])
+    return turns.wake_after(transaction, items, now or time.time())
 
 
 def _put_back(transaction: Transaction, flow: str, outcome: Outcome, now: float) -> End:
@@ -89,6 +110,8 @@ def _put_back(transaction: Transaction, flow: str, outcome: Outcome, now: float)
         end = End.RETRY if others else End.BURY
     if end is End.BURY:
         transaction.execute("UPDATE routes SET due = NULL WHERE item = ?", (item.id,))
+    if item.target and not item.landed:
+        _forget_jobs(transaction, item)
     transaction.execute(
         "UPDATE items SET owner = NULL, record = ?, landed = ?, dead = ? WHERE id = ?",
         (pack(item), int(item.landed), int(end is End.BURY), item.id),
@@ -99,6 +122,13 @@ def _put_back(transaction: Transaction, flow: str, outcome: Outcome, now: float)
             (item.attempts, item.failing_since, outcome.step, printable(outcome.error), item.id),
         )
     return end
+
+
+def _forget_jobs(transaction: Transaction, item: Item) -> None:
+    """The item's file is to be fetched again, so the tasks that it has not passed start afresh."""
+    jobs = transaction.execute("SELECT id, task FROM jobs WHERE item = ?", (item.id,))
+    stale = [job for job, task in jobs if f"task {task}" not in item.done]
+    for_all(transaction, "DELETE FROM jobs WHERE id IN ({})", stale)
 
 
 def _reroute(transaction: Transaction, flow: str, outcome: Outcome, now: float) -> None:

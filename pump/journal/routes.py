@@ -3,11 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from pump.item import LOCAL, Item, Link, unpack
+import msgspec
+
+from pump.errors import printable
+from pump.events import Event, Kind
+from pump.item import LAND, LOCAL, Item, Link, unpack
+from pump.journal import turns
 from pump.journal.database import Row, Transaction, for_all, insert_all
 from pump.routing.origins import Trust
 from pump.routing.versions import digest
 
+_ROUNDS = 10  # of one claim, when what it finds must wait for its turn
 _WAITING = """
     FROM routes JOIN items ON items.id = routes.item
     WHERE routes.flow = ? AND routes.origin = {origin} AND retried = {retried} AND due <= ?
@@ -37,7 +43,10 @@ def row(item: int, flow: str, link: Link, due: float | None, *, retried: bool = 
 
 
 def add(transaction: Transaction, rows: Sequence[Row]) -> None:
-    insert_all(transaction, "INSERT INTO routes VALUES {} ON CONFLICT (item, link) DO NOTHING", rows)
+    columns = "item, link, flow, origin, url, trust, retried, due"
+    insert_all(
+        transaction, f"INSERT INTO routes ({columns}) VALUES {{}} ON CONFLICT (item, link) DO NOTHING", rows
+    )
 
 
 def replace(transaction: Transaction, rows: Sequence[Row]) -> None:
@@ -56,25 +65,54 @@ def local(item: int, flow: str, due: float | None, *, retried: bool = False) -> 
 
 def claim(
     transaction: Transaction, owner: str, flow: str, origin: str, *, retried: bool, due_by: float, limit: int
-) -> list[Item]:
-    """Take the items that have waited longest, from among the fresh or the retried."""
-    if limit <= 0:
-        return []
+) -> tuple[list[Item], list[Event]]:
+    """Take the items that have waited longest, from among the fresh or the retried.
+
+    Those whose records cannot be read go to the dead list, and an event is returned for each.
+    """
+    links: dict[int, Link] = {}
     sql = _CLAIMABLE + transaction.skip_locked.format("items")
-    found = transaction.execute(sql, (flow, origin, int(retried), due_by, limit))
-    links = {item: Link(url, origin, Trust(trust)) for item, url, trust in reversed(found)}
-    for_all(transaction, "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})", list(links), owner)
+    for _ in range(_ROUNDS):
+        if (room := limit - len(links)) <= 0:
+            break
+        rows = transaction.execute(sql, (flow, origin, int(retried), due_by, room))
+        found = {item: Link(url, origin, Trust(trust)) for item, url, trust in reversed(rows)}
+        early = turns.put_aside(transaction, list(found), due_by)
+        taken = [item for item in found if item not in early]
+        for_all(transaction, "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})", taken, owner)
+        links |= {item: found[item] for item in taken}
+        if not early:
+            break
     sql = "SELECT id, record, claim, attempts, failing_since, superseded FROM items WHERE id IN ({})"
-    rows = for_all(transaction, sql, list(links))
-    items = []
-    for number, record, claim, attempts, failing_since, superseded in sorted(rows):
-        item = unpack(record)
-        item.id, item.claim, item.superseded = number, claim, bool(superseded)
+    items, unreadable = [], []
+    for number, record, claim, attempts, failing_since, superseded in sorted(
+        for_all(transaction, sql, list(links))
+    ):
+        try:
+            item = unpack(record)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            unreadable.append(bury_unreadable(transaction, number, LAND, error, due_by))
+            continue
+        item.id, item.claim, item.superseded, item.resumed = number, claim, bool(superseded), item.landed
         item.attempts, item.failing_since = attempts, failing_since
         if origin:
             item.link = links[number]
         items.append(item)
-    return items
+    return items, unreadable
+
+
+def bury_unreadable(transaction: Transaction, item: int, step: str, error: Exception, now: float) -> Event:
+    """Put an item whose record is damaged in the dead list. A new announcement of its file starts afresh."""
+    reason = printable(f"its record in the journal cannot be read ({error}): drop it, and announce it again")
+    [(flow, subject, key)] = transaction.execute("SELECT flow, subject, key FROM items WHERE id = ?", (item,))
+    transaction.execute(
+        "UPDATE items SET owner = NULL, dead = 1, superseded = 0, key = NULL, path = NULL,"
+        " attempts = attempts + 1, failing_since = ?, step = ?, error = ? WHERE id = ?",
+        (now, step, reason, item),
+    )
+    transaction.execute("UPDATE routes SET due = NULL WHERE item = ?", (item,))
+    transaction.execute("DELETE FROM versions WHERE key = ? AND item = ?", (key, item))
+    return Event(Kind.DEAD, flow, subject, reason, item, step=step)
 
 
 def standing(transaction: Transaction, items: Sequence[Item]) -> dict[tuple[int, int], bool]:

@@ -10,6 +10,8 @@ from pump.announcement import Announcement, Checksum
 from pump.events import Kind
 
 CLOCK_TOLERANCE = 60.0
+CLOCK_JITTER = 5.0  # a time that is further ahead than this is from a clock that runs ahead
+LARGEST_SKEW = 15 * 3600.0  # more than a clock that is set to the wrong time zone can be ahead
 
 
 def digest(*parts: str) -> bytes:
@@ -20,6 +22,11 @@ def digest(*parts: str) -> bytes:
 def rank(published: float, now: float) -> float | None:
     """The time by which a version is ordered. One in the future is ignored, or it would block others."""
     return published if published <= now + CLOCK_TOLERANCE else None
+
+
+def turn(rank: float | None, published: float, now: float) -> float:
+    """The time by which different files with one local path are ordered."""
+    return rank if rank is not None else published if published <= now + LARGEST_SKEW else now
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -63,16 +70,29 @@ class Version(NamedTuple):
     item: int
 
 
-def judge(known: Version | None, new: Version) -> tuple[Kind, Version]:
+def judge(known: Version | None, new: Version, now: float) -> tuple[Kind, Version]:
     """The verdict on an arrival, and what is known after it."""
     if known is None:
         return Kind.ACCEPTED, new
     latest = max((time for time in (known.rank, new.rank) if time is not None), default=None)
     if known.mark.same_content(new.mark):
-        return Kind.DUPLICATE, known._replace(rank=latest)
-    if new.rank is not None and new.rank != latest:
+        ahead = new.rank is None and known.mark.published < new.mark.published < now + LARGEST_SKEW
+        mark = msgspec.structs.replace(known.mark, published=new.mark.published) if ahead else known.mark
+        return Kind.DUPLICATE, known._replace(mark=mark, rank=latest)
+    if (new.rank is not None and new.rank != latest) or _is_older_by_a_fast_clock(known, new, now):
         return Kind.STALE, known
     return Kind.ACCEPTED, new._replace(rank=latest)
+
+
+def _is_older_by_a_fast_clock(known: Version, new: Version, now: float) -> bool:
+    """Whether the known version came with a time in the future that this arrival must still respect.
+
+    It must if both times are from one clock that runs ahead. A lone time in the future blocks nothing.
+    """
+    first, second = known.mark.published, new.mark.published
+    came_early = known.rank is None or first > known.rank > 0
+    same_clock = second > now + CLOCK_JITTER or first <= now + CLOCK_TOLERANCE
+    return came_early and same_clock and 0 < first - second < LARGEST_SKEW
 
 
 class Tenure(Enum):
@@ -80,6 +100,7 @@ class Tenure(Enum):
 
     HOLDING = auto()  # its steps are running
     IN_DOUBT = auto()  # it was cut short, perhaps before its file was in place
+    UNFINISHED = auto()  # it has landed, and waits to retry a step
     LANDED = auto()
 
 
@@ -88,21 +109,37 @@ class Answer(Enum):
 
     GRANTED = auto()
     BUSY = auto()  # ask again when the holder is done
-    BLOCKED = auto()  # a later item may have landed; it must try again first
-    SUPERSEDED = auto()
+    BLOCKED = auto()  # the last holder must have another try first
+    SUPERSEDED = auto()  # a newer version of the same file is there
+    TOO_LATE = auto()  # a different file is there, which was published later
+    NOT_ITS_FILE = auto()  # a removal finds a different file there
     LOST = auto()  # the item is no longer this claimant's
 
 
-def contest(there: Version, tenure: Tenure, new: Version) -> tuple[Answer, Version]:
-    """Whether an item may land where another was, and which version is there if it does."""
-    if there.rank is None or new.rank is None:
-        older = new.item < there.item
-    else:
-        older = (new.rank, new.item) < (there.rank, there.item)
+def contest(
+    there: Version, tenure: Tenure, new: Version, *, same_file: bool = True, ordered: bool = True
+) -> tuple[Answer, Version]:
+    """Whether an item may land where another was, and which version is there if it does.
+
+    Different files need not be `ordered` where none of them stays.
+    """
     if tenure is Tenure.HOLDING:
         return Answer.BUSY, there
-    if not older:
+    if tenure is Tenure.UNFINISHED and not same_file and not (ordered and _is_older(new, there)):
+        return Answer.BLOCKED, there
+    if not _is_older(new, there) or not (same_file or ordered):
         return Answer.GRANTED, new
     if there.mark.same_content(new.mark):
         return Answer.GRANTED, there
-    return Answer.SUPERSEDED if tenure is Tenure.LANDED else Answer.BLOCKED, there
+    if tenure is Tenure.IN_DOUBT:
+        return Answer.BLOCKED, there
+    return Answer.SUPERSEDED if same_file else Answer.TOO_LATE, there
+
+
+def _is_older(one: Version, other: Version) -> bool:
+    if one.rank is not None and other.rank is not None:
+        return (one.rank, one.item) < (other.rank, other.item)
+    first, second = one.mark.published, other.mark.published
+    if one.rank is other.rank is None and abs(first - second) < LARGEST_SKEW:  # by one clock that runs ahead
+        return (first, one.item) < (second, other.item)
+    return one.item < other.item

@@ -3,6 +3,7 @@ import pytest
 from tests.faults.brokers import Amqp
 from tests.faults.origin import Origin
 from tests.faults.rig import Rig
+from tests.flow.conftest import world  # noqa: F401
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ queue = "{queue}"
 url = "{output}"
 exchange = "xs_pump"
 base_url = "https://data.example.org/"
+{rest}
 """
 
 
@@ -50,14 +51,16 @@ class Rig:
         self.write_many = Feed(origin.directory, origin.url).write_many
         self._stack = stack
 
-    def prepare(self, *, before=(), after=(), wrapper=(), seen_at=None, **settings):
-        """`before` and `after` are hooks around the ledger. `seen_at` is where the test finds the data."""
+    def prepare(self, *, before=(), after=(), wrapper=(), seen_at=None, empty=(), ledger=True, **settings):
+        """`before` and `after` are hooks around the ledger. `seen_at` is where the test finds the files."""
         hooks = [f"tests.faults.hooks:{name}" for name in (*before, *after)]
         hooks.insert(len(before), "tests.support.checker:Ledger")
-        defaults = {"state": "state", "data": "data", "top": "", "flow": "", "queue": QUEUE}
+        defaults = {"state": "state", "data": "data", "top": "", "flow": "", "rest": "", "queue": QUEUE}
         defaults |= {"source": self.broker.url, "output": self.broker.url, "hooks": json.dumps(hooks)}
         self.data = seen_at or self.data
-        self.checker = Checker(self.data, self.directory / LEDGER, self.broker.republished)
+        self.checker = Checker(
+            self.data, self.directory / LEDGER if ledger else None, self.broker.republished, empty=empty
+        )
         self._stack.enter_context(self.checker)
         self._wrapper = wrapper
         self.pump = PumpProcess(self.directory, SETTINGS.format_map(defaults | settings), wrapper=wrapper)
@@ -89,9 +92,11 @@ class Rig:
     def temporary_files(self):
         return self.checker.look()[1]
 
-    def command(self, *words):
+    def command(self, *words, check=True):
         command = [*map(str, self._wrapper), *PUMP, *words, self.pump.settings]
-        return subprocess.check_output(command, env=self.pump.env, text=True, timeout=60)
+        return subprocess.run(
+            command, env=self.pump.env, text=True, timeout=60, check=check, stdout=subprocess.PIPE
+        ).stdout
 
     def unfinished(self):
         """The waiting and dead items."""

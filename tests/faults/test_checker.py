@@ -18,7 +18,9 @@ class Player:
     def __init__(self, directory):
         self.data = directory / "data"
         self.messages = []
-        self.checker = Checker(self.data, directory / LEDGER, lambda: self.messages)
+        self.checker = Checker(
+            self.data, directory / LEDGER, lambda: self.messages, empty=[directory / "void"], secrets=["KEY"]
+        )
         self.land = Feed(self.data, "").write
 
     def hook(self, name, promised):
@@ -67,6 +69,12 @@ FAULTS = {
     "outdated in the ledger: a": lambda p: p.deliver("a", b"the third", without="hook"),
     "outdated in the messages: a": lambda p: p.publish("a", OLD),
     "the hook saw another's bytes: a": lambda p: p.hook("a", OLD),
+    "left behind: b": lambda p: Feed(p.data.parent / "void", "").write("b", NEW),
+    "leaked: KEY": lambda p: p.messages.append(v03(File.of("a", NEW), "https://example.org/?key=KEY")),
+    "passed over in the ledger: a": lambda p: (
+        p.checker.expect([File.of("a", b"2")], True),
+        p.deliver("a", NEW),
+    ),
     "litter: deep/.part": lambda p: p.land("deep/.part", NEW),
 }
 

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.faults.origin import stall
 from tests.faults.rig import CAUGHT_UP, QUEUE, STOPPED
+from tests.support.feed import listing
 from tests.support.process import Process
 
 MEBIBYTE = 2**20
@@ -24,6 +27,9 @@ class Disk:
         holder.wait_for_log("mounted")
         self.path = Path(f"/proc/{holder.pid}/root{directory}/disk")
         self.wrapper = ["nsenter", "-t", holder.pid, "--user", "--mount", "--preserve-credentials", "--wd"]
+
+    def run(self, *command):
+        subprocess.run([*map(str, self.wrapper), *command], check=True)
 
     def fill(self):
         with open(self.path / "filler", "ab", buffering=0) as filler, pytest.raises(OSError) as full:
@@ -105,4 +111,92 @@ def test_pump_stops_in_time_on_a_full_state_disk_and_has_lost_nothing(rig, disk)
     pump.close()
     disk.free()
     pump.start()
+    rig.finish()
+
+
+RELAY = '[[flow.send]]\nurl = "file://{}"'
+
+
+@pytest.mark.parametrize("places", [["data"], ["state", "data"]], ids=" and ".join)
+def test_a_full_disk_does_not_stop_the_sends_that_would_free_it(rig, disk, places):
+    there = rig.directory / "there"
+    there.write_text("not a directory, so every send fails")
+    pump = rig.start(
+        wrapper=disk.wrapper,
+        seen_at=there,
+        empty=[disk.path / "data"],
+        flow="discard = true",
+        rest=RELAY.format(there),
+        **{place: f"disk/{place}" for place in places},
+    )
+    rig.offer(rig.write_many(300, 100_000))
+    pump.wait_for_log("ERROR .*the disk is full")
+    there.unlink()
+    rig.finish()
+
+
+class Mount:
+    """`store` is mounted on `point`, in the namespace of a disk."""
+
+    def __init__(self, disk, directory, point):
+        self.disk, self.store, self.point = disk, directory / "store", directory / point
+        self.store.mkdir()
+        self.point.mkdir(parents=True)
+        self.restore()
+
+    def unmount(self):
+        self.disk.run("umount", self.point)
+
+    def restore(self):
+        self.disk.run("mount", "--bind", self.store, self.point)
+
+    def protect(self, option="ro"):
+        self.disk.run("mount", "-o", f"remount,bind,{option}", self.point)
+
+
+@pytest.mark.parametrize("place", ["data", "destination"])
+@pytest.mark.parametrize("fault", ["unmounted", "unmounted over a restart", "read-only"])
+def test_files_wait_for_a_directory_that_is_unmounted_or_read_only(rig, disk, place, fault):
+    mount = Mount(disk, rig.directory, "a mount")
+    sending = {"flow": "discard = true", "rest": RELAY.format(mount.point / "below")}
+    settings = {"data": "a mount/below"} if place == "data" else sending
+    pump = rig.start(wrapper=disk.wrapper, seen_at=mount.store / "below", empty=[mount.point], **settings)
+    rig.offer(rig.write_many(5, folder="before"))
+    rig.settle()
+    if fault == "unmounted over a restart":
+        pump.stop()
+    mount.protect() if fault == "read-only" else mount.unmount()
+    if not pump.running:
+        pump.start()
+    rig.offer([*rig.write_many(5), rig.write("large", os.urandom(MEBIBYTE))])
+    cause = "read-only file system" if fault == "read-only" else "a mount is not mounted as it was"
+    pump.wait_for_log(cause)
+    pump.eventually(lambda: cause in rig.command("status", check=False))
+    mount.protect("rw") if fault == "read-only" else mount.restore()
+    rig.finish()
+
+
+def test_a_mount_below_the_directory_is_missed_too_and_resume_accepts_its_end(rig, disk):
+    mount = Mount(disk, rig.directory, "data/radar")
+    pump = rig.prepare(wrapper=disk.wrapper)
+    pump.start()
+    pump.wait_for_log("main: connected")
+    first = rig.write("radar/first", b"1")
+    rig.announce([first])
+    pump.eventually(lambda: rig.broker.republished())
+    mount.unmount()
+    second = rig.write("radar/second", b"2")
+    rig.announce([second])
+    pump.wait_for_log("data/radar is not mounted as it was")
+    assert not listing(rig.data)
+    assert "data/radar again" in rig.command("resume")
+    rig.arrived([second])
+
+
+def test_a_deleted_directory_is_made_again(rig, disk):
+    start(rig, disk, "data")
+    [file] = rig.offer(rig.write_many(1))
+    rig.settle()
+    shutil.rmtree(rig.data)
+    rig.post(file.rel_path, b"another version")
     rig.finish()

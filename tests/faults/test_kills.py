@@ -1,5 +1,6 @@
 """kill -9 at seeded random moments. `make soak` sets PUMP_SOAK_KILLS."""
 
+import gzip
 import os
 import random
 import time
@@ -12,6 +13,7 @@ from tests.faults.origin import stall, status
 from tests.faults.rig import Rig
 from tests.servers.base import HOST
 from tests.support.checker import LEDGER
+from tests.support.feed import File, listing
 
 KILLS = int(os.environ.get("PUMP_SOAK_KILLS", "20"))
 ROUND = 50  # kills in one test, each with its own seed and journal
@@ -58,7 +60,7 @@ class Storm:
         self.supply(max(5, BACKLOG - len(rig.checker.unhooked())))
         goal, left_earlier = count() + rise, rig.temporary_files()
         pump.start()
-        self._pounce(lambda: count() >= goal)
+        _pounce(pump, lambda: count() >= goal)
         time.sleep(delay)
         assert pump.running, pump.log[-4000:]
         pump.kill()
@@ -66,12 +68,13 @@ class Storm:
         self.tally["with files still to deliver"] += bool(rig.checker.unhooked())
         self.tally["while writing files"] += bool(rig.temporary_files() - left_earlier)
 
-    def _pounce(self, condition):
-        """The usual wait looks too seldom: pump does a whole backlog between two looks."""
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert self.rig.pump.running and time.monotonic() < deadline, self.rig.pump.log[-4000:]
-            time.sleep(0.002)
+
+def _pounce(pump, condition):
+    """The usual wait looks too seldom: pump does a whole backlog between two looks."""
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert pump.running and time.monotonic() < deadline, pump.log[-4000:]
+        time.sleep(0.002)
 
 
 def _lines(file):
@@ -99,6 +102,60 @@ def test_no_kill_loses_or_corrupts_a_file(storm, vhost, seed):
     print(dict(storm.tally))
     assert storm.tally["with files still to deliver"] >= storm.tally["kills"] / 2
     assert storm.tally["while writing files"] >= storm.tally["kills"] // 10
+
+
+RELAY = """
+[[flow.send]]
+url = "{url}"
+
+[[task]]
+name = "unpack"
+match = '\\.gz$'
+command = ["sh", "-c", 'gunzip --force "$1" && echo >> unpacked && sleep 0.01', "sh", "{{path}}"]
+result = "{{stem}}"
+"""
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", range(0, KILLS // 2, ROUND))
+def test_no_kill_in_a_task_a_send_or_a_discard_loses_a_file(tmp_path, nginx, vhost, openssh, stack, seed):
+    """Each file is replaced by a task, sent, announced and discarded. The checker watches the destination."""
+    rig, chance, there = (
+        Rig(tmp_path, Amqp(vhost), nginx, stack),
+        random.Random(seed),
+        openssh.directory / "in",
+    )
+    pump = rig.start(
+        top=openssh.settings,
+        flow='tasks = ["unpack"]\ndiscard = true',
+        rest=RELAY.format(url=f"{openssh.url}in"),
+        seen_at=there,
+        empty=[tmp_path / "data"],
+        ledger=False,
+    )
+    moments = {
+        "a task": lambda: _lines(tmp_path / "unpacked"),
+        "a send": lambda: len(listing(there)),
+        "a discard": lambda: len(rig.broker.republished()),  # the step before it
+    }
+    tally = Counter()
+    for wave in range(min(ROUND, KILLS // 2 - seed)):
+        moment = chance.choice(list(moments))
+        goal = moments[moment]() + chance.randint(1, 4)
+        names = [f"{wave}/{number}" for number in range(6)] + [f"hot/{chance.randrange(3)}"]
+        contents = {name: chance.randbytes(chance.choice([100, 20_000, 400_000])) for name in names}
+        rig.checker.expect([File.of(name, content) for name, content in contents.items()])
+        rig.announce(
+            [rig.write(f"{name}.gz", gzip.compress(content, 1)) for name, content in contents.items()]
+        )
+        _pounce(pump, lambda moment=moment, goal=goal: moments[moment]() >= goal)
+        pump.kill()
+        tally[moment] += 1
+        tally["with files in hand"] += bool(listing(tmp_path / "data"))
+        pump.start()
+    rig.finish()
+    print(dict(tally))
+    assert tally["with files in hand"] >= sum(tally[moment] for moment in moments) / 2
 
 
 def test_kills_and_a_broker_restart_lose_nothing_over_mqtt(storm, mosquitto, stack):

@@ -32,7 +32,9 @@ def test_content_is_compared_by_the_best_evidence_that_both_have(one, other, sam
 def verdicts(*arrivals, now=1000):
     known, kinds = None, []
     for number, (content, published) in enumerate(arrivals):
-        kind, known = judge(known, Version(mark(published, content.encode()), rank(published, now), number))
+        kind, known = judge(
+            known, Version(mark(published, content.encode()), rank(published, now), number), now
+        )
         kinds.append(kind)
     return " ".join(kinds[1:])
 
@@ -47,6 +49,19 @@ def test_versions_in_order_and_out_of_it():
 def test_a_time_in_the_future_blocks_nothing_and_erases_nothing():
     assert verdicts(("a", 5), ("b", 1e9), ("c", 4), ("d", 6)) == "accepted stale accepted"
     assert verdicts(("a", 5), ("a", 1e9), ("b", 6)) == "duplicate accepted"
+
+
+@pytest.mark.parametrize("ahead", [30, 120, 3600, 13 * 3600])
+def test_a_publisher_whose_clock_runs_ahead_keeps_its_order(ahead):
+    t = 1000 + ahead
+    assert verdicts(("b", t), ("a", t - 20), ("c", t + 1)) == "stale accepted"
+    assert verdicts(("a", t - 20), ("a", t), ("b", t - 10)) == "duplicate stale"
+    assert verdicts(("a", t - 20), ("x", 1e9), ("b", t), ("a", t - 10)) == "accepted accepted stale"
+
+
+@pytest.mark.parametrize("ahead", [120, 3600, 86_400, 1e9])
+def test_one_time_in_the_future_does_not_block_a_right_clock(ahead):
+    assert verdicts(("a", 1000 + ahead), ("b", 999), ("c", 998)) == "accepted stale"
 
 
 @pytest.mark.parametrize(

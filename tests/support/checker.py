@@ -43,9 +43,16 @@ class Ledger:
 
 
 class Checker:
-    """`republished` returns all messages so far. Without it, or without `ledger`, that part is left out."""
+    """`republished` returns all messages so far. Without it, or without `ledger`, that part is left out.
 
-    def __init__(self, data, ledger=None, republished=None):
+    `data` may be a destination. Nothing may stay in the `empty` directories, such as one that is discarded
+    from or hidden under a mount, and no message may hold one of the `secrets`.
+    """
+
+    def __init__(self, data, ledger=None, republished=None, *, empty=(), secrets=()):
+        self._empty = empty
+        self._secrets = secrets
+        self._distinct = []
         self.data = data
         self._ledger = ledger
         self._republished = republished
@@ -56,9 +63,13 @@ class Checker:
         self._looking = threading.RLock()
         self._closing = threading.Event()
 
-    def expect(self, files):
-        """Each path must end as the version of it that was published last."""
+    def expect(self, files, distinct=False):
+        """Each path must end as the version of it that was published last.
+
+        `distinct` files only share a local path. None is a version of another, so each must have its steps.
+        """
         with self._looking:
+            self._distinct += files if distinct else []
             for file in files:
                 self._versions[file.rel_path].append(file)
                 self._versions[file.rel_path].sort(key=lambda version: version.published)
@@ -116,6 +127,9 @@ class Checker:
         """Everything that is wrong, if pump has nothing left to do."""
         names, hidden = self.look()
         problems = sorted(self._sightings) + [f"litter: {name}" for name in sorted(hidden)]
+        for directory in self._empty:
+            left = (os.path.join(parent, n) for parent, _, names in os.walk(directory) for n in names)
+            problems += [f"left behind: {os.path.relpath(path, directory)}" for path in left]
         for name, versions in self._versions.items():
             if name not in names or name not in self._shown:
                 problems.append(f"missing on disk: {name}")
@@ -129,6 +143,8 @@ class Checker:
         if self._republished:
             told = [(message.rel_path, _claim(message.fields)) for message in self._republished()]
             problems += self._compare("in the messages", told, lambda file: (file.size, file.sha512))
+            texts = [f"{message.body} {message.headers}" for message in self._republished()]
+            problems += [f"leaked: {secret}" for secret in self._secrets if any(secret in t for t in texts)]
         return problems
 
     def _compare(self, where, told, mark):
@@ -136,6 +152,9 @@ class Checker:
         for name, said in told:
             if said not in map(mark, self._versions.get(name, ())):
                 yield f"invented {where}: {name}"
+        for file in self._distinct:
+            if (file.rel_path, mark(file)) not in told:
+                yield f"passed over {where}: {file.rel_path}"
         last = dict(told)
         for name, versions in self._versions.items():
             if name not in last:

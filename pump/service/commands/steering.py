@@ -5,7 +5,9 @@ import time
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PumpError, SettingsError
+from pump.flow.disk import mount_notes
 from pump.monitor.status import saved_snapshots
+from pump.mounts import accept_changes
 from pump.service.control import Desk, command
 from pump.service.steering import FOLLOW_INTERVAL, Pause, in_words, read_pauses, write_pauses
 
@@ -13,8 +15,7 @@ from pump.service.steering import FOLLOW_INTERVAL, Pause, in_words, read_pauses,
 @command
 async def set_paused(desk: Desk, *, flow: str | None, origin: str | None, paused: bool) -> list[str]:
     """Return what has changed, in words. With no flow, all are meant."""
-    held = await _held(desk)
-    flows = [desk.settings.find_flow(flow).name] if flow else [each.name for each in desk.settings.flow]
+    held, flows = await _held(desk), _flows(desk, flow)
     if paused and desk.runtime and desk.runtime.watch.process.draining:
         raise PumpError("pump is draining, and a pause would keep it from ending")
     if origin:
@@ -28,6 +29,17 @@ async def set_paused(desk: Desk, *, flow: str | None, origin: str | None, paused
     else:
         desk.running.pauses.change(held ^ changed, desk.running.pipelines.values())
     return in_words(changed)
+
+
+@command
+async def accept_mounts(desk: Desk, *, flow: str | None) -> list[str]:
+    """Let flows write where a mount has gone, and return those mount points."""
+    gone = [await accept_changes(mount_notes(desk.journal, name)) for name in _flows(desk, flow)]
+    return sorted({point for points in gone for point in points})
+
+
+def _flows(desk: Desk, flow: str | None) -> list[str]:
+    return [desk.settings.find_flow(flow).name] if flow else [each.name for each in desk.settings.flow]
 
 
 async def _held(desk: Desk) -> set[Pause]:
