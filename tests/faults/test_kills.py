@@ -126,7 +126,7 @@ def test_no_kill_in_a_task_a_send_or_a_discard_loses_a_file(tmp_path, nginx, vho
         openssh.directory / "in",
     )
     pump = rig.start(
-        top=openssh.settings,
+        top=f'[[remote]]\nurl = "{openssh.login_url}"\nkey = "{openssh.key}"\nknown_hosts = "{openssh.known_hosts}"',
         flow='tasks = ["unpack"]\ndiscard = true',
         rest=RELAY.format(url=f"{openssh.url}in"),
         seen_at=there,
