@@ -106,7 +106,12 @@ def test_no_kill_loses_or_corrupts_a_file(storm, vhost, seed):
 
 RELAY = """
 [[flow.send]]
-url = "{url}"
+url = "{server.url}in"
+
+[[remote]]
+url = "{server.login_url}"
+key = "{server.key}"
+known_hosts = "{server.known_hosts}"
 
 [[task]]
 name = "unpack"
@@ -126,9 +131,8 @@ def test_no_kill_in_a_task_a_send_or_a_discard_loses_a_file(tmp_path, nginx, vho
         openssh.directory / "in",
     )
     pump = rig.start(
-        top=f'[[remote]]\nurl = "{openssh.login_url}"\nkey = "{openssh.key}"\nknown_hosts = "{openssh.known_hosts}"',
         flow='tasks = ["unpack"]\ndiscard = true',
-        rest=RELAY.format(url=f"{openssh.url}in"),
+        rest=RELAY.format(server=openssh),
         seen_at=there,
         empty=[tmp_path / "data"],
         ledger=False,
