@@ -4,14 +4,15 @@ An item comes with the key of its centre and `data_id`. The dataset cannot simpl
 `metadata_id` is optional: a file may have it and its deletion not, and format 1 kept none.
 """
 
+import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from pump.announcement.wnm import is_update
 from pump.item import Item, pack
-from pump.journal.database import Transaction, for_all, insert_all
+from pump.journal.database import Row, Transaction, for_all, insert_all
 from pump.journal.expiry import prune
 from pump.routing.versions import Mark, digest
 
@@ -26,8 +27,7 @@ class _File(NamedTuple):
 
 _Files = dict[str, _File]  # by a digest of `metadata_id`; "" for a file that came without one
 
-_unpack_files = msgspec.msgpack.Decoder(_Files).decode
-_unpack_mark = msgspec.msgpack.Decoder(Mark).decode
+T = TypeVar("T")
 
 
 def assign_keys(
@@ -39,11 +39,11 @@ def assign_keys(
         return
     keys = list({key for key, _ in named})
     rows = for_all(transaction, "SELECT key, files FROM datasets WHERE key IN ({})", keys)
-    known = {key: _unpack_files(files) for key, files in rows}
+    known = _decoded(rows, _Files)
     # Versions under the bare key are of a file whose dataset has not been told.
     sql = "SELECT key, mark FROM versions WHERE key IN ({})"
     rows = for_all(transaction, sql, [key for key in keys if key not in known])
-    untold = {key: _unpack_mark(mark) for key, mark in rows}
+    untold = _decoded(rows, Mark)
     for key, item in named:
         dataset = _dataset(item)
         if key in known:
@@ -61,6 +61,15 @@ def assign_keys(
         [(key, flow, pack(files), keep_until) for key, files in known.items()],
     )
     prune(transaction, "datasets", flow, now, len(named))
+
+
+def _decoded(rows: Sequence[Row], shape: type[T]) -> dict[bytes, T]:
+    """Return the rows' records by key. A damaged one counts as unknown."""
+    records = {}
+    for key, packed in rows:
+        with contextlib.suppress(msgspec.DecodeError):
+            records[key] = msgspec.msgpack.decode(packed, type=shape)
+    return records
 
 
 def _key_among(files: _Files, bare: bytes, dataset: str, item: Item) -> bytes:

@@ -30,3 +30,5 @@ async def test_each_dataset_keeps_its_own_key(journal):
 
     one, two, two_again, one_again = [await key_in(dataset) for dataset in ("one", "two", "two", "one")]
     assert one == one_again != two == two_again
+    await journal.database.run(lambda t: t.execute("UPDATE datasets SET files = ?", (b"damaged",)))
+    assert await key_in("one") == one
