@@ -17,6 +17,7 @@ import msgspec
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, TransientError
 from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.network import SizedSink
 from pump.transfer.throttle import Throttle
 
 MAX_DEPTH = 100
@@ -63,6 +64,12 @@ def version_of(size: int | None, mtime: float | None) -> str | None:
 
 def resume_at(sink: Sink, version: str | None) -> int:
     return sink.offset if version is not None and version == sink.version else 0
+
+
+def expect(sink: Sink, size: int | None, *, announced: int | None) -> None:
+    """Tell a sink the size that the server gives, so that the limit for unknown sizes does not apply."""
+    if announced is None and size and isinstance(sink, SizedSink):
+        sink.expect(size)
 
 
 def changed(endpoint: Endpoint) -> TransientError:

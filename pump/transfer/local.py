@@ -36,17 +36,21 @@ class LocalClient:
         status, content = await self._in_thread(source, _look_at, source, guard)
         if isinstance(content, bytes):
             await sink.start(offset=0, version=_version(status), mtime=status.st_mtime)
+            files.expect(sink, status.st_size, announced=size)
             if content:
                 await sink.write(content)
             return
         try:
-            await self._stream(source, content, status, sink)
+            await self._stream(source, content, status, sink, size)
         finally:
             await self._calls.close(source.path, content)
 
-    async def _stream(self, source: Endpoint, file: BinaryIO, status: os.stat_result, sink: Sink) -> None:
+    async def _stream(
+        self, source: Endpoint, file: BinaryIO, status: os.stat_result, sink: Sink, announced: int | None
+    ) -> None:
         offset = files.resume_at(sink, _version(status))
         await sink.start(offset=offset, version=_version(status), mtime=status.st_mtime)
+        files.expect(sink, status.st_size, announced=announced)
         await self._in_thread(source, file.seek, offset)
         while chunk := await self._in_thread(source, file.read, CHUNK):
             await sink.write(chunk)

@@ -23,7 +23,8 @@ from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Folder
 from pump.transfer.http import answers
 from pump.transfer.http.client import MAX_REDIRECTS
-from pump.transfer.http.wire import Line, Pools, Response
+from pump.transfer.http.pool import Pools
+from pump.transfer.http.session import Line, Response
 from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
@@ -62,22 +63,23 @@ class S3Client:
         source = files.parse(url)
         guard.check(source)
         offset = sink.offset if sink.version else 0
-        response = await self._get(source, guard, f"Range: bytes={offset}-\r\n" if offset else "")
+        response = await self._get(source, guard, {"Range": f"bytes={offset}-"} if offset else {})
         if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
             response.close()
-            response = await self._get(source, guard, "")
+            response = await self._get(source, guard, {})
         with contextlib.closing(response):
-            if not (response.chunked or "Content-Length" in response.headers):
+            if not response.is_framed:
                 raise TransientError(f"{source}: the answer has no length, so it is not from an S3 server")
+            offset = offset if response.status == 206 else 0
             await sink.start(
-                offset=offset if response.status == 206 else 0,
-                version=answers.validator(response),
-                mtime=answers.mtime(response),
+                offset=offset, version=answers.validator(response), mtime=answers.mtime(response)
             )
+            if rest := answers.length(response):
+                files.expect(sink, offset + rest, announced=size)
             while chunk := await response.read():
                 await sink.write(chunk)
 
-    async def _get(self, source: Endpoint, guard: Guard, headers: str) -> Response:
+    async def _get(self, source: Endpoint, guard: Guard, headers: dict[str, str]) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         url, line = await self._url_of(source), self._line
         addresses = guard if self._remote.endpoint else Guard()  # within its cloud, Amazon's may be private

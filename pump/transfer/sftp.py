@@ -33,7 +33,7 @@ class SftpClient(Link):
         async with self.session(source, guard) as session:
             opening = session.sftp.open(_path(source.path), "rb", block_size=0, max_requests=64)
             async with _closing(session, source, await session.call(source, opening)) as file:
-                await _download(session, source, file, sink)
+                await _download(session, source, file, sink, size)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = files.parse(url)
@@ -159,7 +159,9 @@ async def _closing(session: Session, about: Endpoint, file: SFTPClientFile) -> A
         raise
 
 
-async def _download(session: Session, source: Endpoint, file: SFTPClientFile, sink: Sink) -> None:
+async def _download(
+    session: Session, source: Endpoint, file: SFTPClientFile, sink: Sink, announced: int | None
+) -> None:
     """Read an open file to its end, and close it."""
     first = min(SMALLEST_STEP, session.sftp.limits.max_read_len)
     of_handle, chunk = await session.call(
@@ -174,6 +176,7 @@ async def _download(session: Session, source: Endpoint, file: SFTPClientFile, si
     version = files.version_of(*before) if of_handle else None  # the name may be another file's by now
     offset = files.resume_at(sink, version)
     await sink.start(offset=offset, version=version, mtime=before.mtime)
+    files.expect(sink, before.size, announced=announced)
     if chunk and not offset:
         await sink.write(chunk)
         offset = len(chunk)

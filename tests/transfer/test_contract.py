@@ -165,6 +165,16 @@ async def test_the_sink_is_told_the_time_of_the_file(place, clients):
 
 
 @everywhere
+async def test_the_sink_is_told_a_size_that_was_not_announced(place, clients):
+    for size in (5, 2**20 + 1):
+        place.put("a", LARGE[:size])
+        sink, told = Memory(), []
+        sink.expect = told.append
+        await fetch(clients, place.url("a"), sink)
+        assert told == [size]
+
+
+@everywhere
 async def test_a_missing_file_fails_alone(place, clients):
     with pytest.raises(TransientError, match="missing") as raised:
         await fetch(clients, place.url("missing"), sink := Memory())

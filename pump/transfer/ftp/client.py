@@ -40,6 +40,7 @@ class FtpClient:
                 offset = 0  # this server cannot resume
             async with session.transfer(source, f"RETR {source.path}", offset) as data:
                 await sink.start(offset=offset, version=version, mtime=before.mtime)
+                files.expect(sink, before.size, announced=size)
                 while chunk := await data.read():
                     await sink.write(chunk)
                     offset += len(chunk)
