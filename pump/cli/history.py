@@ -8,6 +8,7 @@ from pump.cli.common import count, flow_option, json_option, print_json, setting
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
+from pump.monitor.history import DAMAGED
 from pump.monitor.log import timestamp
 from pump.monitor.stories import MOST_STORIES, Story
 from pump.service.commands.history import replay_files, tell_stories
@@ -32,7 +33,7 @@ def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bo
         click.echo("\n\n".join("\n".join(map(printable, _lines(story))) for story in stories))
     if len(stories) >= limit:
         click.echo(f"\nThese are the latest {limit}: narrow the text, or raise --limit.", err=True)
-    if not stories:
+    if all(story.url == DAMAGED for story in stories):
         raise PumpError(
             f'Nothing in the history matches "{hide_secrets(text)}". '
             "Either no such announcement reached pump, or it has been forgotten.\n"

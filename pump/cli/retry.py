@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import click
+import msgspec
 
 from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
 from pump.config.settings import Settings
 from pump.config.types import format_duration
 from pump.journal.retries import Listed, Selection
-from pump.service.commands.retries import drop_items, list_items, revive_items
+from pump.service.commands.retries import drop_items, list_items, move_items, move_jobs, revive_items
 from pump.service.control import ask
 
 
@@ -22,6 +23,7 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
     @settings_argument
     @click.argument("ids", metavar="[ID]...", type=click.IntRange(1, 2**63 - 1), nargs=-1)
     @flow_option
+    @click.option("--task", metavar="NAME", help="Only the jobs of this task that have no item.")
     @click.option("--dead", "state", flag_value="dead", default=None, help="Only dead items.")
     @click.option("--waiting", "state", flag_value="waiting", default=None, help="Only unfinished items.")
     @click.option(
@@ -31,11 +33,12 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
     def selecting(
         ids: tuple[int, ...],
         flow: str | None,
+        task: str | None,
         state: Literal["waiting", "dead"] | None,
         match: str,
         **rest: Any,
     ) -> None:
-        function(selection=Selection(flow=flow, state=state, ids=ids, text=match), **rest)
+        function(selection=Selection(flow=flow, task=task, state=state, ids=ids, text=match), **rest)
 
     return selecting
 
@@ -87,7 +90,23 @@ def now(settings: Settings, selection: Selection) -> None:
 def drop(settings: Settings, selection: Selection, everything: bool) -> None:
     """Forget them for good: the dead ones, unless ids, --waiting or --all say otherwise."""
     if not (everything or selection.ids or selection.state):
-        selection = Selection(flow=selection.flow, state="dead", text=selection.text)
+        selection = msgspec.structs.replace(selection, state="dead")
     dropped = asyncio.run(ask(settings, drop_items, selection=selection))
     noun = f"{selection.state} item" if selection.state else "item"
     click.echo(f"{count(dropped, noun)} dropped.")
+
+
+@retry.command()
+@settings_argument
+@click.option("--flow", metavar="NAME", help="The flow whose items are to move.")
+@click.option("--task", metavar="NAME", help="The task whose jobs are to move.")
+@click.option("--to", metavar="NAME", required=True, help="The flow or task that takes them.")
+def move(settings: Settings, flow: str | None, task: str | None, to: str) -> None:
+    """Hand what a renamed or removed flow or task has left to one that is in the settings."""
+    if flow and not task:
+        moved = count(asyncio.run(ask(settings, move_items, flow=flow, to=to)), "item")
+    elif task and not flow:
+        moved = count(asyncio.run(ask(settings, move_jobs, task=task, to=to)), "job")
+    else:
+        raise click.UsageError("give either --flow or --task")
+    click.echo(f"{moved} moved.")

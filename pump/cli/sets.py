@@ -42,6 +42,10 @@ def sets(settings: Settings, key: Key, name: str | None, backfill: bool, limit: 
         (v.name, describe(v.key), v.state, f"{v.have}/{v.required}", _expires(v), _missing(v)) for v in views
     )
     print_table(("set", "key", "state", "members", "expires", "missing"), rows)
+    for view in (view for view in views if view.error):
+        click.echo(
+            f'A key of set "{view.name}" is unknown: {view.error}. Its next member or a backfill mends it.'
+        )
     if key and (lacking := [(v.name, describe(v.key), m, v.members[m]) for v in views for m in v.missing]):
         click.echo()
         print_table(("set", "key", "member", "state"), lacking)

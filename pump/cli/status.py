@@ -94,6 +94,8 @@ def _summary(status: Status) -> Iterator[str]:
             yield f"Its journal cannot be written: {pump.journal_trouble}"
         if pump.reload_error:
             yield f"It has refused an edit of its settings: {pump.reload_error}"
+    for advice in sorted({advice for pump in status.pumps for advice in pump.stranded_tasks.values()}):
+        yield f"Jobs are stuck: {advice}"
     for number in status.absent:
         yield f"Instance {number} is starting, or does not answer: see the log."
     for name, flow in status.flows.items():

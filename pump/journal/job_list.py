@@ -95,9 +95,10 @@ _UNFINISHED = (
 
 
 def _selected(selection: Selection) -> tuple[str, list[object]]:
-    where, parameters = selection.where()
+    where, parameters = selection.where(jobs=True)
     table = (
-        "SELECT id, flow, task || ' ' || subject AS subject, task || ' ' || subject || ' ' || error AS error,"
+        "SELECT id, flow, task, task || ' ' || subject AS subject,"
+        " task || ' ' || subject || ' ' || error AS error,"
         " CASE state WHEN 'dead' THEN 1 ELSE 0 END AS dead"
         " FROM jobs WHERE item = 0 AND state IN ('open', 'dead')"
     )

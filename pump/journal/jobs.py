@@ -26,6 +26,7 @@ from pump.errors import printable
 from pump.events import Event, Kind
 from pump.item import Item, Stamp, pack
 from pump.journal.database import Row, Transaction, for_all, insert_all
+from pump.journal.decoding import Undecodable, decode
 from pump.journal.ids import new_ids
 from pump.routing.versions import digest
 
@@ -77,6 +78,7 @@ class Job(msgspec.Struct, frozen=True):
     claim: int
     attempts: int
     due: float
+    damage: str = ""  # why its order cannot be read, if so: it then fails without being run
 
     def event(self, kind: Kind, detail: str = "", attempts: int = 0) -> Event:
         path = printable(self.order.files[0]) if len(self.order.paths) == 1 else ""
@@ -143,10 +145,10 @@ def select(transaction: Transaction, where: str, *parameters: object) -> list[Jo
 
 def _job(row: Row) -> Job:
     number, run, root, task, item, flow, subject, record, claim, attempts, due = row
-    return Job(number, run, root, task, item, flow, subject, _unpack(record), claim, attempts, due)
-
-
-_unpack = msgspec.msgpack.Decoder(Order).decode
+    order, damage = decode(Order, record), ""
+    if isinstance(order, Undecodable):
+        order, damage = Order(alone=True), str(order)
+    return Job(number, run, root, task, item, flow, subject, order, claim, attempts, due, damage)
 
 
 def any_open(transaction: Transaction, task: str | None = None) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pump.journal import jobs
 from pump.journal.database import Transaction, insert_all
 
-LOCK = "notices"
+LOCK = jobs.LOCK  # a notice is added in the transaction that ends its job or set
 
 
 class Letter(NamedTuple):

@@ -6,6 +6,7 @@ import msgspec
 
 from pump.config.triggers import Key, comparable, describe
 from pump.journal.database import Transaction, for_all
+from pump.journal.decoding import Undecodable, decode
 from pump.journal.ids import new_ids
 from pump.routing.versions import digest
 
@@ -47,11 +48,14 @@ def retract(transaction: Transaction, task: str, key: Key, run: int, endings: Se
     for_all(transaction, sql + " AND name IN ({})", endings, task, _digest(key))
 
 
-def find(transaction: Transaction, source: str, name: str) -> list[tuple[Outcome, int]]:
-    """For every key, with its serial number."""
-    sql = "SELECT fields, serial FROM outcomes WHERE source = ? AND name = ? ORDER BY serial"
-    rows = transaction.execute(sql, (source, name))
-    return [(msgspec.msgpack.decode(record, type=Outcome), serial) for record, serial in rows]
+def find(transaction: Transaction, source: str, name: str) -> list[tuple[Outcome | Undecodable, int]]:
+    """For every key, with its serial number. A damaged one is deleted, so it is found only once."""
+    where = "FROM outcomes WHERE source = ? AND name = ?"
+    rows = transaction.execute(f"SELECT fields, serial {where} ORDER BY serial", (source, name))
+    found = [(decode(Outcome, record), serial) for record, serial in rows]
+    damaged = [serial for outcome, serial in found if isinstance(outcome, Undecodable)]
+    for_all(transaction, f"DELETE {where} AND serial IN ({{}})", damaged, source, name)
+    return found
 
 
 def position(transaction: Transaction, cursor: str) -> float | None:

@@ -9,9 +9,10 @@ from urllib.parse import quote
 import msgspec
 
 from pump.config.endpoint import hide_secrets
-from pump.item import ADMIT, Item, Refusal, unpack
-from pump.journal import admission, progress
+from pump.item import ADMIT, Item, Refusal
+from pump.journal import admission, progress, routes
 from pump.journal.database import Database, Row, Transaction, for_all
+from pump.journal.decoding import Undecodable, decode
 
 _AT_ONCE = 2000
 
@@ -21,11 +22,15 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
 
     flow: str | None = None
     state: Literal["waiting", "dead"] | None = None
+    task: str | None = None  # only jobs have one
     ids: tuple[int, ...] = ()
     text: str = ""  # found in the URL or the error
 
-    def where(self) -> tuple[str, list[object]]:
+    def where(self, *, jobs: bool = False) -> tuple[str, list[object]]:
+        """The SQL condition for items, or for jobs, and its parameters."""
         conditions: list[tuple[str, Sequence[object]]] = [("1 = 1", ())]
+        if self.task:
+            conditions.append(("task = ?", [self.task]) if jobs else ("1 = 0", ()))
         if self.flow:
             conditions.append(("flow = ?", [self.flow]))
         if self.state:
@@ -113,28 +118,32 @@ class Retries:
 
 def _drop(transaction: Transaction, ids: list[int]) -> list[Item]:
     items = []
-    sql = "SELECT id, claim, step, record FROM items WHERE id IN ({})" + transaction.for_update
+    sql = "SELECT id, key, claim, step, record FROM items WHERE id IN ({})" + transaction.for_update
     rows = for_all(transaction, sql, ids)
     for_all(transaction, "DELETE FROM items WHERE id IN ({})", ids)
-    for number, claim, step, record in rows:
-        if step != ADMIT:
-            item = unpack(record)
+    for number, key, claim, step, record in rows:
+        transaction.execute("DELETE FROM versions WHERE key = ? AND item = ?", (key, number))
+        if step != ADMIT and isinstance(item := decode(Item, record), Item):
             item.id, item.claim = number, claim
             items.append(item)
-            transaction.execute("DELETE FROM versions WHERE key = ? AND item = ?", (item.key, number))
+        else:
+            routes.remove(transaction, [number])
     progress.remove(transaction, items)
     return items
 
 
 def _listed(row: Row) -> Listed:
     number, flow, dead, subject, record, step, attempts, error, failing_since, next_try = row
-    message = msgspec.msgpack.decode(record, type=Refusal).message if step == ADMIT else None
+    decoded = decode(Refusal, record) if step == ADMIT else decode(Item, record)
+    message = decoded.message if isinstance(decoded, Refusal) else None
+    if isinstance(decoded, Undecodable) and decoded.cause not in error:
+        error = "; ".join(filter(None, (str(decoded), error)))
     return Listed(
         id=number,
         flow=flow,
         state="dead" if dead else "waiting",
         url=subject,
-        path=None if step == ADMIT else unpack(record).location or None,
+        path=decoded.location or None if isinstance(decoded, Item) else None,
         step=step,
         attempts=attempts,
         error=error,

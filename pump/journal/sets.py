@@ -16,8 +16,9 @@ import msgspec
 from pump.config.sets import FileSet
 from pump.config.settings import Settings
 from pump.config.triggers import Key, describe
-from pump.item import ADMIT, Item, unpack
-from pump.journal.database import Database, Transaction, insert_all
+from pump.item import ADMIT, Item
+from pump.journal.database import Database, Row, Transaction, insert_all
+from pump.journal.decoding import Undecodable, decode
 from pump.routing.versions import digest
 
 SetState = Literal["open", "expired", "complete"]
@@ -38,6 +39,7 @@ class Cycle(NamedTuple):
     deadline: float | None
     fetch_due: float | None
     backfill: int
+    damage: str = ""  # why its key cannot be read, if so; the key is then empty
 
 
 class SetView(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,21 +57,32 @@ class SetView(msgspec.Struct, frozen=True, kw_only=True):
     missing: list[str]  # the required members that are not done
     axes: dict[str, tuple[str, ...]]  # a member's name is one value of each, joined by "/"
     members: dict[str, MemberState]  # in the order of the axes; the last varies fastest
+    error: str = ""  # why its key cannot be read, if so
 
 
 def select(transaction: Transaction, where: str, *parameters: object) -> list[Cycle]:
-    rows = transaction.execute(f"SELECT {', '.join(Cycle._fields)} FROM sets WHERE {where}", parameters)
-    return [Cycle(number, name, msgspec.msgpack.decode(key), *rest) for number, name, key, *rest in rows]
+    rows = transaction.execute(f"SELECT {', '.join(Cycle._fields[:-1])} FROM sets WHERE {where}", parameters)
+    return [_cycle(row) for row in rows]
+
+
+def _cycle(row: Row) -> Cycle:
+    number, name, record, *rest = row
+    if isinstance(key := decode(Key, record), Undecodable):
+        return Cycle(number, name, {}, *rest)._replace(damage=str(key))
+    return Cycle(number, name, key, *rest)
 
 
 def ensure(transaction: Transaction, spec: FileSet, key: Key, since: float, now: float) -> Cycle:
-    """The set of this key, which is opened if it is new."""
+    """The set of this key, which is opened if it is new, and mended if its stored key is damaged."""
     number = digest(spec.name, describe(key))
     transaction.execute(
         "INSERT INTO sets VALUES (?, ?, ?, 'open', ?, ?, ?, ?, 0) ON CONFLICT (id) DO NOTHING",
         (number, spec.name, msgspec.msgpack.encode(key), since, now, since + spec.deadline, now + spec.quiet),
     )
-    return select(transaction, "id = ?", number)[0]
+    [cycle] = select(transaction, "id = ?", number)
+    if cycle.damage:
+        update(transaction, cycle, key=msgspec.msgpack.encode(key))
+    return cycle._replace(key=key, damage="") if cycle.damage else cycle
 
 
 def update(transaction: Transaction, cycle: Cycle, **changes: object) -> None:
@@ -108,16 +121,24 @@ def identify(spec: FileSet, item: Item) -> tuple[Key, str] | None:
     return (spec.identify(landed_as) if landed_as else None) or spec.identify(item.local_path)
 
 
-async def unfinished(database: Database, flow: str) -> AsyncIterator[list[tuple[Item, bool]]]:
-    """A flow's unfinished files, and whether each is dead, a slice at a time."""
+async def unfinished(database: Database, flow: str | None) -> AsyncIterator[list[tuple[Item, bool]]]:
+    """The unfinished files of one flow or of all, and whether each is dead, a slice at a time.
+
+    An item that cannot be decoded is left out: the dead list reports it.
+    """
+    narrowing, parameters = ("AND flow = ?", [flow]) if flow else ("", [])
     sql = f"""
-        SELECT id, record, dead FROM items WHERE flow = ? AND id > ? AND step <> '{ADMIT}'
+        SELECT id, record, dead FROM items WHERE id > ? {narrowing} AND step <> '{ADMIT}'
         ORDER BY id LIMIT {_ITEMS_AT_ONCE}
     """
     last = 0
-    while rows := await database.read(methodcaller("execute", sql, (flow, last))):
-        last = rows[-1][0]
-        yield [(item, bool(dead)) for _, record, dead in rows if (item := unpack(record)).is_file]
+    while rows := await database.read(methodcaller("execute", sql, (last, *parameters))):
+        last, found = rows[-1][0], []
+        for number, record, dead in rows:
+            if isinstance(item := decode(Item, record), Item) and item.is_file:
+                item.id = number
+                found.append((item, bool(dead)))
+        yield found
 
 
 async def overview(
@@ -163,4 +184,5 @@ def _view(settings: Settings, cycle: Cycle, have: set[str], coming: dict[str, Me
         missing=lacking,
         axes=spec.axes,
         members=states,
+        error=cycle.damage,
     )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from pump.config.triggers import Key, describe
+from pump.errors import printable
 from pump.item import Stamp
 from pump.journal.database import Transaction, for_all, insert_all
 from pump.routing.versions import digest
@@ -30,6 +31,15 @@ def find(transaction: Transaction, task: str, each: Key, paths: Sequence[str]) -
     sql = "SELECT path, size, mtime_ns FROM stamps WHERE key IN ({})"
     rows = for_all(transaction, sql, [_key(task, each, path) for path in paths])
     return {os.fsdecode(path): (size, mtime_ns) for path, size, mtime_ns in rows}
+
+
+def landed(transaction: Transaction, paths: Sequence[str]) -> set[str]:
+    """Those of the paths at which the journal remembers a landing."""
+    by_key = {digest(path): path for path in paths if printable(path) == path}  # a scan may find any bytes
+    return {
+        by_key[key]
+        for (key,) in for_all(transaction, "SELECT key FROM targets WHERE key IN ({})", list(by_key))
+    }
 
 
 def unchecked(transaction: Transaction, before: float, limit: int) -> dict[bytes, bytes]:

@@ -30,6 +30,8 @@ MOST_UNSAVED = 4 * 1024 * 1024  # bytes, while it cannot be written
 TAKEN, PASSED = "taken", "passed"
 _PASSING = {Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE, Kind.REFUSED, Kind.JOB_PROGRESS}
 
+DAMAGED = "the history"  # the subject of the alarm that stands for a page that cannot be decoded
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
 
@@ -139,7 +141,11 @@ class History:
     ) -> AsyncIterator[Event]:
         def read(pages: list[Page]) -> Iterator[Event]:
             for page in pages:
-                yield from reversed(sift(zlib.decompress(page.events)))
+                try:
+                    yield from reversed(sift(zlib.decompress(page.events)))
+                except (zlib.error, msgspec.DecodeError, UnicodeError, TypeError) as error:
+                    detail = f"the events of about this time cannot be decoded, and are left out ({error})"
+                    yield Event(Kind.ALARM, subject=DAMAGED, detail=detail, time=page.written / 1e9)
 
         async with at_most(5):
             await self.flush()

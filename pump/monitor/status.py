@@ -1,5 +1,7 @@
 """How a pump is doing, as values: one snapshot for each pump, and the status that they add up to."""
 
+import functools
+import logging
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
@@ -13,6 +15,8 @@ from pump.journal.retries import Counts
 BOOK = "status"  # the journal's notes that hold the snapshots, by pump
 SAVE_INTERVAL = 3.0
 PRESUMED_GONE = 20.0  # a pump that shares the journal, and has saved no snapshot for this long
+
+logger = logging.getLogger("pump")
 
 
 class State(StrEnum):
@@ -89,6 +93,10 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     draining: bool = False
     journal_trouble: str = ""
     reload_error: str = ""  # why the settings file is not what is running
+    flows: tuple[str, ...] = ()  # those of its settings
+    tasks: tuple[str, ...] = ()
+    stranded_flows: dict[str, str] = {}  # those with waiting items that no running pump has, and what to do
+    stranded_tasks: dict[str, str] = {}  # the same for tasks and their jobs
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -130,10 +138,19 @@ async def saved_snapshots(journal: Journal, now: float) -> dict[str, Snapshot]:
     """By pump. One that was killed could not say that it has stopped."""
     snapshots = {}
     for pump, note in (await journal.notes(BOOK).read()).items():
-        saved = msgspec.json.decode(note, type=Snapshot)
+        try:
+            saved = msgspec.json.decode(note, type=Snapshot)
+        except (msgspec.DecodeError, UnicodeError, TypeError) as error:
+            _warn_once(f"the saved counters of {pump} cannot be decoded, and are left out ({error})")
+            continue
         alive = journal.shared and now - saved.time < PRESUMED_GONE
         snapshots[pump] = saved if alive else Snapshot(None, saved.flows, saved.time)
     return snapshots
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    logger.warning(text)
 
 
 def merge(
@@ -141,16 +158,22 @@ def merge(
 ) -> Status:
     """The status of these flows, and of any other that has left items in the journal."""
     pumps = [snapshot.process for snapshot in snapshots if snapshot.process]
+    stranded = {name: reason for pump in pumps for name, reason in pump.stranded_flows.items()}
     flows = {}
     for name in dict.fromkeys([*names, *counts]):
         having = [snapshot for snapshot in snapshots if name in snapshot.flows]
-        flow = flows[name] = _present([each.flows[name] for each in having if each.process])
+        shares = [each.flows[name] for each in having if each.process]
+        flow = flows[name] = _present([share for share in shares if share.state is not State.STOPPED])
         _add_past(flow, [each.flows[name] for each in having])
         flow.waiting, flow.dead = counts.get(name, Counts())
-        if name not in names:
+        if name in stranded and flow.waiting:
+            flow.state, flow.reason = State.STUCK, stranded[name]
+        elif name not in names and flow.state is State.STOPPED:
             flow.reason = "it is not in the settings, but the journal has items of it"
     states = [flows[name].state for name in names] or [State.QUIET]
-    if any(pump.journal_trouble for pump in pumps):
+    if any(pump.journal_trouble or pump.stranded_tasks for pump in pumps) or any(
+        flows[name].waiting for name in stranded.keys() & flows.keys()
+    ):
         states.append(State.STUCK)
     state = min(states, key=list(State).index) if pumps else State.STOPPED
     return Status(running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows)

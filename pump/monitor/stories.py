@@ -8,7 +8,7 @@ from pump.config.types import format_duration
 from pump.events import Event, Kind
 from pump.journal import Journal
 from pump.journal.retries import Listed, Selection
-from pump.monitor.history import PASSED, TAKEN, History
+from pump.monitor.history import DAMAGED, PASSED, TAKEN, History
 from pump.monitor.log import timestamp
 
 MOST_STORIES = 100
@@ -58,7 +58,7 @@ async def _latest(
     found: dict[tuple[str, int | str], list[Event]] = {}
     async with aclosing(history.naming(shelf, text)) as events:
         async for event in events:
-            if flow in (None, event.flow):
+            if flow in (None, event.flow) or event.subject == DAMAGED:
                 key = event.flow, event.item or event.subject
                 if key not in found and len(found) == limit:
                     break

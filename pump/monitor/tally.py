@@ -15,7 +15,6 @@ class Figures:
     lag_count: int = 0
     last_delivered: Event | None = None
     last_failure: Event | None = None
-    last_dead: Event | None = None
     failed_in_a_row: int = 0  # files, since one was delivered
 
     @property
@@ -80,5 +79,3 @@ def _note_more(figures: Figures, event: Event) -> None:
     else:
         figures.last_failure = event
         figures.failed_in_a_row += event.attempts <= 1
-        if event.kind is not Kind.RETRY:
-            figures.last_dead = event

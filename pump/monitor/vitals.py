@@ -18,7 +18,6 @@ SAMPLES = 900
 RATE_SAMPLES = 30
 MANY_FAILURES = 10  # files in a row; fewer may be those files' own trouble
 MOST_ORIGINS = 100
-DEAD_ALARM_INTERVAL = 3600.0
 _PROGRESS = (Kind.LANDED, Kind.STEP_DONE, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.JOB_STARTED)
 
 
@@ -66,7 +65,6 @@ class Vitals:
         self._progress = 0
         self._moved_at = self._failing_from = now  # each keeps up with the clock while all is well
         self._alarmed = ""
-        self._dead_told, self._dead_told_at = 0, 0.0
 
     def _sample(self, now: float) -> Sample:
         figures = self.figures
@@ -212,16 +210,7 @@ class Vitals:
             yield Event(Kind.ALARM, self.name, incident, detail)
         self._alarmed = incident
 
-        dead, last = self.figures.dead, self.figures.last_dead
-        if last and dead > self._dead_told and now - self._dead_told_at > DEAD_ALARM_INTERVAL:
-            detail = f"grew by {dead - self._dead_told:,}; the latest is {last.subject}: {last.detail}"
-            yield Event(Kind.ALARM, self.name, "dead list", detail)
-            self._dead_told, self._dead_told_at = dead, now
-
-    def take_stock(self, counts: Counts) -> bool:
-        """Once the failed items have been dealt with, the incident is over. Return whether one has ended."""
-        if over := bool(self._dead_told_at and not counts.dead):
-            self._dead_told, self._dead_told_at = self.figures.dead, 0.0
+    def take_stock(self, counts: Counts) -> None:
+        """Once the failed items have been dealt with, the run of failures is over."""
         if not any(counts):
             self.figures.failed_in_a_row = 0
-        return over

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shlex
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -14,13 +15,15 @@ from pump.background import at_most, running, wait_for
 from pump.config.settings import Settings
 from pump.config.workflow import stages_of
 from pump.errors import PumpError
-from pump.events import Event, Events
+from pump.events import Event, Events, Kind
 from pump.flow.intake import Inlet
 from pump.flow.pipeline import CLEARING_UP, Pipeline
-from pump.journal import Journal, outcomes
+from pump.journal import Journal, dead_list, handover, outbox, outcomes
+from pump.journal.database import Transaction
 from pump.journal.job_list import Jobs
 from pump.journal.retries import Counts
 from pump.monitor.history import History
+from pump.monitor.renames import Renames
 from pump.monitor.status import (
     BOOK,
     SAVE_INTERVAL,
@@ -33,7 +36,9 @@ from pump.monitor.status import (
     saved_snapshots,
 )
 from pump.monitor.tally import Tally
-from pump.monitor.vitals import DEAD_ALARM_INTERVAL, Vitals
+from pump.monitor.vitals import Vitals
+from pump.workflow.attempt import step_name
+from pump.workflow.notices import DEAD_LIST, Filing
 
 LOOK_INTERVAL = 1.0
 ASK_INTERVAL = 10.0
@@ -65,8 +70,11 @@ class _Errand:
                 await self._work()
             done.set()
 
-    async def again(self) -> None:
+    def soon(self) -> None:
         self._wanted.set()
+
+    async def again(self) -> None:
+        self.soon()
         async with at_most(PATIENCE):
             await self._next_done.wait()
 
@@ -96,7 +104,9 @@ class Watch:
         self._counted_at = 0.0
         self._changed = asyncio.Event()  # set when the other pumps should not wait for the next snapshot
         self._in_a_job: set[str] = set()  # flows
-        self._errands = [_Errand(self._ask_journal), _Errand(self._ask_sources)]
+        self._renames = Renames(journal, self._key)
+        self._stocktaking = _Errand(self._ask_journal)
+        self._errands = [self._stocktaking, _Errand(self._ask_sources)]
 
     @contextlib.asynccontextmanager
     async def watching(self, stop: Callable[[], None]) -> AsyncIterator[None]:
@@ -112,6 +122,7 @@ class Watch:
             for duty in (*duties, *(errand.serve(self._interval) for errand in self._errands)):
                 task = await stack.enter_async_context(running(duty, "watch"))
                 task.add_done_callback(lambda _: stop())
+            await self.take_stock()
             yield
 
     def _interval(self) -> float:
@@ -119,6 +130,11 @@ class Watch:
 
     def follow(self, settings: Settings) -> None:
         self.settings = self.history.settings = settings
+        self._notices = Filing(settings)
+        self.declare(flows=tuple(flow.name for flow in settings.flow), tasks=tuple(settings.tasks))
+        self._stocktaking.soon()
+        if self._journal.shared:
+            self._changed.set()
         for name in {flow.name for flow in settings.flow} - self.vitals.keys():
             before = self._before.get(name, FlowStatus())
             self.vitals[name] = Vitals(name, self.tally.flows[name], before, time.time())
@@ -135,18 +151,25 @@ class Watch:
     async def refresh(self) -> None:
         await asyncio.gather(*(errand.again() for errand in self._errands))
 
+    async def take_stock(self) -> None:
+        """Bring the counts up to date, follow renames, and raise the alarms for stranded and dead items."""
+        await self._stocktaking.again()
+
     def snapshot(self) -> Snapshot:
         now, trouble = time.time(), self._journal.database.trouble
         flows = {
             name: vitals.status(self._pipelines.get(name), trouble, self.settings.stuck_after, now)
             for name, vitals in self.vitals.items()
         }
-        return Snapshot(
-            msgspec.structs.replace(self.process, journal_trouble=trouble), self._before | flows, now
-        )
+        flows = {  # of a flow that this pump no longer has, only the counts still hold
+            name: flow if name in self.process.flows else msgspec.structs.replace(flow, state=State.STOPPED)
+            for name, flow in (self._before | flows).items()
+        }
+        return Snapshot(msgspec.structs.replace(self.process, journal_trouble=trouble), flows, now)
 
     async def _keep_looking(self) -> None:
         states: list[State] = []
+        dead = 0
         while True:
             await asyncio.sleep(LOOK_INTERVAL)
             now = time.time()
@@ -155,6 +178,8 @@ class Watch:
                 if self._journal.shared:
                     heard = now if self._journal.database.trouble else self._received_elsewhere(name)
                     vitals.share(heard, delay=2 * (SAVE_INTERVAL + LOOK_INTERVAL))
+            if dead != (dead := sum(figures.dead for figures in self.tally.flows.values())):
+                self._stocktaking.soon()
             flows = self.snapshot().flows
             if self._journal.shared and states != (states := [flow.state for flow in flows.values()]):
                 self._changed.set()
@@ -168,25 +193,22 @@ class Watch:
         return max((share.last_received_at or 0 for share in shares), default=0)
 
     async def _is_news(self, alarm: Event, own: FlowStatus) -> bool:
-        """What concerns a flow as a whole is told by only one of the pumps that run it."""
-        if self._journal.shared and alarm.subject in ("quiet", "dead list"):
-            since = alarm.time - DEAD_ALARM_INTERVAL
-            if alarm.subject == "quiet":
-                since = max(own.last_received_at or 0, self._received_elsewhere(alarm.flow))
-            first = partial(
-                outcomes.first_since,
-                cursor=f"alarm {alarm.flow} {alarm.subject}",
-                since=since,
-                now=alarm.time,
-            )
-            async with if_answered():
-                return await self._journal.database.run(first, lock="alarms")
+        """Whether this pump is to raise the alarm. Only one of those that run a flow reports its silence."""
+        if not (self._journal.shared and alarm.subject == "quiet"):
+            return True
+        since = max(own.last_received_at or 0, self._received_elsewhere(alarm.flow))
+
+        def work(transaction: Transaction) -> bool:
+            if first := outcomes.first_since(transaction, f"alarm {alarm.flow} quiet", since, alarm.time):
+                self._notices.add(transaction, alarm)  # from now on, no pump raises it again
+            return first
+
+        async with if_answered():
+            return await self._journal.database.run(work, lock=outbox.LOCK)
         return True
 
     async def _keep_saving(self) -> None:
         saved = Snapshot(None, {})
-        if self._journal.shared:
-            self._changed.set()
         while True:
             await wait_for(self._changed, SAVE_INTERVAL)
             snapshot = self.snapshot()
@@ -208,13 +230,14 @@ class Watch:
             await self.history.flush()
             await self._save(Snapshot(None, self.snapshot().flows, time.time()))
 
+    async def _count(self) -> None:
+        self.counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
+        for name, vitals in self.vitals.items():
+            vitals.take_stock(self.counts.get(name, Counts()))
+
     async def _ask_journal(self) -> None:
         if time.monotonic() - self._counted_at > sum(map(sum, self.counts.values())) / COUNTED_PER_SECOND:
-            self.counts, self._counted_at = await self._journal.retries.counts(), time.monotonic()
-            for name, vitals in list(self.vitals.items()):
-                if vitals.take_stock(self.counts.get(name, Counts())) and self._journal.shared:
-                    over = partial(outcomes.move, cursor=f"alarm {name} dead list", to=0)
-                    await self._journal.database.run(over, lock="alarms")
+            await self._count()
         jobs = await Jobs(self._journal.database).counts() if self.settings.task else {}
         tasks = {task for task, counts in jobs.items() if counts["running"] or counts["waiting"]}
         self._in_a_job = {
@@ -224,6 +247,55 @@ class Watch:
             and any(map(tasks.intersection, stages_of(flow)))
         }
         await self._read_others()
+        await self._find_stranded()
+        for name in [flow.name for flow in self.settings.flow]:
+            await self._report_dead(name)
+
+    async def _find_stranded(self) -> None:
+        """Raise an alarm for work whose flow or task no running pump has, unless it was only renamed."""
+        await self._renames.take_up(self.settings)
+        pumps = [self.process, *(each.process for each in self._others.values() if each.process)]
+        flows, tasks = {name for p in pumps for name in p.flows}, {name for p in pumps for name in p.tasks}
+        if await self._renames.hand_over(flows, tasks):
+            await self._count()
+        jobs, before = await self._journal.database.read(handover.open_jobs), self.process
+        waiting = {name for name, counts in self.counts.items() if counts.waiting}
+        self.declare(
+            stranded_flows={name: _advice("flow", name, "items") for name in sorted(waiting - flows)},
+            stranded_tasks={name: _advice("task", name, "jobs") for name in sorted(jobs.keys() - tasks)},
+        )
+        if self.process != before:
+            self._changed.set()
+        alarms = [
+            Event(Kind.ALARM, name, "stranded items", advice)
+            for name, advice in self.process.stranded_flows.items()
+            if name not in before.stranded_flows
+        ] + [
+            Event(Kind.ALARM, subject="stranded jobs", detail=advice, step=name)
+            for name, advice in self.process.stranded_tasks.items()
+            if name not in before.stranded_tasks
+        ]
+        for alarm in alarms:
+            self._events.emit(alarm)
+            # At a start, the listener that files alarms is not there yet. Filing one twice does no harm.
+            await self._journal.database.run(partial(self._notices.add, event=alarm), lock=outbox.LOCK)
+
+    async def _report_dead(self, flow: str) -> None:
+        """Raise the alarm for a dead list that has grown, in the transaction that marks its items."""
+        now, database = time.time(), self._journal.database
+
+        def work(transaction: Transaction) -> Event | None:
+            if not (growth := dead_list.report(transaction, flow, now)):
+                return None
+            detail = f"grew by {growth.items:,}; the latest is {growth.subject}: {growth.error}"
+            alarm = Event(Kind.ALARM, flow, DEAD_LIST, detail)
+            if not all(step.startswith(step_name("")) for step in growth.steps):  # else its job had a notice
+                self._notices.add(transaction, alarm)
+            return alarm
+
+        due = await database.read(lambda transaction: dead_list.is_alarm_due(transaction, flow, now))
+        if due and (alarm := await database.run(work, lock=outbox.LOCK)):
+            self._events.emit(alarm)
 
     async def _ask_sources(self) -> None:
         async def ask(vitals: Vitals, inlet: Inlet) -> None:
@@ -234,3 +306,13 @@ class Watch:
             for name, pipeline in self._pipelines.items():
                 for inlet in pipeline.intake.inlets:
                     group.create_task(ask(self.vitals[name], inlet), name=f"{name} backlog")
+
+
+def _advice(kind: str, name: str, work: str) -> str:
+    """What to tell the operator of a flow or task that has left work behind."""
+    option = f"--{kind} {shlex.quote(name)}"
+    return (
+        f'no running pump has the {kind} "{name}", but {work} wait for it. Put it back in the settings, '
+        f"hand them over with `pump retry move SETTINGS {option} --to NAME`, "
+        f"or forget them with `pump retry drop SETTINGS {option} --all`"
+    )

@@ -22,6 +22,7 @@ from pump.service.commands.workflow import chain_goes_on, end_job, hold_job, run
 from pump.service.control import Desk, ask
 from pump.workflow import by_hand, calls, link
 from pump.workflow.chain import Chain
+from pump.workflow.notices import Notifier
 from pump.workflow.process import converse
 from pump.workflow.runner import Runner
 
@@ -40,26 +41,22 @@ async def see_through(settings: Settings, root: int) -> None:
 
 
 async def _stand_in(settings: Settings, root: int) -> None:
-    from pump.workflow.notices import Notifier  # a worker's manager need not start with an HTTP client
-
     events = Events()
     commands.offer_all()
     async with open_journal(settings, events) as journal:
         desk, notifier = Desk(settings, journal), Notifier(settings, journal.database)
         runner = Runner(Chain(settings, journal.database), events, root)
-        with events.listening(log), events.listening(notifier):
+        with events.listening(log):
             async with (
                 control.serving(settings.state, control.at(lambda: desk)),
                 running(runner.run(), "jobs") as jobs,
             ):
                 try:
                     while not jobs.done() and await chain_goes_on(desk, root=root):
-                        await notifier.file()
                         await asyncio.sleep(POLL)
                 finally:
                     runner.stop()
                     await asyncio.wait([jobs])
-                    await notifier.file()
         await notifier.send()
 
 

@@ -144,6 +144,7 @@ class Runtime:
                 return error
             touched = await self._switch(context, pipelines)
         self.watch.declare(reload_error="")
+        await self.watch.take_stock()
         logger.info("reloaded the settings; flows started or stopped: %s", ", ".join(touched) or "none")
         return touched
 
@@ -216,6 +217,7 @@ class Runtime:
             if await self._is_done():
                 if self.watch.process.draining:
                     await self.workflow.sources_are_empty()
+                await self.watch.take_stock()  # a renamed flow may have items to take over
                 await self.workflow.idle()
                 if self.watch.process.draining:
                     await asyncio.sleep(DRAIN_INTERVAL)  # for what a broker had sent already

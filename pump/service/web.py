@@ -92,8 +92,10 @@ class _Site:
         status = self._own_status(await self._crew.shares())
         flows = {name: {"state": flow.state, "reason": flow.reason} for name, flow in status.flows.items()}
         answer = {"healthy": status.healthy, "state": status.state, "flows": flows}
+        tasks = {name: advice for pump in status.pumps for name, advice in pump.stranded_tasks.items()}
         return _json(
-            answer | ({"absent": status.absent} if status.absent else {}),
+            answer
+            | {key: value for key, value in (("absent", status.absent), ("stranded_tasks", tasks)) if value},
             status=200 if status.healthy else 503,
         )
 

@@ -17,7 +17,7 @@ from pump.item import Item, Stamp
 from pump.journal import jobs, stamps
 from pump.journal.database import Transaction
 from pump.journal.jobs import Ending, Job, Order
-from pump.workflow import files, link
+from pump.workflow import cleanup, files, link
 from pump.workflow.calls import Assignment, judge
 from pump.workflow.chain import Chain, agree
 from pump.workflow.process import Launcher
@@ -41,6 +41,8 @@ class Attempt:
         self._done: dict[str, Stamp] = {}
 
     async def make(self, launcher: Launcher) -> Ending:
+        if self._job.damage:
+            return Ending(FAILURE, f"{self._job.damage}: drop it, and start the work again", final=True)
         try:
             if self._job.order.scan:
                 return await self._scan()
@@ -107,6 +109,8 @@ class Attempt:
     async def _answer(self, subject: str, fields: dict[str, Any]) -> object:
         if subject == link.HELLO:
             return self._brief
+        if subject == link.EXPIRED:
+            return await cleanup.expired(self._chain(), self._files()[0], fields["before"], self._job.item)
         if subject == link.END:
             self._report = fields
             return None
@@ -130,7 +134,7 @@ class Attempt:
                 return None
             scanned = job.order.scan and ending.outcome == SUCCESS
             final = self._deal_out(transaction, chain) if scanned else ending
-            event = chain.finish(transaction, task, job, final)
+            event = chain.finish(transaction, task, job, final, notify=not scanned)
             if self._done and not task.repeats:
                 stamps.add(transaction, task.name, job.order.each, self._done, time.time())
             if item and ending.outcome == SUCCESS:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from pump.workflow import link
+
 Options = Mapping[str, Any]
 
 
@@ -46,7 +48,10 @@ class FileRename:
 
 
 class DataCleaner:
-    """Deletes the files that were last modified more than `MaxAge` ago, and directories that this empties."""
+    """Deletes the files older than `MaxAge` that no item needs, and directories that this empties."""
+
+    def __init__(self, pump: link.Link) -> None:
+        self._pump = pump
 
     def process(
         self,
@@ -59,16 +64,17 @@ class DataCleaner:
         files: list[str] | None,
     ) -> int:
         from pump.config.types import parse_duration
+        from pump.item import Stamp
 
         if _unknown(options, ("MaxAge",)):
             return 2
         before, deleted = time.time() - parse_duration(options["MaxAge"]), 0
-        for file in map(Path, files or ()):
+        for path, stamp in self._pump.ask(link.EXPIRED, before=before).items():
             with contextlib.suppress(FileNotFoundError):
-                if file.lstat().st_mtime < before:
-                    file.unlink()
+                if Stamp.of(os.lstat(path)) == stamp:  # else a new version has landed meanwhile
+                    os.unlink(path)
                     deleted += 1
-                    _prune(file.parent, Path(base_path))
+                    _prune(Path(path).parent, Path(base_path))
         print(f"deleted {deleted:,} of {len(files or ()):,} files")
         return 0
 

@@ -125,7 +125,8 @@ def hold(transaction: Transaction, chain: Chain, task: Task, key: Key, each: Key
         identity = Order(key=key, each=each).identity(task.name)
         latest = "id = (SELECT max(id) FROM jobs WHERE identity = ? AND item = 0)"
         states = "'held', 'dead', 'done'" if len(chain.fan_outs[task.name]) > 1 else "'held', 'dead'"
-        return jobs.select(transaction, f"{latest} AND state IN ({states})", identity)
+        found = jobs.select(transaction, f"{latest} AND state IN ({states})", identity)
+        return [job for job in found if not job.damage]
 
     if each not in chain.fan_outs[task.name]:
         return None

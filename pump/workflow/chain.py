@@ -1,5 +1,6 @@
 """What leads to what. Each method is part of one transaction, so nothing fires twice or not at all."""
 
+import logging
 import time
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
@@ -13,13 +14,17 @@ from pump.config.workflow import base_path_of
 from pump.events import Event, Kind
 from pump.journal import checklist, jobs, outcomes
 from pump.journal.database import Database, Transaction, Work
+from pump.journal.decoding import Undecodable
 from pump.journal.ids import new_ids
 from pump.journal.jobs import Ending, Job, Order, State
 from pump.journal.outcomes import Outcome
 from pump.retry import backoff
 from pump.workflow.link import CLEAR_CHECKLIST, NEED
+from pump.workflow.notices import Filing
 
 T = TypeVar("T")
+
+logger = logging.getLogger("pump")
 
 
 class Chain:
@@ -28,6 +33,7 @@ class Chain:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self.database = database
+        self.notices = Filing(settings)
         self.keys = settings.keys(settings.flow)
         self.active = {task.name: task for task in settings.task if task.active}
         self.fan_outs = {task.name: task.fan_out(settings.vars) for task in settings.task}
@@ -65,8 +71,10 @@ class Chain:
         )
         return run
 
-    def finish(self, transaction: Transaction, task: Task, job: Job, ending: Ending) -> Event:
-        """Record how an attempt has ended, and start whatever that lets start."""
+    def finish(
+        self, transaction: Transaction, task: Task, job: Job, ending: Ending, *, notify: bool = True
+    ) -> Event:
+        """Record how an attempt has ended, file its notices, and start whatever that lets start."""
         now, failures = time.time(), job.attempts + 1
         if ending.outcome == SUCCESS:
             state, event = State.DONE, job.event(Kind.JOB_DONE, ending.message, job.attempts)
@@ -76,6 +84,8 @@ class Chain:
         else:
             state, event = State.OPEN, job.event(Kind.JOB_RETRY, ending.error, failures)
         jobs.end(transaction, job, state, ending, now, due=now + backoff(failures))
+        if notify:
+            self.notices.add(transaction, event)
         if self._is_followed(job) and (endings := jobs.endings(transaction, job.run)):
             names = verdict(endings)
             outcomes.retract(transaction, task.name, job.order.key, job.run, [*TASK_OUTCOMES, *names])
@@ -105,13 +115,47 @@ class Chain:
         if not followers or (serial := outcomes.record(transaction, outcome, now)) is None:
             return
         for task in followers:
-            for joined, oldest in _join(transaction, task, outcome, serial):
+            for joined, oldest in self._join(transaction, task, outcome, serial):
                 # A join fires again for its key only when all that it waits for has happened anew.
                 cursor = f"join {task.name} {describe(comparable(joined.key))}"
                 if oldest > (outcomes.position(transaction, cursor) or 0):
                     outcomes.move(transaction, cursor, serial, now + self.settings.remember_runs)
                     order = replace(self.order(task, joined.key), fields=joined.fields)
                     self.start(transaction, task, order, root=root)
+
+    def _join(
+        self, transaction: Transaction, task: Task, new: Outcome, serial: int
+    ) -> list[tuple[Outcome, int]]:
+        """Each way in which a new outcome completes a task's `after`, with the oldest serial number in it."""
+        ways = [(new, serial)]
+        for entry in dict.fromkeys(task.inputs):
+            if entry != (new.source, new.name):
+                known = self._known(transaction, *entry)
+                ways = [
+                    (
+                        replace(way, key=other.key | way.key, fields=other.fields | way.fields),
+                        min(oldest, its),
+                    )
+                    for way, oldest in ways
+                    for other, its in known
+                    if agree(way.key, other.key)
+                ]
+        return ways
+
+    def _known(self, transaction: Transaction, source: str, name: str) -> list[tuple[Outcome, int]]:
+        """The recorded outcomes of this name, with their serial numbers. A damaged one raises an alarm."""
+        known = []
+        for outcome, serial in outcomes.find(transaction, source, name):
+            if isinstance(outcome, Undecodable):
+                detail = (
+                    f'an outcome "{source}:{name}" is lost: {outcome}. '
+                    "Start the tasks that waited for it with `pump task run`"
+                )
+                logger.error(detail)
+                self.notices.add(transaction, Event(Kind.ALARM, subject="outcomes", detail=detail))
+            else:
+                known.append((outcome, serial))
+        return known
 
 
 def verdict(endings: Sequence[Ending]) -> list[str]:
@@ -120,21 +164,6 @@ def verdict(endings: Sequence[Ending]) -> list[str]:
     worst = next(outcome for outcome in (CRASH, FAILURE, SUCCESS) if outcome in ways)
     messages = sorted({ending.message for ending in endings if ending.outcome == worst and ending.message})
     return [worst, *messages]
-
-
-def _join(transaction: Transaction, task: Task, new: Outcome, serial: int) -> list[tuple[Outcome, int]]:
-    """Each way in which a new outcome completes a task's `after`, with the oldest serial number in it."""
-    ways = [(new, serial)]
-    for entry in dict.fromkeys(task.inputs):
-        if entry != (new.source, new.name):
-            known = outcomes.find(transaction, *entry)
-            ways = [
-                (replace(way, key=other.key | way.key, fields=other.fields | way.fields), min(oldest, its))
-                for way, oldest in ways
-                for other, its in known
-                if agree(way.key, other.key)
-            ]
-    return ways
 
 
 def agree(one: Key, other: Key) -> bool:

@@ -9,9 +9,7 @@ from email.utils import formatdate, make_msgid
 from functools import partial
 from typing import NamedTuple
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from pump import tls
 from pump.background import in_thread
@@ -93,6 +91,9 @@ async def _mail(settings: Notices, to: str, notice: Notice) -> None:
 
 
 async def _post(remotes: Remotes, url: str, notice: Notice) -> None:
+    import aiohttp  # most commands only file notices, and need not wait for an HTTP client
+    from yarl import URL
+
     remote = remotes.find(Endpoint.parse(url))
     headers = {"Authorization": f"Bearer {remote.token.get_secret_value()}"} if remote.token else {}
     # Chat services show `text`, and would take <...> in it for a mention or a link.

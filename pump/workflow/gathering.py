@@ -53,7 +53,15 @@ class Gathering:
         return completed
 
     async def _commit(self, work: Callable[[Transaction], list[Event]]) -> bool:
-        events = await self._chain.commit(work)
+        """Run the work and file the notices of its events, in one transaction. Return whether it had any."""
+
+        def with_notices(transaction: Transaction) -> list[Event]:
+            events = work(transaction)
+            for event in events:
+                self._chain.notices.add(transaction, event)
+            return events
+
+        events = await self._chain.commit(with_notices)
         for event in events:
             self._events.emit(event)
         return bool(events)
@@ -86,6 +94,7 @@ class Gathering:
 
     def _recount(self, spec: FileSet, transaction: Transaction) -> list[Event]:
         cycles = sets.select(transaction, "name = ? AND state <> 'complete'", spec.name)
+        cycles = [cycle for cycle in cycles if not cycle.damage]
         return [event for cycle in cycles for event in self._add(spec, cycle.key, [], transaction)]
 
     async def tend(self, now: float, *, drained: bool = False) -> bool:
@@ -112,13 +121,20 @@ class Gathering:
         lacking = sets.missing(transaction, spec, cycle)
         names = " ".join(lacking[:MOST_NAMES]) + (" ..." if len(lacking) > MOST_NAMES else "")
         sets.update(transaction, cycle, state="expired", changed=now, deadline=None)
-        self._chain.announce(transaction, Outcome(spec.name, "expired", cycle.key, {"missing": names}))
         detail = f"{len(lacking):,} of {len(spec.required):,} members are missing: {names}"
+        if cycle.damage:
+            detail += f"; no task follows, since {cycle.damage}"
+        else:
+            self._chain.announce(transaction, Outcome(spec.name, "expired", cycle.key, {"missing": names}))
         return [self._event(Kind.SET_EXPIRED, cycle, detail)]
 
     async def _make_up(self, cycle: Cycle) -> bool:
         """Count what is here already, and fetch what has no item. Return whether that completed the set."""
         spec, flow = self._specs[cycle.name], self._flows[cycle.name]
+        if cycle.damage:
+            detail = f"a key of this set is unknown, so nothing is fetched for it: {cycle.damage}"
+            self._events.emit(self._event(Kind.ALARM, cycle, detail))
+            return False
         # In this order, a member that moves on meanwhile is seen at its next place.
         here = await self._on_disk(spec, cycle)
         coming = set()

@@ -12,6 +12,7 @@ from typing import Any
 
 VARIABLE = "PUMP_LINK"  # holds the socket's descriptor
 HELLO, TELL, END = "hello", "tell", "end"
+EXPIRED = "expired"  # the question of the `cleanup` plugin
 NEED, CLEAR_CHECKLIST = "need", "clear checklist"
 LONGEST_LINE = 8 * 1024 * 1024
 

@@ -4,23 +4,22 @@ import asyncio
 import logging
 import socket
 import time
-from collections import defaultdict, deque
-from collections.abc import Sequence
-from functools import partial
+from collections import deque
 
 import msgspec
 
 from pump.background import wait_for
+from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.config.triggers import Scheduled
 from pump.errors import explain, printable
 from pump.events import Event, Kind
 from pump.journal import outbox
 from pump.journal.database import Database, Transaction
+from pump.journal.decoding import Undecodable, decode
 from pump.journal.outbox import Letter
 from pump.retry import backoff
 from pump.routing.versions import digest
-from pump.workflow.attempt import step_name
 from pump.workflow.channels import TIMEOUT, Notice, channels_of
 
 logger = logging.getLogger("pump")
@@ -28,49 +27,64 @@ logger = logging.getLogger("pump")
 GIVE_UP = 86_400.0
 SAME_ALARM = 60.0  # the same words within this long are one incident, as when several pumps raise it
 LOOK_AGAIN = 30.0  # for what another pump has left unsent
+DEAD_LIST = "dead list"  # the subject of its alarm
 
 _ERRORS = frozenset({Kind.JOB_DEAD, Kind.SET_EXPIRED})
 _SUCCESSES = frozenset({Kind.JOB_DONE, Kind.SET_COMPLETE})
 _ALARMS = frozenset({Kind.ALARM, Kind.QUEUE_LOST})
 _KINDS = _ERRORS | _SUCCESSES | _ALARMS
-_DEATHS = frozenset({Kind.DEAD, Kind.REFUSED})
-_HEEDED = _KINDS | _DEATHS
 _WANTED = {"error": _ERRORS, "success": _SUCCESSES, "always": _KINDS, "never": frozenset[Kind]()}
 
 
+class Filing:
+    """Puts notices into the journal, for one version of the settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._specs: dict[str, Scheduled] = {**settings.tasks, **settings.sets}
+        self._common = channels_of(settings, settings.notices)
+        self._own = {name: channels_of(settings, spec) for name, spec in self._specs.items()}
+        self.channels = self._common | {key: c for own in self._own.values() for key, c in own.items()}
+
+    def add(self, transaction: Transaction, event: Event) -> None:
+        """File the event's notices, if it has any, in a transaction that holds `outbox.LOCK`."""
+        if not self.channels:
+            return
+        spec, now = None if event.kind in _ALARMS else self._specs.get(event.step), time.time()
+        if event.kind is Kind.JOB_DONE:
+            outbox.close(transaction, _incident(msgspec.structs.replace(event, kind=Kind.JOB_DEAD)))
+        if event.kind in (_WANTED[spec.notify] if spec else _ALARMS | _ERRORS):
+            channels = self._common | (self._own.get(spec.name, {}) if spec else {})
+            lasts = self._settings.remember_runs if event.kind is Kind.JOB_DEAD else SAME_ALARM
+            record = msgspec.msgpack.encode(_notice(event))
+            outbox.add(
+                transaction, [Letter(_incident(event), c, record, 0, now + lasts) for c in channels], now
+            )
+
+
 class Notifier:
+    """Sends the journal's notices. As a listener, it also files the alarms that no transaction has caused."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
         self._heard: deque[Event] = deque(maxlen=100_000)  # only fills while the journal cannot be written
-        self._only_tasks = defaultdict[str, bool](lambda: True)  # by flow, since its last dead-list alarm
         self._news = asyncio.Event()
         self._wake = asyncio.Event()
         self._sending = asyncio.Lock()
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
-        self._settings = settings
-        self._specs: dict[str, Scheduled] = {**settings.tasks, **settings.sets}
-        self._common = channels_of(settings, settings.notices)
-        self._own = {name: channels_of(settings, spec) for name, spec in self._specs.items()}
-        self._channels = self._common | {key: c for own in self._own.values() for key, c in own.items()}
+        self._filing = Filing(settings)
+        self._channels = self._filing.channels
         self._wake.set()
 
     def __call__(self, event: Event) -> None:
-        if self._channels and event.kind in _HEEDED and self._is_news(event):
-            self._heard.append(event)
-            self._news.set()
-
-    def _is_news(self, event: Event) -> bool:
-        """An item that a task has failed makes the dead list grow, but that is the task's incident."""
-        if event.kind in _DEATHS:
-            self._only_tasks[event.flow] &= event.step.startswith(step_name(""))
-            return False
-        return not (
-            event.kind is Kind.ALARM
-            and event.subject == "dead list"
-            and self._only_tasks.pop(event.flow, False)
-        )
+        if self._channels and event.kind in _KINDS:
+            if event.kind in _ALARMS and event.subject != DEAD_LIST:
+                self._heard.append(event)
+                self._news.set()
+            else:  # it was filed with its cause
+                self._wake.set()
 
     async def keep_filing(self) -> None:
         while True:
@@ -79,23 +93,15 @@ class Notifier:
 
     async def file(self) -> None:
         """Put what has been heard into the journal."""
+
+        def work(transaction: Transaction) -> None:
+            for event in events:
+                self._filing.add(transaction, event)
+
         if events := list(self._heard):
             self._heard.clear()
-            await self._database.run(partial(self._record, events, time.time()), lock=outbox.LOCK)
+            await self._database.run(work, lock=outbox.LOCK)
             self._wake.set()
-
-    def _record(self, events: Sequence[Event], now: float, transaction: Transaction) -> None:
-        for event in events:
-            spec = None if event.kind in _ALARMS else self._specs.get(event.step)
-            if event.kind is Kind.JOB_DONE:
-                outbox.close(transaction, _incident(msgspec.structs.replace(event, kind=Kind.JOB_DEAD)))
-            if event.kind in (_WANTED[spec.notify] if spec else _ALARMS | _ERRORS):
-                channels = self._common | (self._own.get(spec.name, {}) if spec else {})
-                lasts = self._settings.remember_runs if event.kind is Kind.JOB_DEAD else SAME_ALARM
-                record = msgspec.msgpack.encode(_notice(event))
-                outbox.add(
-                    transaction, [Letter(_incident(event), c, record, 0, now + lasts) for c in channels], now
-                )
 
     async def keep_sending(self) -> None:
         while True:
@@ -117,7 +123,7 @@ class Notifier:
         return await self._database.run(lambda t: outbox.take(t, now, now + 2 * TIMEOUT, 8), lock=outbox.LOCK)
 
     async def _deliver(self, letter: Letter) -> None:
-        notice, due = msgspec.msgpack.decode(letter.record, type=Notice), None
+        notice, due = _read(letter), None
         if channel := self._channels.get(letter.channel):
             try:
                 async with asyncio.timeout(1.5 * TIMEOUT):
@@ -130,6 +136,17 @@ class Notifier:
                     printable(f"pump: a notice to {channel.name} failed, {fate}: {explain(error)}")
                 )
         await self._database.run(lambda t: outbox.defer(t, letter, due), lock=outbox.LOCK)
+
+
+def _read(letter: Letter) -> Notice:
+    """The letter's notice, or in place of a damaged one, an alarm that says so."""
+    if not isinstance(notice := decode(Notice, letter.record), Undecodable):
+        return notice
+    detail = f"a notice is lost: {notice}. `pump retry list` and `pump sets` show what has failed"
+    logger.error(detail)
+    return _notice(
+        Event(Kind.ALARM, subject="notices", detail=detail, time=min(time.time(), letter.keep_until))
+    )
 
 
 def _incident(event: Event) -> bytes:
@@ -145,9 +162,9 @@ def _notice(event: Event) -> Notice:
         kind=event.kind.value,
         flow=event.flow,
         name=event.step,
-        subject=printable(event.subject),
+        subject=printable(hide_secrets(event.subject)),
         path=printable(event.path),
-        detail=printable(event.detail),
+        detail=printable(hide_secrets(event.detail)),
         host=socket.gethostname(),
         time=event.time,
     )

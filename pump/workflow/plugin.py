@@ -8,7 +8,7 @@ from typing import Any
 from pump.errors import SettingsError
 from pump.plugins import find
 from pump.workflow import link
-from pump.workflow.builtin import BUILT_IN
+from pump.workflow.builtin import BUILT_IN, DataCleaner
 
 ENTRY_POINTS = "pump.plugins"
 
@@ -50,7 +50,8 @@ def _process() -> None:
     assert pump
     brief = pump.ask(link.HELLO)
     try:
-        code = find_plugin(brief["plugin"])().process(*brief["arguments"])
+        plugin = find_plugin(brief["plugin"])
+        code = (plugin(pump) if issubclass(plugin, DataCleaner) else plugin()).process(*brief["arguments"])
     except SystemExit as exit:
         code = exit.code or 0
     # The code goes by the link: as an exit status, 256 would be 0, and an exception would pass for 1.

@@ -166,6 +166,7 @@ function render({ status, charts, dead, sets, checklist }) {
   const troubles = status.pumps.flatMap((pump) => [
     pump.journal_trouble && `The journal cannot be written: ${pump.journal_trouble}`,
     pump.reload_error && `An edit of the settings was refused: ${pump.reload_error}`,
+    ...Object.values(pump.stranded_tasks).map((advice) => `Jobs are stuck: ${advice}`),
   ]);
   troubles.push(...status.absent.map((number) => `Instance ${number} is starting, or does not answer.`));
   document.title = `pump: ${status.state}`;

@@ -9,8 +9,9 @@ import msgspec
 from pump.config.flow import Flow
 from pump.errors import PumpError
 from pump.events import Event, Kind
-from pump.item import LAND, Item, unpack
+from pump.item import LAND, Item
 from pump.journal.admission import Candidate
+from pump.journal.decoding import Undecodable, decode
 from pump.monitor import stories
 from pump.monitor.history import TAKEN, History
 from pump.service.control import Desk, command
@@ -44,18 +45,20 @@ async def replay_files(desk: Desk, *, text: str, flow: str | None, several: bool
         raise PumpError(f'the history has no delivered file that matches "{text}"')
     if len(latest) > 1 and not several:
         raise PumpError(f"{len(latest):,} delivered files match: narrow the text, or give --all")
-    items = [_again(event, flows[event.flow]) for event in reversed(latest.values())]
+    records = [(file, decode(Item, event.record)) for (_, file), event in reversed(latest.items())]
+    items = [_again(item, flows[item.flow]) for _, item in records if isinstance(item, Item)]
     for each in flows.values():
         own = [item for item in items if item.flow == each.name]
         for start in range(0, len(own), _AT_ONCE):
             await _queue(desk, history, each, own[start : start + _AT_ONCE])
     await history.flush()
-    return [file for _, file in reversed(latest)]
+    if damaged := [f"{file}: {record}" for file, record in records if isinstance(record, Undecodable)]:
+        raise PumpError("\n".join([f"{len(items):,} were queued. Announce these again instead:", *damaged]))
+    return [file for file, _ in records]
 
 
-def _again(delivery: Event, flow: Flow) -> Item:
+def _again(item: Item, flow: Flow) -> Item:
     """It has landed, and has all later steps before it. Without a key, it is no duplicate of itself."""
-    item = unpack(delivery.record)
     if item.root and Path(item.root) not in flow.roots:
         raise PumpError(f'{item.location} is no longer in a directory of flow "{flow.name}"')
     done = {step for step in item.done if step == LAND or step.startswith("after_accept ")}

@@ -95,7 +95,7 @@ async def hold_job(desk: Desk, *, name: str, key: Key, each: Key) -> int:
     """Return its id, or 0 if the task has no such job."""
     chain, task = _chain(desk), desk.settings.find_task(name)
     if job := await chain.commit(lambda transaction: by_hand.hold(transaction, chain, task, key, each)):
-        await _emit(desk, job.event(Kind.JOB_STARTED, "by hand"))
+        _emit(desk, job.event(Kind.JOB_STARTED, "by hand"))
     return job.id if job else 0
 
 
@@ -109,7 +109,7 @@ async def tell_manager(desk: Desk, *, job: int, section: str, message: str, payl
 
     held, answer = await chain.commit(work)
     if held and message != link.NEED:
-        await _emit(desk, held.event(Kind.JOB_PROGRESS, message))
+        _emit(desk, held.event(Kind.JOB_PROGRESS, message))
     return answer
 
 
@@ -125,7 +125,7 @@ async def end_job(desk: Desk, *, job: int, ending: Ending) -> int:
         raise PumpError(f"job {job} has been forgotten meanwhile")
 
     root, event = await chain.commit(work)
-    await _emit(desk, event)
+    _emit(desk, event)
     return 0 if desk.runtime or await runs_elsewhere(desk) else root
 
 
@@ -138,12 +138,7 @@ def _chain(desk: Desk) -> Chain:
     return Chain(desk.settings, desk.journal.database)
 
 
-async def _emit(desk: Desk, event: Event) -> None:
+def _emit(desk: Desk, event: Event) -> None:
     if desk.runtime:
         desk.runtime.context.events.emit(event)
-        return wake(desk)
-    from pump.workflow.notices import Notifier  # most commands need not wait for an HTTP client
-
-    notifier = Notifier(desk.settings, desk.journal.database)
-    notifier(event)
-    return await notifier.file()
+    wake(desk)
