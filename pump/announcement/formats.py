@@ -19,8 +19,8 @@ _read_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 def decode(message: Message) -> Announcement:
     """Read a message in any format, or raise PermanentError. Only the body tells the format truly."""
-    if len(message.body) > MAX_MESSAGE:
-        raise PermanentError(f"the message has {len(message.body):,} bytes; the limit is {MAX_MESSAGE:,}")
+    if (size := message.size or len(message.body)) > MAX_MESSAGE:
+        raise PermanentError(f"the message has {size:,} bytes; the limit is {MAX_MESSAGE:,}")
     body = message.body.removeprefix(BOM_UTF8).lstrip()
     try:
         announcement = _decode(body, message)

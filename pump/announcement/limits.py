@@ -6,11 +6,12 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pump.announcement.model import Announcement, Operation
+from pump.announcement.model import Announcement, Message, Operation
 from pump.announcement.times import EARLIEST, LATEST
 from pump.errors import PermanentError
 
 MAX_MESSAGE = 1024 * 1024  # also the most that inline content may expand to
+KEPT_OF_OVERSIZED = 4096  # bytes, for the dead list
 MAX_PATH = 4096
 MAX_REQUEST = 2 * MAX_PATH  # room for a signed query
 MAX_SERVER = 400  # the journal has an index on them, quoted
@@ -26,6 +27,13 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # Brackets only around the host: urlsplit lets others through, and gives a host that it cannot read again.
 _AUTHORITY = re.compile(r"([^][]*@)?(\[[^][@]+\](:\d*)?|[^][@]*)")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def shorten(message: Message, size: int) -> Message:
+    """Return a message whose true size is `size`, or only its start if that is beyond the limit."""
+    if size <= MAX_MESSAGE:
+        return message
+    return Message(message.body[:KEPT_OF_OVERSIZED], message.topic, {}, message.content_type, size)
 
 
 def validate(announcement: Announcement) -> None:

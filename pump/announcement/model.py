@@ -15,6 +15,7 @@ class Message(msgspec.Struct, frozen=True):
     topic: tuple[str, ...] = ()
     headers: dict[str, str] = {}
     content_type: str | None = None
+    size: int | None = None  # only of an oversized message, whose `body` is just its start
 
 
 class Operation(StrEnum):

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from pump.announcement import Message
+from pump.announcement.limits import shorten
 from pump.config.endpoint import hide_secrets
 from pump.config.flow import Flow
 from pump.errors import TransientError, explain
@@ -197,6 +198,7 @@ class Intake:
 
 def _refused(arrival: Arrival, screened: Screened, trust: Trust) -> Refused:
     if isinstance(arrival, Message):
-        return Refused(Refusal(trust, message=arrival), screened.subject, screened.detail)
+        message = shorten(arrival, len(arrival.body))  # the in-process broker hands over any size
+        return Refused(Refusal(trust, message=message), screened.subject, screened.detail)
     subject = screened.subject if screened.announcement else arrival.rel_path[:4096]
     return Refused(Refusal(trust, announcement=screened.announcement), subject, screened.detail)

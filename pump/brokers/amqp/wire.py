@@ -12,6 +12,7 @@ from aiormq.connection import TransportFactory
 from yarl import URL
 
 from pump.announcement import Message
+from pump.announcement.limits import KEPT_OF_OVERSIZED, MAX_MESSAGE, shorten
 from pump.brokers.amqp import frames
 from pump.brokers.amqp.frames import BODY, HEADER, HEARTBEAT, METHOD, OVERHEAD, START
 from pump.brokers.inbox import Inbox
@@ -40,7 +41,7 @@ class Wire(asyncio.StreamReaderProtocol, TransportFactory):
         self._last_beat = 0.0
         # The delivery that is being put together.
         self._tag, self._key = 0, b""
-        self._missing = 0
+        self._size = self._missing = 0
         self._content_type: str | None = None
         self._headers: dict[str, str] = {}
         self._parts: list[bytes] = []
@@ -103,10 +104,12 @@ class Wire(asyncio.StreamReaderProtocol, TransportFactory):
 
     def _frame(self, kind: int, channel: int, payload: bytes) -> None:
         if kind == BODY:
-            self._parts.append(payload)
+            if self._size <= MAX_MESSAGE or self._size - self._missing < KEPT_OF_OVERSIZED:
+                self._parts.append(payload)
             self._missing -= len(payload)
         elif kind == HEADER:
-            self._missing, self._content_type, self._headers = frames.read_header(payload)
+            self._size, self._content_type, self._headers = frames.read_header(payload)
+            self._missing = self._size
         else:
             if payload.startswith(frames.DELIVER):
                 self._tag, self._key = frames.read_delivery(payload)
@@ -116,7 +119,8 @@ class Wire(asyncio.StreamReaderProtocol, TransportFactory):
         if not self._missing:
             body, topic = b"".join(self._parts), from_routing_key(self._key)
             self._parts.clear()
-            self.inbox.put(self._tag, Message(body, topic, self._headers, self._content_type))
+            message = Message(body, topic, self._headers, self._content_type)
+            self.inbox.put(self._tag, shorten(message, self._size))
 
     def _method(self, channel: int, payload: bytes) -> bool:
         """Deal with a method, or return False if it is the library's."""

@@ -13,10 +13,13 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 from paho.mqtt.properties import VariableByteIntegers
 
 from pump.announcement import Message
+from pump.announcement.limits import MAX_MESSAGE, shorten
 from pump.brokers.topics import from_mqtt_topic
 
 _CONTENT_TYPE, _SUBSCRIPTION_ID, _USER_PROPERTY = 3, 11, 38
 _FIXED_SIZES = {1: 1, 2: 4, 35: 2}  # the other properties of a PUBLISH begin with their size
+# MQTT 5 lets a client state such a limit, but the broker then drops what exceeds it and tells nobody.
+_MAX_PACKET = 2 * MAX_MESSAGE  # with the topic and the properties
 
 
 class Pipe:
@@ -73,13 +76,14 @@ class Client(paho.Client):
         self.pipe.incoming = incoming = io.BytesIO(data)
         while incoming.tell() < len(data) and self.socket():
             self.loop_read()
+            del self._in_packet["packet"][_MAX_PACKET:]  # paho counts the bytes still to come by itself
 
     def _create_socket(self) -> Any:
         return self.pipe
 
     def _handle_publish(self) -> MQTTErrorCode:
         """paho drops the connection over a byte-order mark in a property, which would block the session."""
-        packet = bytes(self._in_packet["packet"])
+        packet, length = bytes(self._in_packet["packet"]), self._in_packet["remaining_length"]
         topic, at = _sized(packet, 0)
         packet_id = 0
         if self._in_packet["command"] & 0b110:
@@ -87,7 +91,10 @@ class Client(paho.Client):
         content_type, headers, at = _properties(packet, at) if self.five else (None, {}, at)
         if self.on_delivery:
             levels = from_mqtt_topic(self.exchange, topic)
-            self.on_delivery(packet_id, Message(packet[at:], levels, headers, content_type))
+            size = length - at
+            if length > _MAX_PACKET and size <= MAX_MESSAGE:
+                size = length  # it is the properties that are oversized
+            self.on_delivery(packet_id, shorten(Message(packet[at:], levels, headers, content_type), size))
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
 
@@ -96,7 +103,7 @@ def _properties(packet: bytes, at: int) -> tuple[str | None, dict[str, str], int
     content_type, headers = None, {}
     size, at = _number(packet, at)
     end = at + size
-    while at < end:
+    while at < end <= _MAX_PACKET:  # beyond that, they were not kept
         name, at = packet[at], at + 1
         if name in _FIXED_SIZES:
             at += _FIXED_SIZES[name]
