@@ -52,6 +52,12 @@ class Subscription(Protocol):
     async def take(self, limit: int) -> list[Message]:
         """Wait for one message, then return what is ready. Raise UnavailableError if the link is lost."""
 
+    async def keep_alive(self) -> bool:
+        """Called often while nothing is taken. Return whether the link is lost, or an ack is overdue."""
+
+    async def take_overdue(self, limit: int) -> list[Message]:
+        """Like `take`, but have the broker send as little as possible in their place until the next one."""
+
     async def ack(self) -> None:
         """Acknowledge all that was taken. What is never acked, or too late, goes back to the queue."""
 

@@ -153,6 +153,11 @@ class _Subscription:
         self.taken += messages
         return messages
 
+    async def keep_alive(self) -> bool:
+        return False  # it has no link to lose, and no prefetch
+
+    take_overdue = take
+
     async def ack(self) -> None:
         self.taken.clear()
 

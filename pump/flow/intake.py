@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from pump.announcement import Message
 from pump.announcement.limits import shorten
+from pump.background import at_most
 from pump.config.endpoint import hide_secrets
 from pump.config.flow import Flow
 from pump.errors import TransientError, explain
@@ -21,9 +22,10 @@ from pump.journal.admission import Refused, Verdict
 from pump.journal.items import Items
 from pump.retry import backoff
 from pump.routing.origins import Trust
-from pump.sources.base import Feed, Source
+from pump.sources.base import Feed, Prefetching, Source
 
 LONGEST_RECONNECT = 5.0
+KEEP_ALIVE_INTERVAL = 0.5  # how often a feed is checked while the flow has no room
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Intake:
         self._lanes = lanes
         self._screen = Screen(flow)
         self._unfinished = flow.spool  # at least as many as there are; counted again when it reaches `spool`
+        self._next_count = 0.0
+        self._spool_alarmed = False
         self.inlets = [Inlet(source) for source in sources]
         self.busy = asyncio.Lock()  # held from a take to its ack
         self.admitted = 0
@@ -82,42 +86,65 @@ class Intake:
         async with source.open() as feed:
             inlet.feed, inlet.trouble, inlet.tried = feed, "", True
             self._emit(Kind.CONNECTED, inlet)
+            prefetching = feed if isinstance(feed, Prefetching) else None
             try:
                 while not self.reached_limit:
-                    await self._lanes.wait_for_room(runs_ahead)
-                    room = await self._wait_for_spool()
-                    inlet.asking_since = time.monotonic()
-                    arrivals = await feed.take(min(room, self._allowance()))
-                    inlet.asking_since = None
-                    await self._lanes.wait_for_room(runs_ahead=True)  # in case it was paused meanwhile
-                    async with self.busy:
-                        # With several sources, another may have used up `max_messages` during the take.
-                        allowed = arrivals[: self._allowance()]
-                        await self.admit(allowed, feed.trust, source.name)
-                        if len(allowed) < len(arrivals):
-                            raise TransientError("max_messages left no room for all that was taken")
-                        await feed.ack()
+                    if await self._has_room(runs_ahead) and (room := await self._room_in_spool()):
+                        inlet.asking_since = time.monotonic()
+                        arrivals = await feed.take(min(room, self._allowance()))
+                        inlet.asking_since = None
+                        await self._wait_while_paused(prefetching)
+                        await self._admit_and_ack(arrivals, feed, source)
+                        continue
+                    # Room or not: a lost link may have left the only copy, and a late ack costs the link.
+                    while prefetching and await prefetching.keep_alive() and not self.reached_limit:
+                        overdue = await prefetching.take_overdue(self._allowance())
+                        await self._admit_and_ack(overdue, feed, source)
             finally:
                 inlet.feed = inlet.asking_since = None
+
+    async def _admit_and_ack(self, arrivals: Sequence[Arrival], feed: Feed, source: Source) -> None:
+        async with self.busy:
+            # With several sources, another may have used up `max_messages` during the take.
+            allowed = arrivals[: self._allowance()]
+            await self.admit(allowed, feed.trust, source.name)
+            if len(allowed) < len(arrivals):
+                raise TransientError("max_messages left no room for all that was taken")
+            await feed.ack()
+
+    async def _has_room(self, runs_ahead: bool) -> bool:
+        """Wait for room in the lanes, but only until the feed is to be checked."""
+        async with at_most(KEEP_ALIVE_INTERVAL):
+            await self._lanes.wait_for_room(runs_ahead)
+            return True
+        return False
+
+    async def _wait_while_paused(self, feed: Prefetching | None) -> None:
+        """Hold back what a take has brought during a pause, for as long as the feed can bear it."""
+        while not await self._has_room(runs_ahead=True):
+            if feed and await feed.keep_alive():
+                return
 
     def _allowance(self) -> int:
         batch, limit = self._flow.batch, self._flow.max_messages
         return max(0, min(batch, limit - self.admitted)) if limit else batch
 
-    async def _wait_for_spool(self) -> int:
-        """Return how many more items may be admitted, once any may."""
-        spool, warned = self._flow.spool, False
-        while self._unfinished >= spool:
-            began = time.monotonic()
+    async def _room_in_spool(self) -> int:
+        """Return how many more items may be admitted. If none may, wait a little first."""
+        spool, began = self._flow.spool, time.monotonic()
+        if self._unfinished >= spool and began >= self._next_count:
             self._unfinished = await self._items.count()
             if self._unfinished > spool - max(1, spool // 100):  # a margin, so that counting is rare
                 self._unfinished = spool
-                if not warned and spool > 10 * self._flow.batch:
+                self._next_count = time.monotonic() + max(0.02, 50 * (time.monotonic() - began))
+                if not self._spool_alarmed and spool > 10 * self._flow.batch:
                     detail = f"intake has stopped: about {spool:,} items are unfinished, which is the spool"
                     self._context.events.emit(Event(Kind.ALARM, self._flow.name, "spool", detail))
-                warned = True
-                await asyncio.sleep(max(0.02, 50 * (time.monotonic() - began)))
-        return spool - self._unfinished
+            self._spool_alarmed = self._unfinished >= spool
+        if self._unfinished < spool:
+            return spool - self._unfinished
+        await asyncio.sleep(min(self._next_count - time.monotonic(), KEEP_ALIVE_INTERVAL))
+        return 0
 
     async def admit(
         self, arrivals: Sequence[Arrival], trust: Trust, source: str, *, provisional: bool = False

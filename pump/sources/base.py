@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pump.announcement import Announcement, Message
 from pump.routing.origins import Trust
@@ -22,6 +22,17 @@ class Feed(Protocol):
 
     async def backlog(self) -> int | None:
         """How many arrivals are still to be taken, if that can be known."""
+
+
+@runtime_checkable
+class Prefetching(Protocol):
+    """A feed that holds a connection and unacked messages, and so needs care while the flow has no room."""
+
+    async def keep_alive(self) -> bool:
+        """Called often while nothing is taken. Return whether the feed is lost, or an ack is overdue."""
+
+    async def take_overdue(self, limit: int) -> Sequence[Message]:
+        """Like `take`, but have the broker send as little as possible in their place until the next one."""
 
 
 class Source(Protocol):

@@ -26,6 +26,8 @@ class _BrokerFeed:
     def __init__(self, subscription: Subscription | Adopter, public: bool) -> None:
         self.trust = Trust.PUBLIC if public else Trust.PRIVATE
         self.take = subscription.take
+        self.keep_alive = subscription.keep_alive
+        self.take_overdue = subscription.take_overdue
         self.ack = subscription.ack
         self.backlog = subscription.backlog
 

@@ -78,6 +78,20 @@ class Adopter:
             elif messages := await self._take_from_orphan(self._orphan, limit):
                 return messages
 
+    async def keep_alive(self) -> bool:
+        if time.monotonic() >= self._next_round:
+            await self._make_round()  # or the others would take this pump for gone
+        return await self._own.keep_alive() or await self._current.keep_alive()
+
+    async def take_overdue(self, limit: int) -> list[Message]:
+        if self._orphan is None or await self._own.keep_alive():
+            return await self._own.take_overdue(limit)
+        try:
+            return await self._current.take_overdue(limit)
+        except UnavailableError:  # its own pump is back, or the next round tries again
+            await self.aclose()
+            return []
+
     async def ack(self) -> None:
         await self._own.ack()
         await self._current.ack()

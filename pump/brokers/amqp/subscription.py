@@ -1,5 +1,6 @@
 """Consuming from an AMQP queue."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -20,16 +21,29 @@ from pump.routing.origins import is_public
 class AmqpSubscription:
     """A queue, created or taken over."""
 
+    _consumed: AbstractQueue
+
     def __init__(self, link: Link, queue: Queue) -> None:
         self._link = link
         self._wire = link.wire
         self._queue = queue
         self._spare: AbstractChannel | None = None
+        self._prefetch = 0
+        self._consumer: str | None = None
+        self._replacing = asyncio.Lock()
         self.created = False
         self.clash: str | None = None
         self.public = is_public(link.wire.transport.get_extra_info("peername")[0])
 
     async def take(self, limit: int) -> list[Message]:
+        await self._set_prefetch(self._queue.prefetch)
+        return await self._wire.inbox.take(limit)
+
+    async def keep_alive(self) -> bool:
+        return self._wire.inbox.lost or self._wire.inbox.overdue
+
+    async def take_overdue(self, limit: int) -> list[Message]:
+        await self._set_prefetch(1)  # not none: a queue without a consumer expires
         return await self._wire.inbox.take(limit)
 
     async def ack(self) -> None:
@@ -50,9 +64,26 @@ class AmqpSubscription:
         channel = await self._link.channel()
         queue = await channel.get_queue(self._queue.name, ensure=False)
         await self._bind(queue)
-        await self._link.ask(channel.set_qos(min(self._queue.prefetch, 65_535)))
         self._wire.channel = channel.number or 0
-        await self._link.ask(queue.consume(_never_called))
+        self._consumed, self._prefetch = queue, self._queue.prefetch
+        await self._link.ask(self._replace_consumer(self._prefetch))
+
+    async def _set_prefetch(self, prefetch: int) -> None:
+        if prefetch != self._prefetch and not self._wire.inbox.lost:
+            self._prefetch = prefetch
+            with suppress(UnavailableError):  # the inbox says why, once it has handed over what it holds
+                await self._link.ask(self._replace_consumer(prefetch))
+
+    async def _replace_consumer(self, prefetch: int) -> None:
+        """Start a consumer with this prefetch, which is fixed for its life, and then cancel the old one.
+
+        What the old one was sent stays with the channel, so nothing is requeued.
+        """
+        async with self._replacing:
+            await self._consumed.channel.set_qos(min(prefetch, 65_535))
+            old, self._consumer = self._consumer, await self._consumed.consume(_never_called)
+            if old:
+                await self._consumed.cancel(old)
 
     async def _spare_channel(self) -> AbstractChannel:
         """For requests that may be refused, since a refusal closes its channel."""

@@ -30,6 +30,7 @@ class MqttSubscription:
         self._link = link
         self._inbox = inbox
         self._queue = queue
+        self._holding = False  # whether the last take was of overdue messages
         self.created = not link.resumed
         self.public = is_public(link.address)
         self.clash: str | None = None
@@ -39,9 +40,22 @@ class MqttSubscription:
         link.lost.add_done_callback(lambda lost: inbox.lose(lost.result()))
 
     async def take(self, limit: int) -> list[Message]:
+        self._holding = False
         messages = await self._inbox.take(limit)
         if len(self._inbox) <= self._queue.prefetch:
             self._link.room.set()
+        return messages
+
+    async def keep_alive(self) -> bool:
+        return self._inbox.lost or (self._inbox.overdue and not self._holding)
+
+    async def take_overdue(self, limit: int) -> list[Message]:
+        """Take what has aged, and hold on to whatever the broker sends in its place.
+
+        A connection's prefetch is fixed, so each ack would bring more. MQTT sets no time limit on an ack.
+        """
+        messages = await self.take(limit)
+        self._holding = True
         return messages
 
     async def ack(self) -> None:
