@@ -42,6 +42,10 @@ class Subscription(Protocol):
         """Whether the queue did not exist before."""
 
     @property
+    def found(self) -> int:
+        """How many messages were waiting when it subscribed; 0 if the broker does not tell."""
+
+    @property
     def clash(self) -> str | None:
         """How a queue that was taken over differs from the one asked for, if that matters."""
 

@@ -143,6 +143,7 @@ class _Subscription:
     ready: deque[Message]
     created: bool
     taken: list[Message] = field(default_factory=list)
+    found = 0
     clash = None
     public = False
 

@@ -29,8 +29,8 @@ class BrokerSource(Model):
     """What to subscribe to, prefix included. AMQP: `v03.*.obs.#`. MQTT: `cache/a/wis2/+/data/#`."""
     queue: str | None = None
     """The queue, or MQTT's client id. Default: `q_<user>.pump.<flow>.<id kept in the journal>`."""
-    expire: Annotated[Period, Field(le=3650 * 86_400)] = 7 * 86_400
-    """How long the broker keeps the queue or session while pump is away."""
+    expire: Annotated[Period, Field(le=3650 * 86_400)] | None = None
+    """How long the broker keeps the queue or session while pump is away. Default: 7d; for `anonymous` 1d."""
     queue_type: Annotated[Literal["classic", "quorum"], ANY_CASE] | None = None
     """AMQP: the type of a new queue. Default: the broker's."""
     share: str | None = None
@@ -78,6 +78,16 @@ class Publish(Model):
     """Files up to this size also travel inside the message (v03 and WNM)."""
     mqtt_version: MqttVersion = "5"
     """MQTT: the protocol's version."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _has_no_query(cls, url: str | None) -> str | None:
+        if url and "?" in url:
+            raise ValueError(
+                'base_url cannot have a query ("?..."): paths are added to its end, and every subscriber '
+                "would see a key in it. Remove the query"
+            )
+        return url
 
     @model_validator(mode="after")
     def _suits_the_protocol(self) -> Self:

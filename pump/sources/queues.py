@@ -1,6 +1,7 @@
 """Which queue each of a flow's broker sources uses, and which of its bindings have gone stale."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -34,7 +35,7 @@ def name_queues(wishes: Sequence[Wish], records: Mapping[str, Record], default: 
         (wish.bindings != record.wanted, -len(wish.bindings & record.wanted), at, name)
         for at, wish in enumerate(wishes)
         for name, record in records.items()
-        if name == default or name.removeprefix(f"{default}.").isdigit()
+        if _is_default(name, default)
     )
     for _, _, at, name in likeness:
         if at not in names and name not in names.values():
@@ -42,6 +43,27 @@ def name_queues(wishes: Sequence[Wish], records: Mapping[str, Record], default: 
     fresh = (default if number == 1 else f"{default}.{number}" for number in count(1))
     unused = (name for name in fresh if name not in names.values())
     return [names.get(at) or next(unused) for at in range(len(wishes))]
+
+
+def heirs(
+    wishes: Sequence[Wish], in_use: Collection[str], records: Mapping[str, Record], default: str
+) -> dict[str, int]:
+    """The queues that are no longer in use and may be drained, each with the wish that takes its backlog.
+
+    Only a default name shows that nobody else reads a queue, and only a source with all of its topics is
+    sure to want what it holds.
+    """
+    return {
+        name: at
+        for name, record in records.items()
+        if name not in in_use and _is_default(name, default)
+        for at, wish in reversed(list(enumerate(wishes)))
+        if record.wanted <= wish.bindings
+    }
+
+
+def _is_default(name: str, default: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(default)}(\.\d+)?", name))
 
 
 def revise(wishes: Sequence[Wish], names: Sequence[str], records: Mapping[str, Record]) -> dict[str, Record]:

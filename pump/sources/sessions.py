@@ -7,6 +7,7 @@ it works, and one that finds a signature unchanged for long unsubscribes that se
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
@@ -52,29 +53,46 @@ class Roster:
 
 
 class Adopter:
-    """Takes from its own session, and from each that is orphaned until it is empty."""
+    """Takes from its own session, and from each that is orphaned until it is empty.
 
-    def __init__(self, own: Subscription, broker: Broker, queue: Queue, suffix: str, roster: Roster) -> None:
+    With no `suffix`, `queue` is one that the settings no longer use, and all its sessions are orphans.
+    """
+
+    def __init__(
+        self,
+        own: "Subscription | Adopter",
+        broker: Broker,
+        queue: Queue,
+        suffix: str | None,
+        roster: Roster,
+        alarm: Callable[[str], None],
+    ) -> None:
         self._own = own
         self._broker = broker
         self._leaving = replace(queue, topics=(), stale=queue.stale + queue.bindings)
-        self._suffix = suffix
+        self._own_suffixes = () if suffix is None else (suffix,)
         self._roster = roster
+        self._alarm = alarm
         self._unchanged: dict[str, tuple[bytes, int]] = {}  # signatures, and for how many rounds
         self._next_round = 0.0
         self._current = own
         self._orphan: str | None = None
         self._fruitful = False
+        self._drained = False  # whether a queue that is no longer used has no session left
         self._stack = AsyncExitStack()
 
     async def take(self, limit: int) -> list[Message]:
         while True:
             if time.monotonic() >= self._next_round:
                 await self._make_round()
+            if self._drained:
+                return await self._own.take(limit)
             if self._orphan is None:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._next_round - time.monotonic()):
                         return await self._own.take(limit)
+            elif await self._own.keep_alive():
+                return await self._own.take_overdue(limit)
             elif messages := await self._take_from_orphan(self._orphan, limit):
                 return messages
 
@@ -97,7 +115,11 @@ class Adopter:
         await self._current.ack()
 
     async def backlog(self) -> int | None:
-        return await self._own.backlog()
+        backlog = await self._own.backlog()
+        if self._own_suffixes or self._drained:
+            return backlog
+        former = await self._current.backlog() if self._orphan is not None else None
+        return (backlog or 0) + (former or 1)  # until it has been found empty, so that a drain waits for it
 
     async def aclose(self) -> None:
         self._current, self._orphan = self._own, None
@@ -107,21 +129,28 @@ class Adopter:
         """Rounds are counted, not seconds: clocks differ, and all pumps stall when the journal does."""
         self._next_round = time.monotonic() + ROUND
         signatures = await self._roster.read()
-        signatures.pop(self._suffix, None)
+        for suffix in self._own_suffixes:
+            signatures.pop(suffix, None)
+        self._drained = not (self._own_suffixes or signatures)
         before, self._unchanged = self._unchanged, {}
         for suffix, signature in signatures.items():
             last, rounds = before.get(suffix, (b"", 0))
             rounds = rounds + 1 if signature == last else 0
             self._unchanged[suffix] = signature, rounds
-            if self._orphan is None and (rounds >= SILENT_ROUNDS or self._roster.is_mine(signature)):
+            orphaned = not self._own_suffixes or rounds >= SILENT_ROUNDS or self._roster.is_mine(signature)
+            if self._orphan is None and orphaned:
                 await self._adopt(suffix)
-        await self._roster.sign(self._suffix, *([] if self._orphan is None else [self._orphan]))
+        if suffixes := [*self._own_suffixes, *([] if self._orphan is None else [self._orphan])]:
+            await self._roster.sign(*suffixes)
 
     async def _adopt(self, suffix: str) -> None:
         queue = replace(self._leaving, name=self._leaving.name + suffix)
-        with suppress(UnavailableError):  # the next round tries again
-            self._current = await self._stack.enter_async_context(self._broker.subscribe(queue))
-            self._orphan, self._fruitful = suffix, False
+        try:
+            orphan = await self._stack.enter_async_context(self._broker.subscribe(queue))
+        except UnavailableError as error:  # the next round tries again
+            self._alarm(f'the backlog of queue "{queue.name}" cannot be taken over yet: {error}')
+        else:
+            self._current, self._orphan, self._fruitful = orphan, suffix, bool(orphan.found)
 
     async def _take_from_orphan(self, suffix: str, limit: int) -> list[Message]:
         try:
@@ -131,6 +160,8 @@ class Adopter:
             # Quiet may be a stalled link. Only a new connection that brings nothing shows an empty session.
             if not self._fruitful:
                 await self._roster.strike(suffix)
+            if not self._own_suffixes:
+                self._next_round = 0.0  # there is nobody's silence to count
         except UnavailableError:
             pass  # its own pump is back, or the next round tries again
         else:

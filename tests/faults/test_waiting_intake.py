@@ -71,7 +71,7 @@ async def test_a_lost_link_is_reported_and_mended_while_intake_waits(
         link.cut()
         await flow.until(Kind.DISCONNECTED, 1)
         await flow.until(Kind.CONNECTED, 2)
-        assert flow.count(Kind.ACCEPTED) < COUNT / 2
+        assert flow.count(Kind.DELIVERED) == 0
         flow.release()
         await flow.until(Kind.DELIVERED, COUNT)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -32,6 +33,7 @@ class AmqpSubscription:
         self._consumer: str | None = None
         self._replacing = asyncio.Lock()
         self.created = False
+        self.found = 0
         self.clash: str | None = None
         self.public = is_public(link.wire.transport.get_extra_info("peername")[0])
 
@@ -97,7 +99,7 @@ class AmqpSubscription:
 
     async def _exists(self) -> bool:
         try:
-            await self._find()
+            self.found = (await self._find()).declaration_result.message_count or 0
         except Refused as refusal:
             self._spare = None
             if refusal.not_found:
@@ -175,9 +177,10 @@ def _arguments(queue: Queue) -> FieldTable:
 
 
 def _matters(refusal: str, arguments: FieldTable) -> bool:
-    """Only what was asked for does, and a queue that never expires is no worse than one that does."""
-    never_expires = "'x-expires'" in refusal and refusal.endswith("current is none")
-    return any(f"'{name}'" in refusal for name in arguments) and not never_expires
+    """Only what was asked for does, and a queue that expires later, or never, is no worse."""
+    if expiry := re.search(r"'x-expires'.* received \D*(\d+).* current is (?:none|\D*(\d+))", refusal):
+        return expiry[2] is not None and int(expiry[2]) < int(expiry[1])
+    return any(f"'{name}'" in refusal for name in arguments)
 
 
 async def _never_called(message: AbstractIncomingMessage) -> None:

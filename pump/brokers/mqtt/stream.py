@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from pump import tls
-from pump.config.endpoint import Endpoint
+from pump.config.endpoint import Endpoint, hide_secrets
 from pump.config.remote import Remote
 
 
@@ -71,7 +71,7 @@ async def _websocket(url: Endpoint, context: ssl.SSLContext | None) -> AsyncIter
         except aiohttp.ClientResponseError as error:  # its own text has the query, which may be a secret
             raise OSError(f"no WebSocket at {path}: {error.message}") from None
         except aiohttp.ClientError as error:
-            raise OSError(str(error)) from None
+            raise OSError(hide_secrets(str(error))) from None
         try:
             yield Stream(_address(socket.get_extra_info("peername")), read, socket.send_bytes)
         finally:

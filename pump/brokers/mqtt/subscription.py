@@ -32,6 +32,7 @@ class MqttSubscription:
         self._queue = queue
         self._holding = False  # whether the last take was of overdue messages
         self.created = not link.resumed
+        self.found = 0
         self.public = is_public(link.address)
         self.clash: str | None = None
         kept = link.terms.get("SessionExpiryInterval", math.inf)
