@@ -53,7 +53,7 @@ def encode(announcement: Announcement, format: Format, topic: tuple[str, ...]) -
 def topic_for(announcement: Announcement, format: Format, prefix: str | None) -> tuple[str, ...]:
     """The prefix, then the file's directories. With no prefix, a WNM keeps the topic that it came with."""
     if prefix is None:
-        if format == "wnm" and announcement.topic and "links" in announcement.extra:
+        if format == "wnm" and announcement.topic and wnm.came_as_wnm(announcement):
             return announcement.topic
         prefix = _PREFIXES[format]
     levels = prefix.split("/" if "/" in prefix else ".") + announcement.rel_path.split("/")[:-1]

@@ -60,6 +60,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     mode: int | None = None
     tag: str | None = None  # an identity that is no digest: it tells versions apart, but verifies nothing
     data_id: str | None = None  # WNM
+    replaces: bool = False  # whether an earlier version of the file is known: WNM's `update`
     topic: tuple[str, ...] = ()
     published_text: str | None = None  # as the sender wrote it: relays pass it on digit for digit
     extra: dict[str, Any] = {}  # every other field, kept for republishing

@@ -173,7 +173,7 @@ def encode(announcement: Announcement, topic: tuple[str, ...]) -> Message:
         raise PermanentError("WNM cannot announce a symbolic link or a directory: publish these as v03")
     extra = announcement.extra
     others = {key: value for key, value in extra.items() if key not in _ENVELOPE and key not in _PARTS}
-    was_wnm = "links" in extra  # the unknown fields of other formats belong among the properties
+    was_wnm = came_as_wnm(announcement)  # the unknown fields of other formats belong among the properties
     properties = _write_properties(announcement, {} if was_wnm else others)
     geometry = extra.get("geometry")
     fields = {
@@ -203,11 +203,21 @@ def _write_properties(announcement: Announcement, others: dict[str, Any]) -> dic
     )
     properties |= {"start_datetime": start, "end_datetime": end} if start and end else {"datetime": instant}
     properties["pubtime"] = rfc3339(announcement.published, announcement.published_text)
-    if announcement.data_id or not _fits(properties.get("data_id"), _DataId):
-        properties["data_id"] = announcement.data_id or announcement.rel_path
+    properties["data_id"] = written_data_id(announcement)
     if announcement.checksum and announcement.checksum.method != "md5":  # which the standard does not allow
         properties["integrity"] = write_digest(announcement.checksum)
     return properties
+
+
+def written_data_id(announcement: Announcement) -> str:
+    """The `data_id` that the announcement has as a WNM: its own, or one among its fields, or its path."""
+    fields = {} if came_as_wnm(announcement) else announcement.extra
+    passed_on = (fields | _properties(announcement)).get("data_id")
+    return announcement.data_id or (str(passed_on) if _fits(passed_on, _DataId) else announcement.rel_path)
+
+
+def came_as_wnm(announcement: Announcement) -> bool:
+    return "links" in announcement.extra
 
 
 def _valid_time(text: Any) -> str | None:
@@ -224,6 +234,8 @@ def _write_links(announcement: Announcement) -> list[dict[str, Any]]:
         file_link.pop("security", None)  # it described another server
     if announcement.operation is Operation.REMOVE:
         file_link["rel"] = "deletion"
+    elif announcement.replaces:
+        file_link["rel"] = "update"
     elif file_link.get("rel") != "update":
         file_link["rel"] = "canonical"
     file_link["href"] = url

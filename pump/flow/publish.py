@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from pump.announcement import Announcement, Operation, encode, topic_for
+from pump.announcement.wnm import came_as_wnm, written_data_id
 from pump.background import in_thread
 from pump.brokers import open_broker, split_topic
 from pump.config.brokers import Publish
@@ -19,14 +20,18 @@ from pump.errors import PermanentError
 from pump.flow import renames
 from pump.flow.reading import examine
 from pump.item import File, Item, Stamp
+from pump.journal.published import Published
 
 _CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
 
 
 class Output:
-    """One [[flow.publish]]."""
+    """One [[flow.publish]]. With `published`, it knows which WNM files it has announced before."""
 
-    def __init__(self, settings: Publish, flow: Flow, remotes: Remotes) -> None:
+    def __init__(
+        self, settings: Publish, flow: Flow, remotes: Remotes, published: Published | None = None
+    ) -> None:
+        self._published = published
         self._settings = settings
         self._base_dir = str(flow.base_dir(settings) or "").rstrip("/")
         places = (source for source in flow.source if isinstance(source, WatchSource | PollSource))
@@ -41,12 +46,25 @@ class Output:
 
     async def deliver(self, item: Item) -> None:
         if self._settings.base_url and item.location:
-            await self.announce(await self._local_copy(item))
+            announcement = await self._local_copy(item)
         elif item.watched and item.is_file and 0 < (item.size or 0) <= self._settings.inline:
             content = await in_thread(_watched_content, item)
-            await self.announce(msgspec.structs.replace(self._original(item), content=content))
+            announcement = msgspec.structs.replace(self._original(item), content=content)
         else:
-            await self.announce(self._original(item))
+            announcement = self._original(item)
+        if self._settings.format == "wnm" and (await self._announced_before(announcement) or item.is_update):
+            announcement = msgspec.structs.replace(announcement, replaces=True)
+        await self.announce(announcement)
+
+    async def _announced_before(self, announcement: Announcement) -> bool:
+        """Note this `data_id`, and return whether it has gone out with another publication time.
+
+        WIS2's caches ignore a `data_id` that they know, even a deleted one, unless it comes as an update.
+        For a relayed WNM that is its originator's to say.
+        """
+        if self._published is None or came_as_wnm(announcement):
+            return False
+        return await self._published.note(self.name, written_data_id(announcement), announcement.published)
 
     async def announce(self, announcement: Announcement) -> None:
         format, prefix = self._settings.format, self._settings.topic_prefix

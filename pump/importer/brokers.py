@@ -145,7 +145,10 @@ def _base_url(options: Options) -> str | None:
     url = url_of(line, TRANSFER_SCHEMES)
     if url.password:
         line.note("the password is left out, so subscribers need their own")
-    base_url, *varying = re.split(r"\$\{(?:BUPL?|SOURCE|YYYY\w*|%)", str(url), maxsplit=1)
+    address, query, _ = str(url).partition("?")
+    if query:
+        line.note("the query is left out, since every subscriber would see it")
+    base_url, *varying = re.split(r"\$\{(?:BUPL?|SOURCE|YYYY\w*|%)", address, maxsplit=1)
     if varying:
         line.note("base_url is the same for every file: check that it serves base_dir")
     return base_url
