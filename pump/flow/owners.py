@@ -13,6 +13,7 @@ from pump.background import in_thread
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.places import Send, WatchSource
+from pump.config.settings import Settings
 from pump.errors import PermanentError, is_gone
 from pump.flow.context import Context
 from pump.item import Item
@@ -63,12 +64,17 @@ def _mappings(flow: Flow, send: Send) -> set[_Mapping]:
     return {_Mapping(f"{root.rstrip('/')}/", address(str(send.url))) for root in roots}
 
 
+def mappings(settings: Settings) -> set[_Mapping]:
+    """Every local directory that a flow sends from, with where to."""
+    return {mapping for flow in settings.flow for send in flow.send for mapping in _mappings(flow, send)}
+
+
 class Owners:
     """Decides for one [[flow.send]] which local path may be sent to a URL."""
 
     def __init__(self, flow: Flow, send: Send, context: Context) -> None:
         own = _mappings(flow, send)
-        self._all = own.union(*(_mappings(f, s) for f in context.settings.flow for s in f.send))
+        self._all = own | mappings(context.settings)
         self._needed = any(one.collides_with(other) for one in own for other in self._all)
         self._table = RemotePaths(context.journal.database)
         self._remember = flow.remember

@@ -1,6 +1,7 @@
 """Uploading a delivered file, and passing on the changes to a mirrored tree."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import stat
@@ -41,7 +42,9 @@ class Sender:
             client if isinstance(client, Directories) and "directory" in flow.operations else None
         )
         self._links = client if isinstance(client, Links) and "link" in flow.operations else None
-        self._throttle = context.clients.throttle(settings.url)
+        self._throttle = context.clients.throttle(
+            dataclasses.replace(settings.url, path=f"{settings.url.path.rstrip('/')}/")
+        )
         self._base = str(settings.url).removesuffix("/")
         self._root = flow.root
         self._journal = context.journal

@@ -58,7 +58,7 @@ async def test_the_later_file_is_dead_with_the_reason_and_others_keep_their_path
         ],
     }[how]
     last, folder = f"f{len(flows) - 1}", "" if how == "nested URLs" else "d/"
-    async with start(*flows) as pump:
+    async with start(*(flow | {"operations": "create"} for flow in flows)) as pump:
         await offer(pump, "one", b"first", "d/a")
         await site.until()
         await offer(pump, "two", b"second", f"{folder}a", last)
