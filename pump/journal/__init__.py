@@ -17,7 +17,7 @@ from pump.journal.items import Items
 from pump.journal.leases import FAREWELL, Lease
 from pump.journal.notes import Notes
 from pump.journal.retries import Retries
-from pump.journal.sqlite import SQLite
+from pump.journal.sqlite import SQLite, require_version
 from pump.journal.state import own
 
 __all__ = ["Journal", "open_journal", "require_engine"]
@@ -34,6 +34,7 @@ class Journal:
         self._lease = lease
 
     def items(self, flow: Flow) -> Items:
+        self.database.exempt(flow.name, frees_space=flow.discard)
         return Items(self.database, flow, paced=self.shared)
 
     def notes(self, book: str) -> Notes:
@@ -45,7 +46,10 @@ class Journal:
 
 
 def require_engine(settings: Settings) -> None:
-    if settings.journal and find_spec("psycopg") is None:
+    """Raise an error unless the library that the journal needs is there."""
+    if settings.journal is None:
+        require_version()
+    elif find_spec("psycopg") is None:
         raise missing_extra("postgres", "a PostgreSQL journal")
 
 
@@ -57,27 +61,30 @@ async def open_journal(
     require_engine(settings)
     shared, state = settings.journal is not None, settings.state_of(instance)
     async with AsyncExitStack() as stack:
+        place = f"{socket.gethostname()} {state}" if events else ""
         if events or not shared:
             stack.enter_context(own(state))
         thread = Thread("pump journal")
         stack.callback(thread.close)
-        engine = await thread.call(_engine, settings)
+        engine = await thread.call(_engine, settings, place)
         stack.push_async_callback(_close, engine, thread, FAREWELL if shared else None)
         database = Database(engine, thread, events)
         await stack.enter_async_context(running(database.serve(), "pump journal"))
-        identity = await database.run(lambda transaction: schema.prepare(engine, transaction), lock="schema")
-        lease = Lease(database, f"{socket.gethostname()} {state}") if shared and events else None
+        header = await database.run(lambda transaction: schema.prepare(engine, transaction), lock="schema")
+        database.expect(header)
+        lease = Lease(database, place) if shared and events else None
         if lease:
             await stack.enter_async_context(lease.held())
-        yield Journal(database, identity, shared=shared, lease=lease)
+        yield Journal(database, header.id, shared=shared, lease=lease)
 
 
-def _engine(settings: Settings) -> Engine:
+def _engine(settings: Settings, place: str) -> Engine:
+    """`place` is the host and state directory of a pump that will claim work, and empty for a command."""
     if settings.journal is None:
-        return SQLite(settings.state)
+        return SQLite(settings.state, verify=bool(place))
     from pump.journal.postgres import Postgres
 
-    return Postgres(settings.journal, Remotes(settings.remote).find(settings.journal))
+    return Postgres(settings.journal, Remotes(settings.remote).find(settings.journal), place)
 
 
 async def _close(engine: Engine, thread: Thread, patience: float | None) -> None:

@@ -9,6 +9,8 @@ from typing import Any, Protocol, TypeVar
 from pump.background import Batcher, Thread
 from pump.errors import UnavailableError
 from pump.events import Event, Events, Kind
+from pump.journal.errors import DisconnectedError, DiskFullError, UnusableJournalError
+from pump.journal.guard import Header, require_same
 from pump.retry import backoff
 
 T = TypeVar("T")
@@ -16,9 +18,13 @@ Row = tuple[Any, ...]
 
 ROWS_PER_STATEMENT = 500
 
+_EVERYONES = (DisconnectedError, UnusableJournalError)  # no member of a group would fare better alone
+
 
 class Transaction(Protocol):
     """Takes SQL that SQLite and PostgreSQL both understand, with `?` for parameters."""
+
+    last_id: int  # the highest id that this transaction has taken, or 0
 
     @property
     def skip_locked(self) -> str:
@@ -34,6 +40,10 @@ class Transaction(Protocol):
 class Engine(Protocol):
     """One connection, used from one thread. Trouble that may pass is an UnavailableError."""
 
+    name: str  # for messages
+    dialect: str  # the suffix of the migration files that are for this engine alone
+    freeing_flows: set[str]  # those that may take new items while the disk is full, since they delete files
+
     @property
     def owner(self) -> str:
         """The name under which this process claims things."""
@@ -43,6 +53,18 @@ class Engine(Protocol):
 
     def has_tables(self) -> bool:
         """Within a transaction: whether there is a journal here."""
+
+    def header(self) -> Header | None:
+        """Within a transaction: the journal's own row. If it is None, the transaction cannot go on."""
+
+    def damaged(self, cause: str) -> UnusableJournalError:
+        """The error for a journal that cannot be used, with the next step."""
+
+    def begin_upgrade(self, found: int) -> None:
+        """Within a transaction: keep other pumps out until the commit. `found` is the present format."""
+
+    def make_room(self, attempt: int) -> bool:
+        """After a DiskFullError: free some space, and return whether it is worth trying again."""
 
     def create(self, script: str) -> None:
         """Within a transaction: run a file of the schema."""
@@ -59,16 +81,32 @@ class Database:
     def __init__(self, engine: Engine, thread: Thread, events: Events | None) -> None:
         self._engine = engine
         self._events = events
-        self._batcher: Batcher[tuple[Work[Any], str], Any] = Batcher(
-            lambda group: thread.call(self._commit, group), limit=1000
-        )
+        self._thread = thread
+        self._batcher: Batcher[tuple[Work[Any], str], Any] = Batcher(self._handle, limit=1000)
         self._stalled = 0
+        self._header: Header | None = None  # as this process last committed it
+        self._unusable = ""  # why, once that is so
+        self._became_unusable = asyncio.Event()
         self.serve = self._batcher.serve
         self.trouble = ""  # why the journal cannot be written, while that lasts
 
     @property
     def owner(self) -> str:
         return self._engine.owner
+
+    def expect(self, header: Header) -> None:
+        """From now on, let each transaction check that this is still the journal."""
+        self._header = header
+
+    def exempt(self, flow: str, *, frees_space: bool) -> None:
+        """Say whether a flow may take new items while the journal's disk is full."""
+        flows = self._engine.freeing_flows
+        (flows.add if frees_space else flows.discard)(flow)
+
+    async def fail_when_unusable(self) -> None:
+        """Raise UnusableJournalError as soon as any transaction has, whatever its caller made of that."""
+        await self._became_unusable.wait()
+        raise UnusableJournalError(self._unusable)
 
     async def run(self, work: Work[T], *, lock: str = "") -> T:
         """Return what `work` returns, once it is committed. No two with the same `lock` overlap.
@@ -111,14 +149,46 @@ class Database:
             events.emit(Event(Kind.JOURNAL_RECOVERED))
         return result
 
+    async def _handle(self, group: list[tuple[Work[Any], str]]) -> list[Any]:
+        if self._unusable:
+            return [UnusableJournalError(self._unusable) for _ in group]
+        results = await self._thread.call(self._commit, group)
+        if isinstance(results[-1], UnusableJournalError):
+            self._unusable = str(results[-1])
+            self._became_unusable.set()
+        return results
+
     def _commit(self, group: list[tuple[Work[Any], str]]) -> list[Any]:
         try:
-            with self._engine.transaction(sorted({lock for _, lock in group if lock})) as transaction:
-                return [work(transaction) for work, _ in group]
+            return self._transact_with_room(group)
         except Exception as error:
-            if len(group) == 1:
-                return [error]
-        return [self._commit([member])[0] for member in group]  # so that one failure is not everyone's
+            if len(group) == 1 or isinstance(error, _EVERYONES):
+                return [error] * len(group)
+        results: list[Any] = []
+        for member in group:  # so that one failure is not everyone's
+            hopeless = results and isinstance(results[-1], _EVERYONES)
+            results += results[-1:] if hopeless else self._commit([member])
+        return results
+
+    def _transact_with_room(self, group: list[tuple[Work[Any], str]]) -> list[Any]:
+        attempts = itertools.count()
+        while True:
+            try:
+                return self._transact(group)
+            except DiskFullError:
+                if not self._engine.make_room(next(attempts)):
+                    raise
+
+    def _transact(self, group: list[tuple[Work[Any], str]]) -> list[Any]:
+        engine, header = self._engine, None
+        with engine.transaction(sorted({lock for _, lock in group if lock})) as transaction:
+            if self._header:
+                require_same(engine.name, self._header, header := engine.header())
+            transaction.last_id = 0
+            results = [work(transaction) for work, _ in group]
+        if header:
+            self._header = header._replace(last_item=max(header.last_item, transaction.last_id))
+        return results
 
 
 # A statement for each row would cost a round trip, or with SQLite a wait for the interpreter's lock.

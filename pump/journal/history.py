@@ -1,6 +1,7 @@
 """Past events, in pages. A row for each event would cost more than the rest of a file's journey."""
 
 import itertools
+import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from pump.journal.database import Database, Transaction, insert_all
 
 _BYTES_AT_ONCE = 256 * 1024
 _ROWS_AT_ONCE = 500
+_CLOCK_TOLERANCE = 2 * 10**9
 _END_OF_TIME = 2**63 - 1
 
 
@@ -29,8 +31,7 @@ class Pages:
 
     async def add(self, pages: Sequence[Page]) -> None:
         """It does no harm to add a page again."""
-        sql = "INSERT INTO history VALUES {} ON CONFLICT DO NOTHING"
-        await self._database.read(partial(insert_all, sql=sql, rows=pages))
+        await self._database.read(partial(_add, pages=pages))
 
     async def newest_first(self, shelf: str, items: Collection[int] = ()) -> AsyncIterator[list[Page]]:
         """A shelf's pages, some at a time. With `items`, only those that may tell of one of them."""
@@ -46,6 +47,20 @@ class Pages:
         excess = int(total) - size
         while freed := await self._database.read(partial(_drop, shelf=shelf, oldest=oldest, excess=excess)):
             excess -= freed
+
+
+def _add(transaction: Transaction, pages: Sequence[Page]) -> None:
+    """Add pages as the newest of their shelves, even if the clock has stepped back since the last."""
+    for page in pages:
+        [(newest,)] = transaction.execute("SELECT max(written) FROM history WHERE shelf = ?", (page.shelf,))
+        written = page.written
+        if newest and newest > written + _CLOCK_TOLERANCE:
+            added = "SELECT 1 FROM history WHERE shelf = ? AND written >= ? AND size = ? AND events = ?"
+            if transaction.execute(added, (page.shelf, written, page.size, page.events)):
+                continue
+            written = newest + 1 + secrets.randbelow(10**6)  # another pump may be doing the same
+        sql = f"INSERT INTO history ({', '.join(Page._fields)}) VALUES {{}} ON CONFLICT DO NOTHING"
+        insert_all(transaction, sql, [page._replace(written=written)])
 
 
 def _older(transaction: Transaction, shelf: str, before: int, items: Collection[int]) -> list[Page]:

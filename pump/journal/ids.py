@@ -9,4 +9,5 @@ def new_ids(transaction: Transaction, count: int) -> range:
         return range(0)
     transaction.execute("UPDATE journal SET last_item = last_item + ?", (count,))
     [(last,)] = transaction.execute("SELECT last_item FROM journal")
+    transaction.last_id = last
     return range(last - count + 1, last + 1)

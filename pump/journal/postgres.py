@@ -18,6 +18,8 @@ from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import PumpError, UnavailableError
 from pump.journal.database import Row, Transaction
+from pump.journal.errors import DisconnectedError, UnusableJournalError
+from pump.journal.guard import Header
 
 # A silent link is noticed in about 15 s, unless the URL says otherwise.
 _LINK = {
@@ -30,6 +32,7 @@ _LINK = {
 }
 _SESSION = """
     SET search_path = pump;
+    SET pump.checks_format = on;
     SET synchronous_commit = on;
     SET default_transaction_isolation = 'read committed';
     -- A pump that is frozen or cut off within a transaction must not keep its locks from the others.
@@ -43,6 +46,7 @@ _SESSION = """
     SET jit = off;
 """
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
+_MADE_BY_PUMP = "The journal of pump"  # an administrator may make the schema too, and then it begins empty
 _PASSING = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -52,12 +56,20 @@ _PASSING = (
 
 
 class Postgres:
-    """Both the engine and its transaction. It connects, and reconnects, when a transaction begins."""
+    """Both the engine and its transaction. It connects, and reconnects, when a transaction begins.
+
+    `place` is the host and state directory that this process has locked, if it has.
+    """
 
     skip_locked = " FOR UPDATE OF {} SKIP LOCKED"
     for_update = " FOR UPDATE"
+    dialect = "postgresql"
+    last_id = 0
 
-    def __init__(self, url: Endpoint, remote: Remote) -> None:
+    def __init__(self, url: Endpoint, remote: Remote, place: str) -> None:
+        self.name = str(url)
+        self.freeing_flows: set[str] = set()
+        self._place = place
         self._url = url
         self._remote = remote
         self._connection: psycopg.Connection[Row] | None = None
@@ -71,13 +83,47 @@ class Postgres:
     def create(self, script: str) -> None:
         if not self.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'pump'"):
             self.execute("CREATE SCHEMA pump")
+            self.execute(f"COMMENT ON SCHEMA pump IS '{_MADE_BY_PUMP}'")
         assert self._connection
         self._connection.execute(re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], script).encode())
 
     def has_tables(self) -> bool:
-        return bool(
-            self.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'pump' AND tablename = 'journal'")
+        sql = """
+            SELECT obj_description(oid, 'pg_namespace'), EXISTS (
+                SELECT 1 FROM pg_tables WHERE schemaname = 'pump' AND tablename IN ('journal', 'items')
+            ) FROM pg_namespace WHERE nspname = 'pump'
+        """
+        [(comment, found)] = self.execute(sql) or [(None, False)]
+        if comment == _MADE_BY_PUMP and not found:
+            raise self.damaged("its schema has no tables")
+        return bool(found)
+
+    def header(self) -> Header | None:
+        try:
+            rows = self.execute("SELECT format, id, last_item, tableoid FROM journal")
+        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+            return None
+        return Header(*rows[0]) if rows else None
+
+    def damaged(self, cause: str) -> UnusableJournalError:
+        return UnusableJournalError(
+            f"cannot use the journal {self.name}: {cause}. Restore the database from a backup, or run "
+            "DROP SCHEMA pump CASCADE to start afresh, without the unfinished items"
         )
+
+    def begin_upgrade(self, found: int) -> None:
+        if found == 1:  # release 0.1.0 would not notice
+            sql = "SELECT place FROM leases WHERE expires > extract(epoch FROM now()) AND place <> ?"
+            if places := sorted(place for (place,) in self.execute(sql, (self._place,))):
+                raise UnavailableError(
+                    f"the journal {self.name} cannot be upgraded while pump 0.1.0 runs on it "
+                    f"({', '.join(places)}): stop every such pump, or use that release's commands until then"
+                )
+        self.execute("LOCK TABLE journal")  # every transaction reads it first
+
+    def make_room(self, attempt: int) -> bool:
+        """The server's disk is not pump's to manage."""
+        return False
 
     @contextmanager
     def transaction(self, locks: Sequence[str]) -> Iterator[Transaction]:
@@ -96,21 +142,17 @@ class Postgres:
             if committing:
                 # Nobody knows whether its claims were made. If its lease runs out, none is stranded.
                 self.owner = _new_owner()
+            kind: type[PumpError] = PumpError
             if isinstance(error, _PASSING):
+                connected = self._connection and not self._connection.closed
+                kind = UnavailableError if connected else DisconnectedError
                 self.close()
             cause = " ".join(str(error).partition("\n")[0].split())
-            kind = UnavailableError if isinstance(error, _PASSING) else PumpError
             raise kind(f"cannot use the journal {self._url}: {cause}") from error
 
     def _connect(self) -> psycopg.Connection[Row]:
-        url = self._url
-        user, password = self._remote.login(url)  # without one, libpq tries PGPASSWORD and ~/.pgpass
-        given = {"host": url.host, "port": url.port, "user": user, "password": password}
-        options: dict[str, Any] = (
-            _LINK | given | {"dbname": url.path.strip("/") or None} | dict(parse_qsl(url.query))
-        )
         connection: psycopg.Connection[Row] = psycopg.Connection.connect(
-            make_conninfo(**options),
+            make_conninfo(**_options(self._url, self._remote)),
             autocommit=True,
             prepare_threshold=None,
             cursor_factory=psycopg.RawCursor,
@@ -127,6 +169,29 @@ class Postgres:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _options(url: Endpoint, remote: Remote) -> dict[str, Any]:
+    """The parameters for libpq, which leaves out those that are None. The URL's query has the last word."""
+    user, password = remote.login(url)  # without one, libpq tries PGPASSWORD and ~/.pgpass
+    options: dict[str, Any] = _LINK | {"user": user, "password": password}
+    options["dbname"] = url.path.strip("/") or None
+    if url.host or url.port or url.alternates:
+        hosts, ports = zip((url.host, url.port), *url.alternates, strict=True)
+        options |= {"host": ",".join(hosts) or None, "port": ",".join(str(port or "") for port in ports)}
+    query = dict(parse_qsl(url.query))
+    if "," in query.get("host", options.get("host") or ""):
+        options["target_session_attrs"] = "read-write"  # pass over the standbys
+    options |= {
+        "sslrootcert": remote.ca,
+        "sslcert": remote.certificate,
+        "sslkey": remote.key or remote.certificate,
+        "sslpassword": remote.passphrase and remote.passphrase.get_secret_value(),
+    }
+    options |= query
+    if remote.ca and options.get("sslmode") != "verify-ca":
+        options["sslmode"] = "verify-full"
+    return options
 
 
 def _new_owner() -> str:

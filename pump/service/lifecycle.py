@@ -1,6 +1,7 @@
 """What is opened around a runtime, in order."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,6 +12,7 @@ from pump.errors import InUseError
 from pump.events import Events
 from pump.flow.handoff import Handoff
 from pump.journal import Journal, open_journal
+from pump.journal.clock import Clock
 from pump.journal.items import forget
 from pump.monitor.log import log
 from pump.plugins import importable
@@ -20,6 +22,8 @@ from pump.service.runtime import Runtime
 
 COMMAND_LASTS = 3.0
 FORGET_INTERVAL = 600.0
+
+logger = logging.getLogger("pump")
 
 
 @asynccontextmanager
@@ -31,6 +35,11 @@ async def opened(
         stack.enter_context(events.listening(log))
         stack.enter_context(importable(settings.plugins))
         journal = await _take_journal(settings, events, instance, stack)
+        clock = Clock(journal.database)
+        if await clock.begin():
+            logger.info("starting afresh, with a new journal in %s", settings.journal or settings.state)
+        await stack.enter_async_context(running(clock.follow(), "clock"))
+        await stack.enter_async_context(running(journal.database.fail_when_unusable(), "journal guard"))
         await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
         runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
         await stack.enter_async_context(runtime.watch.watching(runtime.stop))

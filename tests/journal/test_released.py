@@ -1,11 +1,19 @@
 """Whatever a release has left in a journal, this one can read and finish."""
 
+import asyncio
 import hashlib
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
-from pump import Kind, Pump
+from pump import Kind, Pump, PumpError, Settings
+from pump.journal import open_journal
 from pump.journal.retries import Selection
 from pump.service.commands.history import tell_stories
 from pump.service.commands.retries import list_items, revive_items
@@ -14,6 +22,7 @@ from pump.service.commands.workflow import list_sets, read_checklist
 from pump.service.control import ask
 from tests.journal.released import at_home, install, migrations
 from tests.journal.released.__main__ import announcement
+from tests.servers.base import PROJECT
 from tests.support.waiting import eventually_async
 
 # For each released format, the SHA-256 of its migration files.
@@ -83,3 +92,106 @@ async def test_the_work_in_a_released_journal_is_finished(released):
         name: name for name in ("retried", "20250131_02", "landed", "dead")
     }
     assert [Path(name).exists() for name in ("converted-20250131", "waited", "mended")] == [True, True, False]
+
+
+def query(settings, database_url, sql):
+    if database_url:
+        with psycopg.connect(database_url, options="-c search_path=pump") as journal:
+            return journal.execute(sql).fetchall()
+    with closing(sqlite3.connect(settings.state / "journal.sqlite")) as journal:
+        return journal.execute(sql).fetchall()
+
+
+def definitions(settings, database_url):
+    """Of all tables, indexes and triggers."""
+    sql = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    if database_url:
+        sql = """
+            SELECT table_name,
+                   concat_ws(' ', ordinal_position, column_name, data_type, is_nullable, column_default)
+            FROM information_schema.columns WHERE table_schema = 'pump'
+            UNION SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = 'pump'
+            UNION SELECT tgname, pg_get_triggerdef(oid) FROM pg_trigger ORDER BY 1, 2
+        """
+    return query(settings, database_url, sql)
+
+
+def contents(settings, database_url):
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    if database_url:
+        sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'pump'"
+    tables = [table for (table,) in query(settings, database_url, sql)]
+    return {table: set(query(settings, database_url, f"SELECT * FROM {table}")) for table in tables}
+
+
+async def test_an_upgraded_journal_has_the_tables_of_a_new_one(released, database_url, request, stack):
+    new_url = database_url and stack.enter_context(request.getfixturevalue("postgresql").database()).url
+    new = Settings(state="new", journal=new_url)
+    async with open_journal(released), open_journal(new):
+        pass
+    assert definitions(released, database_url) == definitions(new, new_url) != []
+
+
+KILLED_BEFORE_THE_COMMIT = """
+import asyncio, os, signal
+from pump import Settings
+from pump.journal import open_journal, schema
+
+def prepare(engine, transaction, prepare=schema.prepare):
+    prepare(engine, transaction)
+    # More than SQLite's cache holds, so that uncommitted pages reach the disk.
+    transaction.execute("UPDATE notes SET value = ?", (bytes(9_000_000),))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+schema.prepare = prepare
+asyncio.run(open_journal(Settings.load("settings.toml")).__aenter__())
+"""
+
+
+def open_and_get_killed():
+    done = subprocess.run([sys.executable, "-c", KILLED_BEFORE_THE_COMMIT], env={"PYTHONPATH": PROJECT})
+    assert done.returncode == -signal.SIGKILL
+
+
+async def test_a_kill_during_the_upgrade_loses_nothing(released, database_url):
+    before = definitions(released, database_url), contents(released, database_url)
+    open_and_get_killed()
+    assert (definitions(released, database_url), contents(released, database_url)) == before
+    await test_each_record_of_a_released_journal_is_read(released)
+
+
+async def test_a_kill_during_the_first_start_does_not_stop_the_next(tmp_path, database_url):
+    with at_home(tmp_path, database_url) as settings:
+        open_and_get_killed()
+        async with Pump(settings) as pump:
+            [verdict] = await pump.announce(announcement("a"))
+    assert verdict.kind is Kind.ACCEPTED
+
+
+async def test_the_upgrade_waits_for_each_pump_of_the_first_release_to_stop(tmp_path, database):
+    with at_home(tmp_path, database.url) as settings:
+        install(1, settings, database.url)
+        database.query("INSERT INTO pump.leases VALUES ('old', 'old-host /state', 1e12)")
+        with pytest.raises(PumpError, match=r"while pump 0\.1\.0 runs on it \(old-host /state\)"):
+            await ask(settings, read_status)
+        pump, events = Pump(settings), []
+        with pump.events.listening(events.append):
+            run = asyncio.create_task(pump.run())
+            await eventually_async(lambda: any("old-host" in event.detail for event in events))
+        assert database.query("SELECT format FROM pump.journal") == [(1,)]
+        database.query("DELETE FROM pump.leases")
+        [verdict] = await pump.announce(announcement("20250131_01"))
+        pump.stop()
+        await run
+    assert verdict.kind is Kind.DUPLICATE
+
+
+async def test_a_pump_of_the_first_release_that_slept_through_the_upgrade_cannot_write(tmp_path, database):
+    claim = "UPDATE items SET owner = 'old'"
+    with at_home(tmp_path, database.url) as settings, psycopg.connect(database.url, autocommit=True) as old:
+        install(1, settings, database.url)
+        old.execute("SET search_path = pump; SET enable_mergejoin = off")  # as that release does
+        old.execute(claim)
+        await ask(settings, read_status)
+        with pytest.raises(psycopg.Error, match="upgrade this pump too"):
+            old.execute(claim)

@@ -1,7 +1,11 @@
+import ast
+import re
 import stat
+from pathlib import Path
 
 import pytest
 
+import pump
 from pump import PumpError, Settings
 from pump.errors import InUseError
 from pump.journal import open_journal
@@ -27,3 +31,30 @@ async def test_a_damaged_journal_is_named_and_left_as_it_is(settings):
         async with open_journal(settings):
             pass
     assert file.read_bytes() == b"junk" * 500
+
+
+async def test_an_older_sqlite_than_pump_needs_is_refused_by_name(settings, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 26, 0))
+    monkeypatch.setattr("sqlite3.sqlite_version", "3.26.0")
+    with pytest.raises(PumpError, match=r"needs SQLite 3\.34 or later, and this Python has 3\.26\.0"):
+        async with open_journal(settings):
+            pass
+    assert not settings.state.exists()
+
+
+# What SQLite has gained since 3.34, or has in every build only since then.
+NEWER = re.compile(
+    r"\b(RETURNING|DROP COLUMN|MATERIALIZED|STRICT|(RIGHT|FULL)( OUTER)? JOIN|DISTINCT FROM)\b|->"
+    r"|ON CONFLICT DO UPDATE|\b(unixepoch|timediff|concat(_ws)?|string_agg|octet_length|unhex|jsonb?_\w+"
+    r"|ceil(ing)?|floor|pow(er)?|sqrt|ln|log|mod|sign|trunc)\("
+)
+
+
+def test_no_statement_needs_a_newer_sqlite_than_rhel_9_has():
+    package = Path(pump.__file__).parent
+    texts = [re.sub("--.*", "", file.read_text()) for file in package.rglob("*.sql")]
+    for file in set(package.glob("journal/**/*.py")) - {package / "journal/postgres.py"}:
+        nodes = ast.walk(ast.parse(file.read_text()))
+        texts += [node.value for node in nodes if type(node) is ast.Constant and type(node.value) is str]
+    assert sum("SELECT" in text for text in texts) > 50
+    assert [text for text in texts if NEWER.search(text)] == []

@@ -17,6 +17,7 @@ from pathlib import Path
 import psycopg
 
 from tests.servers.base import HOST, ROOT, Server, program
+from tests.servers.tls import Certificates
 
 USER = "pump"
 PASSWORD = "postgres-secret"
@@ -34,24 +35,33 @@ class PostgreSQL(Server):
     password = PASSWORD
     stop_signal = signal.SIGINT  # SIGTERM would wait for the clients to leave
 
-    def __init__(self):
+    def __init__(self, *, tls=False):
+        """With `tls`, a client needs TLS and a certificate from `self.certificates`."""
         super().__init__()
+        self.certificates = Certificates(self.home) if tls else None
         self._maintenance = Database(self, "postgres")
         password_file = self.write("password", PASSWORD)
         if ROOT:
-            for path in (self.home, password_file):
+            for path in (self.home, *self.home.iterdir()):
                 shutil.chown(path, UNPRIVILEGED, UNPRIVILEGED)
         create = [_installed("initdb"), "--no-sync", "--no-locale", "--encoding=UTF8", "--auth=scram-sha-256"]
         create += [f"--username={USER}", f"--pwfile={password_file}", "data"]
         subprocess.run(create, cwd=self.home, check=True, stdout=subprocess.DEVNULL, **self.options())
+        if tls:
+            self.certificates.key.chmod(0o600)
+            rules = "local all all scram-sha-256\nhostssl all all all scram-sha-256 clientcert=verify-ca\n"
+            self.write("data/pg_hba.conf", rules)
 
     def command(self):
         # With mmap, a killed server leaves nothing behind in /dev/shm.
         settings = [
             "--max_connections=200",
-            "--unix_socket_directories=",
+            f"--unix_socket_directories={self.home}",
             "--dynamic_shared_memory_type=mmap",
         ]
+        if files := self.certificates:
+            settings += ["--ssl=on", f"--ssl_ca_file={files.ca}"]
+            settings += [f"--ssl_cert_file={files.certificate}", f"--ssl_key_file={files.key}"]
         return [_installed("postgres"), "-D", "data", "-h", HOST, "-p", self.port, *settings]
 
     def options(self):
@@ -87,8 +97,12 @@ class Database:
     def address(self, *, password=PASSWORD, port=None):
         return f"postgresql://{USER}:{password}@{HOST}:{port or self.server.port}/{self.name}"
 
+    def run(self, name, *arguments):
+        """Run one of PostgreSQL's client programs on this database."""
+        subprocess.run([_installed(name), f"--dbname={self.url}", *arguments], check=True)
+
     def query(self, statement, parameters=None):
         """Run one statement on a new connection, and return its rows."""
-        with psycopg.connect(self.url, autocommit=True) as connection:
+        with psycopg.connect(self.url, host=str(self.server.home), autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else []
