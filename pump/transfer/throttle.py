@@ -1,7 +1,6 @@
 """A remote's limits on concurrent transfers, requests a second and bytes a second."""
 
 import asyncio
-import contextlib
 import time
 
 from pump.config.remote import Remote
@@ -23,13 +22,17 @@ class Throttle:
     async def __aenter__(self) -> None:
         # The slot comes first: requests that got their turn and then queued would leave all at once.
         await self._slots.acquire()
-        with contextlib.ExitStack() as undo:
-            undo.callback(self._slots.release)
+        try:
             await self._shared.acquire(self)
-            undo.callback(self._shared.release, self)
-            if self._requests:
+        except BaseException:
+            self._slots.release()
+            raise
+        if self._requests:
+            try:
                 await self._requests.take(1)
-            undo.pop_all()
+            except BaseException:
+                await self.__aexit__()
+                raise
 
     async def __aexit__(self, *exception: object) -> None:
         self._shared.release(self)
