@@ -10,6 +10,7 @@ import time
 import click
 
 from pump.cli.common import count, json_option, parse_pairs, print_json, print_table, settings_argument
+from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.config.tasks import FILE_FIELDS, Task
 from pump.config.triggers import Key
@@ -153,7 +154,7 @@ def checklist(settings: Settings, clear: bool, as_json: bool) -> None:
     if as_json:
         return print_json(held)
     rows = [
-        (name, entry, value)
+        (name, entry, hide_secrets(str(value)))
         for name, section in held.items()
         for entry, value in (section.items() if isinstance(section, dict) and section else [("-", section)])
     ]

@@ -1,9 +1,10 @@
 """Handing items to another flow, and jobs to another task."""
 
+import time
 from functools import partial
 
 from pump.item import ADMIT, Item, pack
-from pump.journal import jobs
+from pump.journal import jobs, turns
 from pump.journal.database import Database, Transaction, for_all
 from pump.journal.decoding import decode
 
@@ -12,20 +13,24 @@ _AT_ONCE = 500
 
 async def move_items(database: Database, old: str, new: str) -> int:
     """Give all of a flow's waiting and dead items to another, and return how many. No pump may run `old`."""
-    count = 0
-    while moved := await database.run(partial(_move_items, old, new), lock=f"flow {old}"):
-        count += moved
+    sql, count = "SELECT id FROM items WHERE flow = ? ORDER BY id", 0
+    ids = [number for (number,) in await database.run(lambda transaction: transaction.execute(sql, (old,)))]
+    for start in range(0, len(ids), _AT_ONCE):  # oldest first, so that files with one path keep their order
+        count += await database.run(
+            partial(_move_items, old, new, ids[start : start + _AT_ONCE]), lock=f"flow {new}"
+        )
     return count
 
 
-def _move_items(old: str, new: str, transaction: Transaction) -> int:
-    sql = f"SELECT id, step, record FROM items WHERE flow = ? LIMIT {_AT_ONCE}" + transaction.for_update
-    rows = transaction.execute(sql, (old,))
-    for number, step, record in rows:
+def _move_items(old: str, new: str, ids: list[int], transaction: Transaction) -> int:
+    sql = "SELECT id, step, record, path FROM items WHERE flow = ? AND id IN ({})" + transaction.for_update
+    rows = for_all(transaction, sql, ids, old)
+    for number, step, record, path in rows:
         if step != ADMIT and isinstance(item := decode(Item, record), Item):
-            item.flow = new
+            item.id, item.flow = number, new
             transaction.execute("UPDATE items SET record = ? WHERE id = ?", (pack(item), number))
-    numbers = [number for number, _, _ in rows]
+            turns.update(transaction, item, time.time(), waited_for=path is not None)
+    numbers = [number for number, *_ in rows]
     # A crash may have left claims, which only a start of their own flow would end.
     for_all(transaction, "UPDATE items SET flow = ?, owner = NULL WHERE id IN ({})", numbers, new)
     for table in ("routes", "jobs"):
