@@ -34,7 +34,9 @@ key = "day"
 """
 CAUSES = {
     "job_done": 'tasks = ["one"]\n[[task]]\nname = "one"\ncommand = ["true"]\nnotify = "success"',
-    "job_dead": 'tasks = ["one"]\n[[task]]\nname = "one"\ncommand = ["false"]\nattempts = 1',
+    # Without an item, whose return would run the job again.
+    "job_dead": SET + 'members = { part = ["a"] }\n'
+    '[[task]]\nname = "one"\ncommand = ["false"]\nattempts = 1\nafter = "pair:complete"',
     "set_expired": SET + 'members = { part = ["a", "b"] }\ndeadline = "10ms"',
     "set_complete": SET + 'members = { part = ["a"] }\nnotify = "success"',
     "dead": 'give_up = "1ms"',
