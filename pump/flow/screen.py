@@ -139,6 +139,8 @@ class Screen:
         root, location, identity = self._masks.place(announcement, choice, now)
         if announcement.data_id:
             identity = f"{centre(announcement)}\0{announcement.data_id}"
+        if len(self._watched) > 1 and announcement.base_url in self._watched:
+            identity += f"\0{announcement.base_url}"  # one name in two watched directories is two files
         key, variant = digest(flow.name, identity), None
         if query is not None and location and announcement.is_file:
             variant = Variant(key, digest(query) if query else b"")

@@ -7,6 +7,7 @@ from pump.config.remote import Remote, Remotes
 from pump.config.settings import Settings
 from pump.config.types import TRANSFER_SCHEMES
 from pump.errors import SettingsError
+from pump.flow import owners
 
 FIXED = ("state", "journal", "plugins", "monitor", "log_file", "log_file_size", "log_file_count")
 
@@ -25,6 +26,8 @@ def must_restart(flow: Flow, old: Settings, new: Settings) -> bool:
     """Whether a flow of the new settings is new, or would not run as it does."""
     if flow not in old.flow or _feeds_sets(flow, old) != _feeds_sets(flow, new):
         return True
+    if flow.send and owners.mappings(old) != owners.mappings(new):
+        return True  # its files may now meet another flow's at a destination
     return _may_use(flow, changed_remotes(old, new))
 
 

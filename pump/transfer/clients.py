@@ -56,6 +56,8 @@ class Clients:
 
     def throttle(self, endpoint: Endpoint) -> Throttle:
         key = self._key(endpoint)
+        if endpoint.scheme == "file" and not self._remotes.declared(endpoint):
+            key = key, endpoint.path.rpartition("/")[0]  # so that a hung mount holds no other's slots
         throttle = self._throttles.get(key)
         if throttle is None:
             throttle = self._throttles[key] = Throttle(self._remotes.find(endpoint), self._slots)

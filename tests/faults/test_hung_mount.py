@@ -11,6 +11,7 @@ import pytest
 from pump import Announcement, Pump, Settings
 from pump.config.endpoint import Endpoint
 from pump.errors import TransientError
+from pump.transfer.file_calls import FileCalls
 from tests.sources.support import write
 from tests.support.waiting import eventually_async
 from tests.transfer.conftest import connect  # noqa: F401
@@ -74,15 +75,15 @@ async def test_retries_leave_no_more_threads_behind(mount, connect, tmp_path, mo
     await eventually_async(works_again)
 
 
-async def test_other_flows_go_on(mount, tmp_path):
+async def test_other_flows_go_on(mount, tmp_path, monkeypatch):
+    monkeypatch.setattr("pump.transfer.local.FileCalls", lambda timeout: FileCalls(3600))
     large, out = write(tmp_path / "healthy/large", os.urandom(2_000_000)), tmp_path / "out"
     origins = f"file://{tmp_path}"
     flows = [
         {"name": "hung", "directory": tmp_path / "a", "origins": origins},
         {"name": "well", "directory": tmp_path / "b", "origins": origins, "send": {"url": out.as_uri()}},
     ]
-    remote = {"url": mount.path.as_uri(), "timeout": "1h", "connections": 40}
-    async with Pump(Settings(state=tmp_path / "state", flow=flows, remote=remote)) as pump:
+    async with Pump(Settings(state=tmp_path / "state", flow=flows)) as pump:
         for number in range(40):
             await pump.announce(
                 Announcement(base_url=mount.path.as_uri(), rel_path=f"{number}/a"), flow="hung"

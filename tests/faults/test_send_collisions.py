@@ -6,6 +6,7 @@ import pytest
 
 from pump import Announcement, Kind, Operation, Pump, Settings
 from pump.flow import owners
+from pump.service.changes import must_restart
 from tests.sources.conftest import site  # noqa: F401
 from tests.sources.support import EVERYTHING, snapshot, write
 
@@ -128,3 +129,21 @@ async def test_a_lone_pump_whose_files_cannot_meet_records_nothing(site, start, 
             await offer(pump, server, server.encode())
         await site.until(count=2)
     assert sent(site) == {"one/a": b"one", "two/a": b"two"}
+
+
+@on_sqlite
+@pytest.mark.parametrize("second", [b"first", b"second"])
+async def test_one_name_in_two_watched_directories_is_two_files(site, start, second):
+    files = [write(site.inbox / "a", b"first"), write(site.directory / "second/a", second)]
+    sources = [{"watch": file.parent, "settle": "50ms"} for file in files]
+    async with start({"download": False, "source": sources}):
+        await site.until(Kind.DEAD, saying="would overwrite")
+        await site.until()
+    assert not site.of_kind(Kind.SUPERSEDED)
+
+
+def test_a_flow_restarts_when_another_begins_to_send_to_its_destination(tmp_path):
+    flows = [{"name": n, "directory": tmp_path / n, "send": {"url": "file:///out"}} for n in "ab"]
+    old, new = (Settings(state=tmp_path / "state", flow=flows[:count]) for count in (1, 2))
+    assert must_restart(new.flow[0], old, new)
+    assert not must_restart(new.flow[0], new, new)
