@@ -14,8 +14,10 @@ from pump.config.endpoint import hide_secrets
 from pump.config.flow import Flow
 from pump.errors import TransientError, explain
 from pump.events import Event, Kind
+from pump.flow.collisions import QueryCollisions
 from pump.flow.context import Context
 from pump.flow.lanes import Lanes
+from pump.flow.offload import Offloader
 from pump.flow.screen import Arrival, Screen, Screened
 from pump.item import Refusal
 from pump.journal.admission import Refused, Verdict
@@ -48,7 +50,9 @@ class Intake:
         self._context = context
         self._items = items
         self._lanes = lanes
-        self._screen = Screen(flow)
+        self._screen = Screen(flow, context.settings.workflow_of(flow))
+        self._offloader = Offloader()
+        self._collisions = QueryCollisions(flow, context)
         self._unfinished = flow.spool  # at least as many as there are; counted again when it reaches `spool`
         self._next_count = 0.0
         self._spool_alarmed = False
@@ -154,7 +158,7 @@ class Intake:
         A provisional item is admitted only if no version of its file is known, and any later one replaces it.
         """
         now = time.time()
-        screened = [self._judge(arrival, trust, now) for arrival in arrivals]
+        screened = await self._offloader.map(lambda arrival: self._judge(arrival, trust, now), arrivals)
         candidates = [candidate for each in screened for candidate in each.candidates]
         refused = [
             _refused(arrival, each, trust)
@@ -180,6 +184,7 @@ class Intake:
             if each.candidates:
                 verdict, position = verdicts[position], position + len(each.candidates)
             events.append(self._report(arrival, each, verdict, source))
+        await self._collisions.check(screened, events, now)
         return events
 
     def _judge(self, arrival: Arrival, trust: Trust, now: float) -> Screened:

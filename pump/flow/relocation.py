@@ -4,6 +4,8 @@ import os
 import shutil
 import time
 
+import msgspec
+
 from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.errors import unless_gone
@@ -31,10 +33,12 @@ class Relocator:
         A file that has landed finishes where it is, unless it is to be announced from the new directory.
         """
         has_file = item.landed and await in_thread(os.path.lexists, item.location)
-        choice = self._masks.choose(item.announcement)
+        # Only the link has the whole query of a configured URL.
+        seen = msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
+        choice = self._masks.choose(seen)
         if (has_file and not self._serves_its_copy) or not choice.mask.accept:
             return False
-        root, location, _ = self._masks.place(item.announcement, choice, time.time())
+        root, location, _ = self._masks.place(seen, choice, time.time())
         item.target = item.target and location
         if has_file and item.is_file:  # it keeps the name that its steps have given it
             item.moved_from, location = item.location, root + item.location[len(item.root) :]

@@ -10,7 +10,7 @@ from pump.config.endpoint import redact
 from pump.errors import printable
 from pump.events import Kind
 from pump.item import ADMIT, Item, Refusal, pack
-from pump.journal import routes, turns
+from pump.journal import datasets, routes, turns
 from pump.journal.database import Transaction, for_all, insert_all
 from pump.journal.ids import new_ids
 from pump.routing.versions import Mark, Version, judge
@@ -56,6 +56,7 @@ class Verdict(NamedTuple):
 def admit(
     transaction: Transaction, flow: str, candidates: Sequence[Candidate], now: float, keep_until: float
 ) -> list[Verdict]:
+    datasets.assign_keys(transaction, flow, [item for item, _ in candidates], now, keep_until)
     keys = [item.key for item, _ in candidates if item.key]
     rows = for_all(transaction, _REMEMBERED, keys, now)
     known = {

@@ -28,11 +28,13 @@ def must_restart(flow: Flow, old: Settings, new: Settings) -> bool:
         return True
     if flow.send and owners.mappings(old) != owners.mappings(new):
         return True  # its files may now meet another flow's at a destination
+    if old.workflow_of(flow) != new.workflow_of(flow):
+        return True
     return _may_use(flow, changed_remotes(old, new))
 
 
 def _feeds_sets(flow: Flow, settings: Settings) -> bool:
-    """That takes a step of its own. An edit within a task or a set is the workflow's business."""
+    """That takes a step of its own. Most edits within a task or a set are the workflow's business."""
     return any(each.flow in (None, flow.name) for each in settings.set)
 
 

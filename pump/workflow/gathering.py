@@ -194,7 +194,7 @@ class Gathering:
                 paths = [
                     p
                     for p in paths
-                    if p in done or (task.match and not task.match.search(p[len(root) + 1 :]))
+                    if p in done or (task.match and not task.match.search_or_skip(p[len(root) + 1 :]))
                 ]
         return paths
 
