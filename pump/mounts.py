@@ -92,9 +92,14 @@ class Mounts:
 
     async def require(self, directory: str) -> None:
         """Raise DirectoryError unless the directory's mount is there and can be written to."""
-        await in_thread(self.check, directory)
+
+        def look() -> os.statvfs_result | None:
+            self.check(directory)
+            return file_system_of(directory)
+
+        disk = await in_thread(look)
         await self.save()
-        if (disk := await in_thread(file_system_of, directory)) and disk.f_flag & os.ST_RDONLY:
+        if disk and disk.f_flag & os.ST_RDONLY:
             raise read_only(directory)
 
     def check(self, directory: str) -> None:

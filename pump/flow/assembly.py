@@ -67,7 +67,7 @@ async def assemble(
     after_landing: list[Stage] = [
         *((step,) for step in await hooks("after_work")),
         *additions.tasks,
-        await side_by_side(destinations(flow, context), [FileUse.READS] * len(flow.send)),
+        await side_by_side(destinations(flow, context, mounts), [FileUse.READS] * len(flow.send)),
         await side_by_side(
             [Output(publish, flow, context.remotes) for publish in flow.publish],
             [FileUse.READS if publish.base_url else FileUse.NONE for publish in flow.publish],

@@ -15,6 +15,7 @@ from pump.item import LAND, Item, pack
 from pump.journal.items import Claimed, Items
 from pump.journal.progress import End, Outcome
 from pump.retry import backoff
+from pump.transfer import descriptors
 
 LONGEST_ERROR = 2000
 
@@ -56,6 +57,8 @@ class Endings:
         if isinstance(error, Reject):
             return self.finish(item, Kind.DECLINED, f"{step}: {cause}")
         now = time.time()
+        if descriptors.ran_out(error):  # no fault of the item's, so it is no attempt
+            return self._end(_Ending(Outcome(item, End.RETRY, step, cause, now + backoff(1), at_once=True)))
         item.attempts += 1
         item.failing_since = item.failing_since or now
         deadline = item.failing_since + self._flow.give_up

@@ -153,6 +153,7 @@ class Screen:
             root=root,
             location=location,
             key=key if flow.duplicates == "drop" else None,
+            identity=None if flow.duplicates == "drop" else key,
             rank=rank(announcement.published, now),
         )
         if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):

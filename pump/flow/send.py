@@ -11,31 +11,35 @@ from urllib.parse import quote
 
 from pump.announcement import Checksum, Operation
 from pump.background import in_thread
+from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.places import Send
-from pump.errors import CutError, TransientError, UnavailableError
+from pump.errors import CutError, DirectoryError, TransientError, UnavailableError
 from pump.flow import operations
 from pump.flow.context import Context
 from pump.flow.outlet import Outlet
 from pump.flow.owners import Owners, address, sent_from
 from pump.item import Item
 from pump.journal import sends
+from pump.mounts import Mounts
 from pump.transfer import Destination, Directories, Fence, Links
 
 CHUNK = 512 * 1024
 
 
-def destinations(flow: Flow, context: Context) -> list[Outlet]:
-    return [Sender(settings, flow, context) for settings in flow.send]
+def destinations(flow: Flow, context: Context, mounts: Mounts) -> list[Outlet]:
+    return [Sender(settings, flow, context, mounts) for settings in flow.send]
 
 
 class Sender:
     """One [[flow.send]]."""
 
-    def __init__(self, settings: Send, flow: Flow, context: Context) -> None:
+    def __init__(self, settings: Send, flow: Flow, context: Context, mounts: Mounts) -> None:
         client = context.clients.get(settings.url)
         self.name = f"send {settings.url}"
-        self.probe = client.probe
+        self._probe = client.probe
+        self._mounts = mounts if settings.url.scheme == "file" else None
+        self._directory = settings.url.path  # the local one that was last written to
         assert isinstance(client, Destination)
         self._client = client
         self._directories = (
@@ -50,8 +54,27 @@ class Sender:
         self._journal = context.journal
         self._owners = Owners(flow, settings, context)
 
+    async def probe(self) -> None:
+        await self._probe()
+        if self._mounts:
+            await self._mounts.load()
+            await self._mounts.require(self._directory)
+
     async def deliver(self, item: Item) -> None:
-        url, path = self._url(item, item.location), item.location or item.watched
+        url = self._url(item, item.location)
+        if not self._mounts:
+            return await self._deliver(url, item)
+        directory = os.path.dirname(Endpoint.parse(url).path)
+        try:
+            await self._mounts.require(directory)
+            await self._deliver(url, item)
+            return await in_thread(self._mounts.check, directory)  # it may have gone just before the write
+        except DirectoryError:
+            self._directory = directory
+            raise
+
+    async def _deliver(self, url: str, item: Item) -> None:
+        path = item.location or item.watched
         removes = item.operation in (Operation.REMOVE, Operation.RMDIR)
         if link := await self._link_above(url):
             if not removes:  # else it has gone already, and what the link leads to must stay

@@ -101,9 +101,11 @@ class Clients:
 
                 return FtpClient(server, remote)
             case "s3":
+                from pump.transfer.http.pool import Pools
                 from pump.transfer.s3 import S3Client
 
-                return S3Client(server, remote)
+                self._pools = self._pools or Pools()
+                return S3Client(server, remote, self._pools)
             case "file":
                 from pump.transfer.local import LocalClient
 

@@ -50,12 +50,12 @@ class MissingError(TransientError):
 
 
 class S3Client:
-    def __init__(self, bucket: Endpoint, remote: Remote) -> None:
+    def __init__(self, bucket: Endpoint, remote: Remote, pools: Pools) -> None:
         self._bucket = bucket
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", f"s3.{remote.region}.amazonaws.com", 443)
         self._stores: dict[float, S3Store] = {}
-        self._pools = Pools()
+        self._pools = pools
         self._line = self._line_to(self._endpoint)
 
     async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
@@ -191,7 +191,7 @@ class S3Client:
 
     async def close(self) -> None:
         self._stores.clear()
-        await self._pools.close()
+        """The connections are in the shared pools."""
 
     def _store(self, patience: float = 1) -> S3Store:
         if patience not in self._stores:
