@@ -20,7 +20,7 @@ def open_broker(url: Endpoint, remotes: Remotes, *, mqtt_version: str = "5") -> 
         from pump.brokers.amqp import AmqpBroker
 
         return AmqpBroker(url, remotes.find(url))
-    if find_spec("paho") is None:
+    if find_spec("paho") is None or find_spec("wsproto") is None:
         raise missing_extra("mqtt", str(url))
     from pump.brokers.mqtt import MqttBroker
 

@@ -17,6 +17,7 @@ from pump.flow.outlet import Outlet
 from pump.flow.publish import Output
 from pump.flow.send import destinations
 from pump.item import FileUse, Item, Stage, Step
+from pump.journal.published import Published
 from pump.mounts import Mounts
 
 
@@ -64,12 +65,13 @@ async def assemble(
             steps.append(Step(name, outages[name].guard(outlet.deliver), files_only=False, file=use))
         return tuple(steps)
 
+    published = Published(context.journal.database, flow.remember)
     after_landing: list[Stage] = [
         *((step,) for step in await hooks("after_work")),
         *additions.tasks,
         await side_by_side(destinations(flow, context, mounts), [FileUse.READS] * len(flow.send)),
         await side_by_side(
-            [Output(publish, flow, context.remotes) for publish in flow.publish],
+            [Output(publish, flow, context.remotes, published) for publish in flow.publish],
             [FileUse.READS if publish.base_url else FileUse.NONE for publish in flow.publish],
         ),
         *((step,) for step in await hooks("after_post")),

@@ -48,6 +48,7 @@ class Pipeline:
             events=context.events,
             journal_id=context.journal.id,
             instance=context.instance,
+            flows=context.settings.flow,
         )
         self.intake = Intake(flow, context, self._items, self.lanes, sources)
         self.outages: dict[str, Outage] = {}

@@ -24,6 +24,7 @@ from pump.journal import Journal
 from pump.monitor.watch import Watch, if_answered
 from pump.routing.origins import Trust
 from pump.service import changes
+from pump.service.abandoned_queues import report_abandoned_queues
 from pump.service.hooking import Hooks
 from pump.service.preflight import preflight_on_loop
 from pump.service.steering import FOLLOW_INTERVAL, Pauses, is_drained, read_pauses
@@ -143,6 +144,7 @@ class Runtime:
                 self.context.events.emit(Event(Kind.ALARM, subject="reload", detail=detail))
                 return error
             touched = await self._switch(context, pipelines)
+            await report_abandoned_queues(context)
         self.watch.declare(reload_error="")
         await self.watch.take_stock()
         logger.info("reloaded the settings; flows started or stopped: %s", ", ".join(touched) or "none")
@@ -212,6 +214,8 @@ class Runtime:
             while not all(inlet.tried or inlet.standby for inlet in inlets):
                 await asyncio.sleep(POLL)
         on_ready()
+        async with self._changing:
+            await report_abandoned_queues(self.context)
         while True:
             await wait_for(self._stirred, DRAIN_INTERVAL if self.watch.process.draining else None)
             if await self._is_done():

@@ -174,7 +174,7 @@ class Comparison:
             old, new = ledger.notes.get(change.path), _note(change, reading)
             notes = {change.path: new} | ({change.old_path: None} if change.old_path else {})
             if operation := self._operation(change, old, new):
-                announcements.append(self._announcement(change, reading, operation))
+                announcements.append(self._announcement(change, reading, operation, old))
             (announced if operation else unannounced).update(notes)
         return announcements, announced, unannounced
 
@@ -187,7 +187,9 @@ class Comparison:
         operation, needs = _ENDS[old.sight.shape]
         return operation if needs <= self._operations else None
 
-    def _announcement(self, change: Change, reading: Reading, operation: Operation) -> Announcement:
+    def _announcement(
+        self, change: Change, reading: Reading, operation: Operation, old: Note | None
+    ) -> Announcement:
         # A clock that is set back must not make a change look older than the one before it.
         self._published = max(time.time(), self._published + TICK)
         sight, is_link = change.sight, operation is Operation.LINK
@@ -203,6 +205,7 @@ class Comparison:
             link_target=sight.tag if sight and is_link else None,
             checksum=reading.checksum,
             mode=reading.mode,
+            replaces=old is not None,
         )
 
 

@@ -2,9 +2,13 @@
 
 import json
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from paho.mqtt.properties import VariableByteIntegers
 
 from pump.announcement import Message, decode
 from pump.brokers.base import Queue
@@ -12,6 +16,7 @@ from pump.errors import PermanentError
 from tests.brokers.conftest import broker_at, publish, receive
 from tests.faults.brokers import Amqp, Mqtt
 from tests.faults.rig import Rig
+from tests.servers.base import HOST
 from tests.support import feed
 
 HUGE = 60_000_000
@@ -43,6 +48,36 @@ def test_an_oversized_message_is_never_held_or_stored_whole(tmp_path, origin, st
     [dead] = rig.finish(dead=1)
     assert f"{HUGE:,} bytes" in dead["error"]
     assert json.loads(dead["message"])["relPath"] == "never"
+
+
+async def test_an_oversized_websocket_frame_is_not_held_whole():
+    """Against a mock, since Mosquitto sends long frames too slowly."""
+    packet = b"\x32" + VariableByteIntegers.encode(HUGE + 5) + b"\0\1t\0\1" + bytes(HUGE)
+
+    async def broker(request):
+        socket = web.WebSocketResponse(protocols=["mqtt"])
+        await socket.prepare(request)
+        await socket.receive()
+        await socket.send_bytes(b"\x20\2\1\0")
+        await socket.ping()
+        request.transport.write(b"\x82\x7f" + len(packet).to_bytes(8))
+        request.transport.write(packet)
+        await socket.receive()
+        return socket
+
+    application = web.Application()
+    application.router.add_get("/mqtt", broker)
+    async with TestServer(application, host=HOST) as server:
+        url, queue = f"ws://{HOST}:{server.port}", Queue(name="q", exchange=None, topics=())
+        tracemalloc.start()
+        try:
+            async with broker_at(url, "3.1.1").subscribe(queue) as subscription:
+                [message] = await receive(subscription, 1, ack=False)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert message.size == HUGE
+    assert peak < HUGE / 2
 
 
 async def test_mqtt_properties_count_towards_the_limit(mosquitto):

@@ -4,7 +4,6 @@ import pytest
 
 from pump import Kind, Pump, Settings
 from pump.announcement import Message
-from pump.service.abandoned_queues import report_abandoned_queues
 from pump.service.steering import is_drained
 from tests.brokers.conftest import broker_at, numbered, publish
 from tests.brokers.test_source import Flow, visit
@@ -31,7 +30,7 @@ class Site:
     async def visit(self, *sources, name="f"):
         """Run until connected, and return the alarms."""
         async with self.pump(*sources, name=name) as pump:
-            await report_abandoned_queues(pump.runtime.context)
+            await pump.reload(pump.settings)  # it returns once the queues have been looked over
         return [event.detail for event in self.events if event.kind is Kind.ALARM]
 
     async def post(self, topic, count):
@@ -59,7 +58,6 @@ async def test_a_default_queue_is_drained_by_the_source_that_has_its_topics(site
     await site.post("a", 150)
     await site.post("b", 150)
     async with site.pump(edit) as pump:
-        await report_abandoned_queues(pump.runtime.context)
         await eventually_async(lambda: is_drained(pump.runtime.pipelines["f"]))
         assert sum(event.kind is Kind.ACCEPTED and event.topic == "b" for event in site.events) == 150
         await eventually_async(lambda: site.count(Kind.ACCEPTED) == 300)
@@ -91,6 +89,12 @@ async def test_any_other_queue_that_is_left_has_one_alarm_whose_advice_works(sit
     old = alarm.split('queue = "')[1].split('"')[0]
     async with site.pump(*after, {"queue": old, "topics": []}, name=name):
         await eventually_async(lambda: site.count(Kind.ACCEPTED) == 3)
+
+
+async def test_a_queue_that_is_left_is_reported_at_the_start(site):
+    await site.visit({"queue": "q_old"})
+    async with site.pump({"queue": "q_new"}):
+        await eventually_async(lambda: site.count(Kind.ALARM) == 1)
 
 
 async def test_an_edit_that_keeps_the_queue_has_no_alarm(site):

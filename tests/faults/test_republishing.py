@@ -16,6 +16,7 @@ from pump.item import LOCAL, Item, Link
 from pump.journal import open_journal
 from pump.journal.published import Published
 from pump.routing.origins import Trust
+from pump.service.steering import is_drained
 from tests.support.waiting import eventually_async
 
 BASE = "https://origin.invalid/"
@@ -36,8 +37,21 @@ def item(**fields):
     return Item(flow="f", announcement=announcement, link=Link(announcement.url, LOCAL, Trust.PRIVATE))
 
 
-async def test_a_corrected_file_goes_to_wis2_as_an_update(tmp_path):
-    settings, broker = node(tmp_path)
+async def test_a_watched_file_is_an_update_however_late_it_changes(tmp_path):
+    (watched := tmp_path / "in").mkdir()
+    (watched / "a.bufr").write_text("first")
+    for text, relation in ("corrected", "canonical"), ("", "update"):  # a new output knows nothing of it
+        settings, broker = node(tmp_path, source={"watch": watched, "settle": 0.05}, duplicates="keep")
+        async with Pump(settings) as pump:
+            await broker.wait_for(1)
+            await eventually_async(lambda pump=pump: is_drained(pump.runtime.pipelines["f"]))
+        assert relations(broker) == [relation]
+        (watched / "a.bufr").write_text(text)
+
+
+@pytest.mark.parametrize("duplicates", ["drop", "keep"])
+async def test_a_corrected_file_goes_to_wis2_as_an_update(tmp_path, duplicates):
+    settings, broker = node(tmp_path, duplicates=duplicates)
     async with Pump(settings) as pump:
         for size in 1, 2:
             await pump.announce(Announcement(base_url=BASE, rel_path="a.bufr", size=size))

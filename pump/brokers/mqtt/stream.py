@@ -3,12 +3,12 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from pump import tls
-from pump.config.endpoint import Endpoint, hide_secrets
+from pump.brokers.mqtt.websocket import WebSocket
+from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 
 
@@ -41,43 +41,10 @@ async def _socket(url: Endpoint, context: ssl.SSLContext | None) -> AsyncIterato
 
 @asynccontextmanager
 async def _websocket(url: Endpoint, context: ssl.SSLContext | None) -> AsyncIterator[Stream]:
-    import aiohttp
-    from yarl import URL
-
-    async def no_redirects(
-        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        """The login follows the handshake, and must only go to the server that it is meant for."""
-        response = await send(request)
-        if response.status != 101:
-            response.close()
-            raise OSError(f"no WebSocket at {path}: the server answered {response.status}; check the path")
-        return response
-
-    async def read() -> bytes:
-        while (message := await socket.receive()).type is aiohttp.WSMsgType.BINARY:
-            if message.data:
-                return bytes(message.data)
-        return b""
-
-    path = quote(url.path or "/mqtt")
-    address = URL.build(scheme=url.scheme, host=url.host, port=url.port)
-    address = address.join(URL.build(path=path, query_string=url.query, encoded=True))
-    async with aiohttp.ClientSession(middlewares=[no_redirects], timeout=aiohttp.ClientTimeout()) as session:
-        try:
-            socket = await session.ws_connect(
-                address, protocols=["mqtt"], ssl=context or True, max_msg_size=0
-            )
-        except aiohttp.ClientResponseError as error:  # its own text has the query, which may be a secret
-            raise OSError(f"no WebSocket at {path}: {error.message}") from None
-        except aiohttp.ClientError as error:
-            raise OSError(hide_secrets(str(error))) from None
-        try:
-            yield Stream(_address(socket.get_extra_info("peername")), read, socket.send_bytes)
-        finally:
-            # MQTT has said its own goodbye, and a silent broker would never answer another.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(socket.close(), 0.1)
+    async with _socket(url, context) as tcp:
+        socket = WebSocket(tcp.read, tcp.write)
+        await socket.open(url)
+        yield Stream(tcp.address, socket.read, socket.write)
 
 
 def _address(peer: tuple[str, int] | None) -> str:
