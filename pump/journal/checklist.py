@@ -7,14 +7,21 @@ import msgspec
 from pump.journal.database import Transaction
 
 
+def _decode(value: bytes) -> Any:
+    try:
+        return msgspec.json.decode(value)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        return f"its record in the journal cannot be decoded ({error})"
+
+
 def read(transaction: Transaction) -> dict[str, Any]:
     rows = transaction.execute("SELECT name, value FROM checklist ORDER BY name")
-    return {name: msgspec.json.decode(value) for name, value in rows}
+    return {name: _decode(value) for name, value in rows}
 
 
 def section(transaction: Transaction, name: str) -> Any:
     rows = transaction.execute("SELECT value FROM checklist WHERE name = ?", (name,))
-    return msgspec.json.decode(rows[0][0]) if rows else None
+    return _decode(rows[0][0]) if rows else None
 
 
 def merge(transaction: Transaction, name: str, payload: Any) -> None:

@@ -25,7 +25,7 @@ CHECKS_ALONE, CHECKS_SHARED = 3, 8
 
 _TIMES = {
     "routes": ("due",),
-    "items": ("failing_since",),
+    "items": ("failing_since", "turn"),
     "jobs": ("due",),
     "notices": ("due", "keep_until"),
 }

@@ -89,7 +89,7 @@ class Items:
         """Ask for the items' paths."""
         await self._pace("hold", len(items))
         return await self._database.run(
-            lambda t: targets.hold(t, items, now + self._remember, ordered=self._ordered), lock="targets"
+            lambda t: targets.hold(t, items, now, now + self._remember, ordered=self._ordered), lock="targets"
         )
 
     async def advance(self, item: Item, now: float) -> bool:

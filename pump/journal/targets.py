@@ -36,7 +36,9 @@ def key(item: Item) -> bytes:
     return digest(item.target or item.location)
 
 
-def hold(transaction: Transaction, items: Sequence[Item], keep_until: float, *, ordered: bool) -> list[Grant]:
+def hold(
+    transaction: Transaction, items: Sequence[Item], now: float, keep_until: float, *, ordered: bool
+) -> list[Grant]:
     """Ask for each item's path. A grant lasts until the item's claim ends."""
     superseded = routes.standing(transaction, items)
     keys = [key(item) for item in items]
@@ -54,7 +56,7 @@ def hold(transaction: Transaction, items: Sequence[Item], keep_until: float, *, 
         elif superseded[asker]:
             answer = Answer.SUPERSEDED
         elif there and there.holder != asker:
-            answer, version = _contest(there, item, ordered)
+            answer, version = _contest(there, item, now, ordered)
         grants.append(Grant(answer, there.holder if there and there.tenure is Tenure.IN_DOUBT else None))
         if answer is Answer.GRANTED:
             occupants[path] = _Occupant(version, Tenure.HOLDING, asker, item.flow, item.file_id)
@@ -72,7 +74,7 @@ def hold(transaction: Transaction, items: Sequence[Item], keep_until: float, *, 
     return grants
 
 
-def _contest(there: _Occupant, item: Item, ordered: bool) -> tuple[Answer, Version]:
+def _contest(there: _Occupant, item: Item, now: float, ordered: bool) -> tuple[Answer, Version]:
     same_file = None in (there.file, item.file_id) or there.file == item.file_id
     tenure, same_flow = there.tenure, there.flow == item.flow
     if tenure is Tenure.UNFINISHED and not same_flow:  # one flow's trouble holds up no other
@@ -86,7 +88,9 @@ def _contest(there: _Occupant, item: Item, ordered: bool) -> tuple[Answer, Versi
         and tenure is not Tenure.HOLDING
     ):
         return Answer.NOT_ITS_FILE, there.version
-    return contest(there.version, tenure, item.version, same_file=same_file, ordered=ordered)
+    return contest(
+        there.version.as_of(now), tenure, item.version.as_of(now), same_file=same_file, ordered=ordered
+    )
 
 
 def _tenure(holding: bool | None, landed: int | None, ended: int | None) -> Tenure:

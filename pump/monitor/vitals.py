@@ -75,6 +75,9 @@ class Vitals:
 
     def look(self, pipeline: Pipeline | None, now: float, *, in_a_job: bool) -> None:
         """A job has a time limit of its own, so a flow that waits for one is not stuck."""
+        self._expected_from, self._moved_at, self._failing_from = (
+            min(since, now) for since in (self._expected_from, self._moved_at, self._failing_from)
+        )  # the clock may have stepped back
         sample = self._sample(now)
         arrived = sample.received > self.samples[-1].received
         self.samples.append(sample)

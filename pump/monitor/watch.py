@@ -109,8 +109,7 @@ class Watch:
         self._errands = [self._stocktaking, _Errand(self._ask_sources)]
 
     @contextlib.asynccontextmanager
-    async def watching(self, stop: Callable[[], None]) -> AsyncIterator[None]:
-        """`stop` is called if a part of the watch dies: a pump must not look healthy for want of looking."""
+    async def watching(self) -> AsyncIterator[None]:
         self._others = await saved_snapshots(self._journal, time.time())
         self._before = self._others.pop(self._key, Snapshot(None, {})).flows
         self.follow(self.settings)
@@ -120,8 +119,7 @@ class Watch:
             stack.enter_context(self._events.listening(self.history.note))
             duties = [self.history.keep(), self._keep_looking(), self._keep_saving()]
             for duty in (*duties, *(errand.serve(self._interval) for errand in self._errands)):
-                task = await stack.enter_async_context(running(duty, "watch"))
-                task.add_done_callback(lambda _: stop())
+                await stack.enter_async_context(running(duty, "watch"))
             await self.take_stock()
             yield
 

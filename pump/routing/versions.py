@@ -69,11 +69,16 @@ class Version(NamedTuple):
     rank: float | None
     item: int
 
+    def as_of(self, now: float) -> Self:
+        """Without a rank that a step back of the clock has put in the future."""
+        return self._replace(rank=None) if self.rank and self.rank > now + CLOCK_TOLERANCE else self
+
 
 def judge(known: Version | None, new: Version, now: float) -> tuple[Kind, Version]:
     """The verdict on an arrival, and what is known after it."""
     if known is None:
         return Kind.ACCEPTED, new
+    known = known.as_of(now)
     latest = max((time for time in (known.rank, new.rank) if time is not None), default=None)
     if known.mark.same_content(new.mark):
         ahead = new.rank is None and known.mark.published < new.mark.published < now + LARGEST_SKEW

@@ -42,7 +42,7 @@ async def opened(
         await stack.enter_async_context(running(journal.database.fail_when_unusable(), "journal guard"))
         await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
         runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
-        await stack.enter_async_context(runtime.watch.watching(runtime.stop))
+        await stack.enter_async_context(runtime.watch.watching())
 
         def desk() -> control.Desk:
             return control.Desk(runtime.context.settings, journal, runtime)

@@ -80,6 +80,8 @@ class Attempt:
             ending = judge(
                 task, await launcher.run(call, lock, self._answer if linked else None), self._report
             )
+            if ending.outcome == CRASH and await self._has_spoilt_its_file():
+                return replace(ending, final=True)  # its flow fetches the file again, and starts a new job
             if ending.outcome != SUCCESS:
                 return ending
             self._done = await in_thread(tracker.locate)
@@ -89,6 +91,14 @@ class Attempt:
             except PermanentError as error:
                 return replace(ending, outcome=FAILURE, error=str(error), final=True)
         return ending
+
+    async def _has_spoilt_its_file(self) -> bool:
+        """Whether an attempt has left a downloaded file changed or gone, so that another must not use it."""
+        if not (self._item and self._item.location and (before := self._job.order.stamp)):
+            return False
+        await in_thread(files.restore, self._item.location, before)
+        now = await in_thread(files.stamp_of, self._item.location)
+        return now is None or not now.is_same_file(before)
 
     def _files(self) -> tuple[list[str], str | None]:
         if item := self._item:

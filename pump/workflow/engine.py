@@ -14,7 +14,7 @@ from pump.config.settings import Settings
 from pump.config.workflow import stages_of
 from pump.errors import SettingsError, missing_extra
 from pump.events import Events
-from pump.item import Item, Stage, Step
+from pump.item import FileUse, Item, Stage, Step
 from pump.journal import Journal, jobs
 from pump.workflow import calls
 from pump.workflow.attempt import step_name
@@ -81,7 +81,11 @@ class Workflow:
             tuple(Step(step_name(name), partial(self._runner.run_on, name), lasting=True) for name in names)
             for names in stages_of(flow)
         ]
-        return [*stages, (Step("sets", self._count),)] if self._gathering.of_flow(flow.name) else stages
+        return (
+            [*stages, (Step("sets", self._count, file=FileUse.NONE),)]
+            if self._gathering.of_flow(flow.name)
+            else stages
+        )
 
     async def _count(self, item: Item) -> None:
         if await self._gathering.count(item):

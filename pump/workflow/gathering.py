@@ -107,7 +107,7 @@ class Gathering:
         ended = False
         for cycle in (cycle for cycle in due if cycle.name in self._specs):
             # After a start, what looks like silence may be a backlog that the broker has kept.
-            listened = drained or now - self._started >= self._specs[cycle.name].quiet
+            listened = drained or not 0 <= now - self._started < self._specs[cycle.name].quiet
             if (listened or cycle.backfill) and await self._chain.commit(partial(_take_turn, cycle, now)):
                 ended |= await self._make_up(cycle)
                 await self._chain.commit(partial(_end_turn, cycle, now))

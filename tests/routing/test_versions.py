@@ -80,3 +80,8 @@ def test_an_item_never_replaces_what_a_later_one_landed(published, content, tenu
     found, after = contest(there, tenure, Version(mark(published, content), published, 2))
     assert found is answer
     assert after.rank >= there.rank
+
+
+def test_a_step_back_of_the_clock_makes_no_later_version_stale():
+    before_the_step = Version(mark(5000, b"a"), rank(5000, 5000), 1)
+    assert judge(before_the_step, Version(mark(1401, b"b"), rank(1401, 1401), 2), 1401)[0] is Kind.ACCEPTED

@@ -62,7 +62,7 @@ def _again(item: Item, flow: Flow) -> Item:
     if item.root and Path(item.root) not in flow.roots:
         raise PumpError(f'{item.location} is no longer in a directory of flow "{flow.name}"')
     done = {step for step in item.done if step == LAND or step.startswith("after_accept ")}
-    return msgspec.structs.replace(item, key=None, done=done, swept=0)
+    return msgspec.structs.replace(item, key=None, identity=item.file_id, done=done, swept=0)
 
 
 async def _queue(desk: Desk, history: History, flow: Flow, items: list[Item]) -> None:
