@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo test lint test-rabbitmq4 soak bench programs tools
+.PHONY: demo test test-quick test-all test-lowest lint test-rabbitmq4 soak bench programs tools conda-tools
 .NOTPARALLEL:
 
 demo: .venv/has-pump
@@ -15,6 +15,22 @@ demo: .venv/has-pump
 
 test: tools lint
 	$(PYTEST) --durations 10
+
+# The core, with no server and nothing from apt.
+test-quick: .venv/has-dev
+	PUMP_TEST_NO_SERVERS=1 $(PYTEST) --quiet $(addprefix tests/,announcement config routing journal flow hooks)
+
+# With the tests of S3 and of the Compose file, which `make test` skips unless their programs are there.
+test-all: conda-tools test
+
+# Each direct dependency at the lowest version that pyproject.toml allows, in an environment of its own.
+test-lowest: tools
+	@$(BIN)/python $(INSTALL) uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra all --no-deps --no-annotate \
+		--python $(BIN)/python pyproject.toml > .venv/lowest/versions.txt
+	.venv/lowest/bin/python $(INSTALL) --constraint .venv/lowest/versions.txt --editable '.[dev]'
+	.venv/lowest/bin/pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: .venv/has-dev
 	$(BIN)/ruff check
@@ -35,6 +51,8 @@ bench: programs .venv/has-dev .venv/has-pywis $(BIN)/py-spy
 	$(BIN)/python -m bench $(BENCH)
 
 tools: programs .venv/has-dev .venv/has-pywis
+
+conda-tools:
 	@.ci/install-conda .venv/tools seaweedfs docker-compose
 
 programs:

@@ -10,10 +10,10 @@ from bench.outcomes import Wrong
 from pump.announcement import Announcement, Checksum
 from pump.config.endpoint import Endpoint
 from pump.config.settings import Settings
-from pump.item import LAND, Item, Link
+from pump.item import LAND, DownloadUrl, WorkItem
 from pump.journal import open_journal
-from pump.journal.admission import Candidate
-from pump.journal.progress import End, Outcome
+from pump.journal.items.admission import Candidate
+from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.routing.origins import Trust
 from pump.routing.versions import digest
 from tests.servers.base import HOST, free_port
@@ -30,10 +30,10 @@ def _batches(flow, count, size):
     def candidate(number):
         path = f"backlog/{number % 10}/{number:07}.dat"
         checksum = Checksum("sha512", hashlib.sha512(path.encode()).digest())
-        item = Item(
+        item = WorkItem(
             flow=flow.name,
             announcement=Announcement(base_url=base_url, rel_path=path, size=9300, checksum=checksum),
-            link=Link(base_url + path, origin, Trust.PRIVATE),
+            link=DownloadUrl(base_url + path, origin, Trust.PRIVATE),
             root=flow.root,
             location=f"{flow.root}/{path}",
             key=digest(flow.name, path),
@@ -64,7 +64,9 @@ async def _fill(settings, count):
             claimed, now = await _admit_and_claim(items, batch), time.time()
             for item in claimed:
                 item.attempts, item.failing_since = 1, now
-            await items.settle([Outcome(item, End.RETRY, LAND, "refused", now) for item in claimed], now)
+            await items.settle(
+                [ClaimResult(item, ClaimEnd.RETRY, LAND, "refused", now) for item in claimed], now
+            )
         if (waiting := await items.count()) != count:
             raise Wrong(f"{waiting} items wait in the journal, not {count}")
 
@@ -96,10 +98,10 @@ async def _deliver(items, batches):
     finished = 0
     for batch in batches:
         claimed = await _admit_and_claim(items, batch)
-        await items.hold(claimed, time.time())
+        await items.lock_paths(claimed, time.time())
         for item in claimed:
-            item.target = item.location
+            item.landed_path = item.location
             item.done.add(LAND)
-        ends = await items.settle([Outcome(item, End.FINISH) for item in claimed], time.time())
-        finished += ends.count(End.FINISH)
+        ends = await items.settle([ClaimResult(item, ClaimEnd.FINISH) for item in claimed], time.time())
+        finished += ends.count(ClaimEnd.FINISH)
     return finished

@@ -7,10 +7,17 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pump import Settings
+from pump.config.brokers import BrokerSettings
+from pump.config.remote import Remote, S3Remote
+from pump.config.sources import PollSettings, ScheduleSettings, SourceSettings, WatchSettings
 from pump.config.types import parse_duration, parse_size
 
 PAGE = Path(__file__).with_name("settings.md")
 MARKER = "<!-- What follows is written by make_settings.py, from the models' docstrings. -->\n"
+KINDS = {
+    SourceSettings: [BrokerSettings, WatchSettings, PollSettings, ScheduleSettings],
+    Remote: [Remote, S3Remote],
+}
 
 
 def within(annotation):
@@ -47,11 +54,14 @@ def tables(model, key="", many=False):
     ]
     nested = []
     for name, field in sorted(model.model_fields.items(), key=lambda entry: position(model, entry[0])):
+        if model is S3Remote and name in Remote.model_fields:
+            continue
         shown = "" if (model, name) == (Settings, "state") else default(field)
         meaning = " ".join(field.description.split()).replace("|", "\\|")
         lines.append(f"| `{name}` | {shown} | {meaning} |")
         parts = (part for part in within(field.annotation) if typing.get_origin(part) is None)
         models = [part for part in parts if isinstance(part, type) and issubclass(part, BaseModel)]
+        models = [kind for inner in models for kind in KINDS.get(inner, [inner])]
         nested += [(inner, f"{key}.{name}".lstrip("."), inner is not field.annotation) for inner in models]
     return "\n".join(lines) + "\n" + "".join(tables(*inner) for inner in nested)
 

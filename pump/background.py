@@ -11,6 +11,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
+CLEANUP_TIMEOUT = 2.0  # for each last part of a stop; a stuck disk or journal cannot make it longer
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -70,7 +72,10 @@ def _resolve(future: asyncio.Future[R], result: R | Exception) -> None:
 
 
 class Thread:
-    """Runs calls one at a time, in order. Unlike an executor's thread, a stuck one cannot hold up an exit."""
+    """A thread for calls that block.
+
+    Runs calls one at a time, in order. Unlike an executor's thread, a stuck one cannot hold up an exit.
+    """
 
     def __init__(self, name: str) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -106,7 +111,9 @@ class Thread:
 
 
 class _Threads(concurrent.futures.Executor):
-    """Gives each call a thread at once, so that one that hangs on a dead mount delays no other.
+    """An executor with no limit on its threads.
+
+    Gives each call a thread at once, so that one that hangs on a dead mount delays no other.
 
     Idle threads are used again. Like a `Thread`, a stuck one cannot hold up an exit.
     """
@@ -155,7 +162,9 @@ def in_thread(function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwa
 
 
 class Batcher(Generic[T, R]):
-    """Serves many callers with one call: whatever arrives during a call goes into the next.
+    """A queue whose requests are handled in groups.
+
+    Serves many callers with one call: whatever arrives during a call goes into the next.
 
     `handle` returns a result or an exception for each request. `serve` must be running.
     """

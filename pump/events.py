@@ -80,7 +80,6 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     attempts: int = 0  # failures so far
     topic: str = ""  # verdicts only
     source: str = ""  # verdicts only: which of the flow's sources brought it
-    record: bytes = b""  # DELIVERED only: the packed item, for a replay. Never shown: it may hold a password
     time: float = msgspec.field(default_factory=time.time)
 
 
@@ -95,9 +94,13 @@ class Events:
 
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
+        self._history: Callable[[Event, bytes], None] | None = None
         self._failures = Counter[int]()  # by the listener's id
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Event, record: bytes = b"") -> None:
+        """Tell every listener. `record`, a delivered item, is for the history: it may hold a password."""
+        if self._history:
+            self._history(event, record)
         for listener in self._listeners:
             try:
                 listener(event)
@@ -122,3 +125,13 @@ class Events:
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
             del self._failures[id(listener)]
+
+
+@contextmanager
+def recording(events: Events, history: Callable[[Event, bytes], None]) -> Iterator[None]:
+    """Give the history each event during the block, with what a replay needs."""
+    events._history = history
+    try:
+        yield
+    finally:
+        events._history = None

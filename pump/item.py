@@ -10,11 +10,10 @@ import msgspec
 
 from pump.announcement import Announcement, Checksum, Message, Operation
 from pump.config.endpoint import redact
-from pump.errors import PermanentError
 from pump.events import Event, Kind
-from pump.routing.masks import contain
+from pump.routing.masks import path_within
 from pump.routing.origins import Trust
-from pump.routing.versions import Mark, Version
+from pump.routing.versions import Fingerprint, Version
 
 ADMIT = "admit"  # the step at which a refusal failed
 ORDER = "order"  # the step at which an item waits for earlier ones at related paths
@@ -23,7 +22,7 @@ LAND = "download"  # the step that gets the file and puts it in place
 LOCAL = ""  # the origin of an item that needs no server
 
 
-class Link(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class DownloadUrl(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """One URL from which an item's file can be had."""
 
     url: str
@@ -31,8 +30,8 @@ class Link(msgspec.Struct, frozen=True, array_like=True, gc=False):
     trust: Trust
 
 
-class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Changes whenever a local file does."""
+class FileStat(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A local file's identity, size and times. Changes whenever a local file does."""
 
     inode: int
     size: int
@@ -40,47 +39,56 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
     ctime_ns: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
+    def of(cls, status: os.stat_result) -> "FileStat":
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
-    def is_same_file(self, other: "Stamp") -> bool:
+    def is_same_file(self, other: "FileStat") -> bool:
         """Whether both are of the same bytes. A chmod changes only the ctime, and a remount the inode."""
         replaced = self.inode != other.inode and self.ctime_ns != other.ctime_ns
         return (self.size, self.mtime_ns) == (other.size, other.mtime_ns) and not replaced
 
 
-class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class HashedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What was true of a local file when it was last read."""
 
-    stamp: Stamp
+    stamp: FileStat
     checksum: Checksum | None
 
 
-class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
+_STORED_NAMES = {
+    "landed_path": "target",
+    "source_path": "watched",
+    "cleaned_claim": "swept",
+    "rename_partner": "follows",
+}
+
+
+class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """An accepted announcement, where its file goes, and how far it has come.
 
-    The journal stores these by field name: fields may be added, but not renamed.
+    The journal stores these by field name: a field may be added, and one that is renamed keeps its
+    stored name. Users' code gets only an `Item`.
     """
 
     flow: str
     announcement: Announcement
-    link: Link  # the one being tried
+    link: DownloadUrl  # the one being tried
     root: str = ""
     location: str = ""  # `path` as text; empty if the flow does not download
     old_location: str = ""  # where a renamed file may still be
-    follows: str = ""  # for each half of a rename, the URL of the other
-    watched: str = ""  # the source's own file, if the flow does not download it
-    target: str = ""  # where it landed, even if a later step has moved it
-    file: File | None = None  # as it landed
+    rename_partner: str = ""  # for each half of a rename, the URL of the other
+    source_path: str = ""  # the source's own file, if the flow does not download it
+    landed_path: str = ""  # where it landed, even if a later step has moved it
+    file: HashedFile | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
     identity: bytes | None = None  # what the key would be, if there is none
     rank: float | None = None
     is_update: bool = False  # whether an earlier version of the file was known when this one came
-    saved: Stamp | None = None  # of the local file, when its progress was last saved
+    saved: FileStat | None = None  # of the local file, when its progress was last saved
     losses: int = 0  # how often a step has failed and left the file gone or half processed
     moved_from: str = ""  # where it had landed before an edit of `directory`
     done: set[str] = set()
-    swept: int = 0  # no claim up to this one has left a temporary file
+    cleaned_claim: int = 0  # no claim up to this one has left a temporary file
 
     # Given by the journal with each claim.
     id: int = 0
@@ -93,16 +101,11 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
     @property
     def path(self) -> Path | None:
         """The local file, if there is one. A downloaded one can be given another place within the root."""
-        return Path(path) if (path := self.location or self.watched) else None
+        return Path(path) if (path := self.location or self.source_path) else None
 
     @path.setter
     def path(self, path: str | os.PathLike[str]) -> None:
-        if not self.root:
-            raise PermanentError("item.path cannot be set in a flow that does not download")
-        wanted = Path(os.path.normpath(Path(self.root, path)))
-        if not wanted.is_relative_to(self.root):
-            raise PermanentError(f"item.path must stay within {self.root}, and {wanted} does not")
-        self.location = contain(self.root, str(wanted.relative_to(self.root)))
+        self.location = path_within(self.root, path)
 
     @property
     def local_path(self) -> str:
@@ -141,7 +144,7 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
 
     @property
     def version(self) -> Version:
-        return Version(Mark.of(self.announcement), self.rank, self.id)
+        return Version(Fingerprint.of(self.announcement), self.rank, self.id)
 
     def event(self, kind: Kind, detail: str = "", *, step: str = "", size: int = 0) -> Event:
         subject, published = redact(self.link.url), self.announcement.published
@@ -154,7 +157,7 @@ class Item(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True):
 
 
 pack = msgspec.msgpack.Encoder(enc_hook=str).encode  # a hook may put any object in `announcement.extra`
-unpack = msgspec.msgpack.Decoder(Item).decode
+unpack = msgspec.msgpack.Decoder(WorkItem).decode
 
 
 class Refusal(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -178,10 +181,10 @@ class Step:
     """Something done to each item. If it raises, the item is retried from here."""
 
     name: str  # kept in the journal once the step is done, so it must not depend on the step's position
-    run: Callable[[Item], Awaitable[None]]
-    lasting: bool = False  # progress is saved before and after it, so that a crash does not repeat it
+    run: Callable[[WorkItem], Awaitable[None]]
+    checkpoint: bool = False  # progress is saved before and after it, so that a crash does not repeat it
     files_only: bool = True  # removals, links and directories pass it by
     file: FileUse = FileUse.CHANGES
 
 
-Stage = tuple[Step, ...]  # steps that run side by side, and each succeed or fail alone
+StepGroup = tuple[Step, ...]  # steps that run side by side, and each succeed or fail alone

@@ -2,8 +2,8 @@
 
 import time
 from enum import StrEnum
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
@@ -64,6 +64,17 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     topic: tuple[str, ...] = ()
     published_text: str | None = None  # as the sender wrote it: relays pass it on digit for digit
     extra: dict[str, Any] = {}  # every other field, kept for republishing
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
+        """Announce the file at a quoted URL, under that URL's whole path."""
+        parts = urlsplit(url)
+        path = parts.path.lstrip("/")
+        return cls(
+            base_url=f"{parts.scheme}://{parts.netloc}/",
+            rel_path=unquote(path),
+            retrieve_path=f"{path}?{parts.query}" if parts.query else None,
+        )
 
     @property
     def is_file(self) -> bool:

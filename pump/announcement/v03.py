@@ -13,12 +13,17 @@ from pump.errors import PermanentError
 
 
 class _Identity(msgspec.Struct, gc=False):
+    """A v03 message's checksum."""
+
     method: str
     value: str | int | None = None
 
 
-class _Body(msgspec.Struct, rename="camel", gc=False):
-    """Fields of type Any are ignored when they are wrong: the file can be had without them."""
+class _V03Body(msgspec.Struct, rename="camel", gc=False):
+    """The body of a v03 message.
+
+    Fields of type Any are ignored when they are wrong: the file can be had without them.
+    """
 
     pub_time: str
     base_url: str
@@ -38,7 +43,7 @@ class _Body(msgspec.Struct, rename="camel", gc=False):
 
 
 def decode(fields: dict[str, Any], topic: tuple[str, ...]) -> Announcement:
-    body = msgspec.convert(fields, _Body, strict=False)
+    body = msgspec.convert(fields, _V03Body, strict=False)
     if body.blocks:
         raise PermanentError(sr3.BLOCKS)
     identity = body.integrity or body.identity

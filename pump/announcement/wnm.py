@@ -25,18 +25,24 @@ _HREF = re.compile(r"([^/?#]+://[^/?#]*)/?(([^?#]*)[^#]*)")
 
 
 class _Integrity(msgspec.Struct):
+    """A WIS2 message's checksum."""
+
     method: str
     value: str
 
 
 class _Properties(msgspec.Struct):
+    """The properties of a WIS2 message that pump reads."""
+
     pubtime: str
     data_id: str | None = None  # the standard requires it, but sr3 writes none
     integrity: _Integrity | None = None
     content: Any = None
 
 
-class _Link(msgspec.Struct):
+class _WnmLink(msgspec.Struct):
+    """One link of a WIS2 message that is being read."""
+
     href: str = ""
     rel: str = ""
     length: int | None = None
@@ -47,13 +53,15 @@ class _Link(msgspec.Struct):
         return self.rel.rpartition("/")[2].lower()
 
 
-class _Body(msgspec.Struct):
+class _WnmBody(msgspec.Struct):
+    """The parts of a WIS2 message that pump reads."""
+
     properties: _Properties
-    links: list[_Link]
+    links: list[_WnmLink]
 
 
 def decode(fields: dict[str, Any], topic: tuple[str, ...]) -> Announcement:
-    body = msgspec.convert(fields, _Body, strict=False)
+    body = msgspec.convert(fields, _WnmBody, strict=False)
     properties, link = body.properties, _file_link(body.links)
     base_url, rel_path, retrieve_path = _split_href(link.href, properties.data_id)
     integrity, checksum = properties.integrity, None
@@ -77,7 +85,7 @@ def decode(fields: dict[str, Any], topic: tuple[str, ...]) -> Announcement:
     )
 
 
-def _file_link(links: list[_Link]) -> _Link:
+def _file_link(links: list[_WnmLink]) -> _WnmLink:
     for relation in _RELATIONS:
         for link in links:
             if link.relation == relation:
@@ -97,7 +105,7 @@ def _split_href(href: str, data_id: str | None) -> tuple[str, str, str | None]:
     return f"{origin}/", rel_path, None if request == quote(rel_path, safe="/+") else requote(request or "?")
 
 
-def _extra(fields: dict[str, Any], links: list[_Link], file_link: _Link) -> dict[str, Any]:
+def _extra(fields: dict[str, Any], links: list[_WnmLink], file_link: _WnmLink) -> dict[str, Any]:
     """Everything but the file's digest and content. The file's own link comes first."""
     extra = unknown_fields(fields, _ENVELOPE)
     for name in "integrity", "content":
@@ -136,16 +144,22 @@ _PROPERTY_TYPES = {"metadata_id": str, "producer": str, "global-cache": str, "ca
 
 
 class _Point(msgspec.Struct):
+    """A GeoJSON point."""
+
     type: Literal["Point"]
     coordinates: _Position
 
 
 class _Polygon(msgspec.Struct):
+    """A GeoJSON polygon."""
+
     type: Literal["Polygon"]
     coordinates: list[Annotated[list[_Position], msgspec.Meta(min_length=4)]]
 
 
 class _ValidLink(msgspec.Struct):
+    """A link as the WIS2 standard allows it to be published."""
+
     href: str
     rel: str
     type: str = ""
@@ -242,4 +256,4 @@ def _write_links(announcement: Announcement) -> list[dict[str, Any]]:
     file_link.pop("length", None)
     if announcement.size is not None:
         file_link["length"] = announcement.size
-    return [file_link, *(link for link in links if _Link(rel=link["rel"]).relation not in _RELATIONS)]
+    return [file_link, *(link for link in links if _WnmLink(rel=link["rel"]).relation not in _RELATIONS)]

@@ -7,7 +7,10 @@ from pump.errors import PumpError, UnavailableError
 
 
 class Confirms:
-    """One timer guards them all, since a timeout for each would cost more than the publish itself."""
+    """The publishes that await the broker's confirmation.
+
+    One timer guards them all, since a timeout for each would cost more than the publish itself.
+    """
 
     def __init__(self, timeout: float, overdue: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()

@@ -12,14 +12,17 @@ ACK_WITHIN = 45.0
 
 
 class Inbox:
-    """Has no limit of its own: the broker's prefetch is the limit, and what overshoots it is kept."""
+    """The messages that have arrived and have not been taken.
+
+    Has no limit of its own: the broker's prefetch is the limit, and what overshoots it is kept.
+    """
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._receipts: list[int] = []
         self._taken: list[int] = []
         self._arrived_at: list[float] = []  # of each delivery that is not settled, taken or not
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
         self._lost: str | None = None
 
     def __len__(self) -> int:
@@ -38,19 +41,19 @@ class Inbox:
         self._messages.append(message)
         self._receipts.append(receipt)
         self._arrived_at.append(time.monotonic())
-        self._stirred.set()
+        self._changed.set()
 
     def lose(self, reason: str) -> None:
         self._lost = reason
-        self._stirred.set()
+        self._changed.set()
 
     async def take(self, limit: int) -> list[Message]:
         """What arrived before a loss is still handed over: if the queue is gone, there is no other copy."""
         while not self._messages:
             if self._lost:
                 raise UnavailableError(self._lost)
-            self._stirred.clear()
-            await self._stirred.wait()
+            self._changed.clear()
+            await self._changed.wait()
         messages = self._messages[:limit]
         self._taken += self._receipts[:limit]
         del self._messages[:limit], self._receipts[:limit]

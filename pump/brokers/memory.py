@@ -32,7 +32,9 @@ class _Stored:
 
 
 class MemoryBroker:
-    """Routes as an AMQP topic exchange does, and keeps nothing beyond the life of the process.
+    """A broker inside this process, for tests and for joining flows.
+
+    Routes as an AMQP topic exchange does, and keeps nothing beyond the life of the process.
 
     It remembers its last 10,000 messages, and a new queue starts with those that match it, so messages
     may be posted before pump runs. Any thread may post.
@@ -85,7 +87,7 @@ class MemoryBroker:
                 stored.ready.clear()
 
     @asynccontextmanager
-    async def subscribe(self, queue: Queue) -> AsyncIterator["_Subscription"]:
+    async def subscribe(self, queue: Queue) -> AsyncIterator["_MemorySubscription"]:
         with self._changing():
             created = queue.name not in self._queues
             stored = self._queues.setdefault(queue.name, _Stored(set()))
@@ -93,7 +95,7 @@ class MemoryBroker:
             if created and not queue.temporary:
                 for exchange, message in self._history:
                     stored.offer(exchange, message)
-        subscription = _Subscription(self, stored.ready, created)
+        subscription = _MemorySubscription(self, stored.ready, created)
         try:
             yield subscription
         finally:
@@ -102,8 +104,8 @@ class MemoryBroker:
                 if queue.temporary:
                     del self._queues[queue.name]
 
-    def publisher(self, exchange: str | None) -> "_Publisher":
-        return _Publisher(self, exchange)
+    def publisher(self, exchange: str | None) -> "_MemoryPublisher":
+        return _MemoryPublisher(self, exchange)
 
     def route(self, exchange: str | None, message: Message) -> None:
         with self._changing():
@@ -138,7 +140,9 @@ class MemoryBroker:
 
 
 @dataclass
-class _Subscription:
+class _MemorySubscription:
+    """A queue of the in-process broker, being consumed."""
+
     broker: MemoryBroker
     ready: deque[Message]
     created: bool
@@ -167,7 +171,9 @@ class _Subscription:
 
 
 @dataclass
-class _Publisher:
+class _MemoryPublisher:
+    """A publisher on the in-process broker."""
+
     broker: MemoryBroker
     exchange: str | None
 

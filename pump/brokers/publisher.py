@@ -9,7 +9,7 @@ from pump.announcement import Message
 from pump.errors import UnavailableError
 
 
-class Outlet(Protocol):
+class PublishChannel(Protocol):
     """One connection's worth of a publisher."""
 
     @property
@@ -25,11 +25,14 @@ class Outlet(Protocol):
 
 
 class ReconnectingPublisher:
-    """All who find it disconnected share one attempt to connect, and its failure."""
+    """A publisher that opens a new channel whenever the last is lost.
 
-    def __init__(self, open_outlet: Callable[[], AbstractAsyncContextManager[Outlet]]) -> None:
-        self._open_outlet = open_outlet
-        self._outlet: Outlet | None = None
+    All who find it disconnected share one attempt to connect, and its failure.
+    """
+
+    def __init__(self, open_channel: Callable[[], AbstractAsyncContextManager[PublishChannel]]) -> None:
+        self._open_channel = open_channel
+        self._channel: PublishChannel | None = None
         self._stack = AsyncExitStack()
         self._lock = asyncio.Lock()
         self._waiting = 0
@@ -40,31 +43,31 @@ class ReconnectingPublisher:
             raise UnavailableError(blocked)
 
     async def publish(self, message: Message) -> None:
-        outlet = self._outlet
+        channel = self._channel
         # Passing those who still wait for the connection would change the order of the messages.
-        if outlet is None or outlet.lost or self._waiting:
+        if channel is None or channel.lost or self._waiting:
             self._waiting += 1
             try:
-                outlet = await self._connected()
+                channel = await self._connected()
             finally:
                 self._waiting -= 1
-        await outlet.send(message)
+        await channel.send(message)
 
     async def close(self) -> None:
-        self._outlet = None
+        self._channel = None
         await self._stack.aclose()
 
-    async def _connected(self) -> Outlet:
+    async def _connected(self) -> PublishChannel:
         earlier_failure = self._failure
         async with self._lock:
-            if self._outlet and not self._outlet.lost:
-                return self._outlet
+            if self._channel and not self._channel.lost:
+                return self._channel
             if self._failure is not earlier_failure:
                 raise UnavailableError(str(self._failure))
             await self.close()
             try:
-                self._outlet = await self._stack.enter_async_context(self._open_outlet())
+                self._channel = await self._stack.enter_async_context(self._open_channel())
             except UnavailableError as error:
                 self._failure = error
                 raise
-            return self._outlet
+            return self._channel

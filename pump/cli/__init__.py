@@ -30,6 +30,8 @@ _COMMANDS = {
 
 
 class _Main(click.Group):
+    """The `pump` command, which imports each subcommand only when it is used."""
+
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -22,10 +22,10 @@ from pump.config.flow import Flow
 from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.events import Kind
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.routing.origins import Trust
+from pump.service.connectivity import try_servers
 from pump.service.preflight import preflight
-from pump.service.reach import try_servers
 
 
 class Trial(msgspec.Struct):
@@ -99,6 +99,6 @@ def check(
 
 
 def _try(settings: Settings, flow: Flow, announcement: Announcement) -> Trial:
-    screened = Screen(flow, settings.workflow_of(flow)).judge(announcement, Trust.PRIVATE, time.time())
-    location = screened.candidates[0].item.location if screened.candidates else ""
-    return Trial(flow.name, screened.kind, screened.detail, location or None)
+    filtered = Filter(flow, settings.workflow_of(flow)).judge(announcement, Trust.PRIVATE, time.time())
+    location = filtered.candidates[0].item.location if filtered.candidates else ""
+    return Trial(flow.name, filtered.kind, filtered.detail, location or None)

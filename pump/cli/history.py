@@ -8,11 +8,11 @@ from pump.cli.common import count, flow_option, json_option, print_json, setting
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
+from pump.monitor.file_history import MOST_FILES, FileHistory
 from pump.monitor.history import DAMAGED
 from pump.monitor.log import timestamp
-from pump.monitor.stories import MOST_STORIES, Story
-from pump.service.commands.history import replay_files, tell_stories
-from pump.service.control import ask
+from pump.service.commands.history import file_histories, replay_files
+from pump.service.control import run_command
 
 
 @click.command()
@@ -20,13 +20,13 @@ from pump.service.control import ask
 @click.argument("text")
 @flow_option
 @click.option(
-    "--limit", type=click.IntRange(1, MOST_STORIES), default=20, show_default=True, help="At most this many."
+    "--limit", type=click.IntRange(1, MOST_FILES), default=20, show_default=True, help="At most this many."
 )
 @json_option
 def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bool) -> None:
     """Tell what became of the files that have TEXT in their URL or local path. Exit 1 if none is known."""
     flow = flow and settings.find_flow(flow).name
-    stories = asyncio.run(ask(settings, tell_stories, text=_sendable(text), flow=flow, limit=limit))
+    stories = asyncio.run(run_command(settings, file_histories, text=_sendable(text), flow=flow, limit=limit))
     if as_json:
         print_json(stories)
     elif stories:
@@ -42,7 +42,7 @@ def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bo
         )
 
 
-def _lines(story: Story) -> list[str]:
+def _lines(story: FileHistory) -> list[str]:
     item = f", item {story.item}" if story.item else ""
     return [
         f"{story.url}: {story.outcome} ({f'flow {story.flow}' if story.flow else 'pump'}{item})",
@@ -68,7 +68,7 @@ def replay(settings: Settings, text: str, flow: str | None, several: bool) -> No
     when it next runs.
     """
     flow = flow and settings.find_flow(flow).name
-    files = asyncio.run(ask(settings, replay_files, text=_sendable(text), flow=flow, several=several))
+    files = asyncio.run(run_command(settings, replay_files, text=_sendable(text), flow=flow, several=several))
     for file in files:
         click.echo(printable(file))
     click.echo(f"{count(len(files), 'file')} queued for replay.")

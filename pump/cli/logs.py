@@ -91,7 +91,7 @@ class _Writer:
 
 
 class Log(logging.Handler):
-    """Takes pump's events directly, and everything else through `logging`."""
+    """The log of `pump run`. Takes pump's events directly, and everything else through `logging`."""
 
     def __init__(self, settings: OperatingSettings, verbose: bool) -> None:
         super().__init__()

@@ -13,8 +13,8 @@ from pump.cli.common import count, flow_option, settings_argument
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import PermanentError, PumpError, SettingsError
-from pump.flow.publish import Output
-from pump.item import LOCAL, Item, Link
+from pump.flow.steps.publish import PublishOutput
+from pump.item import LOCAL, DownloadUrl, WorkItem
 from pump.routing.masks import TEMPORARY_PREFIX
 from pump.routing.origins import Trust
 
@@ -34,7 +34,7 @@ def post(settings: Settings, paths: tuple[Path, ...], flow: str | None) -> None:
     """
     remotes = Remotes(settings.remote)
     outputs = [
-        (base_dir, publish.base_url, Output(publish, each, remotes))
+        (base_dir, publish.base_url, PublishOutput(publish, each, remotes))
         for each in ([settings.find_flow(flow)] if flow else settings.flow)
         for publish in each.publish
         if publish.base_url and (base_dir := each.base_dir(publish))
@@ -68,18 +68,21 @@ def _files(path: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, files)
 
 
-def _item(file: Path, base_dir: Path, base_url: str) -> Item:
+def _item(file: Path, base_dir: Path, base_url: str) -> WorkItem:
     announcement = Announcement(base_url=base_url, rel_path=str(file.relative_to(base_dir)))
     try:
         validate(announcement)
     except PermanentError as error:
         raise PumpError(f"{file}: {error}: nothing was posted") from None
-    return Item(
-        flow="", announcement=announcement, link=Link(announcement.url, LOCAL, Trust.OWN), location=str(file)
+    return WorkItem(
+        flow="",
+        announcement=announcement,
+        link=DownloadUrl(announcement.url, LOCAL, Trust.OWN),
+        location=str(file),
     )
 
 
-async def _publish(posts: list[tuple[Item, Output]], outputs: list[Output]) -> None:
+async def _publish(posts: list[tuple[WorkItem, PublishOutput]], outputs: list[PublishOutput]) -> None:
     async with AsyncExitStack() as stack:
         for output in outputs:
             stack.push_async_callback(output.close)

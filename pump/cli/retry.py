@@ -12,9 +12,9 @@ import msgspec
 from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
 from pump.config.settings import Settings
 from pump.config.types import format_duration
-from pump.journal.retries import Listed, Selection
+from pump.journal.items.admin import ListedItem, Selection
 from pump.service.commands.retries import drop_items, list_items, move_items, move_jobs, revive_items
-from pump.service.control import ask
+from pump.service.control import run_command
 
 
 def _selecting(function: Callable[..., None]) -> Callable[..., None]:
@@ -56,7 +56,7 @@ def retry() -> None:
 @json_option
 def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -> None:
     """List them, oldest first."""
-    items = asyncio.run(ask(settings, list_items, selection=selection, limit=limit + 1))
+    items = asyncio.run(run_command(settings, list_items, selection=selection, limit=limit + 1))
     if as_json:
         print_json(items[:limit])
     elif items:
@@ -71,7 +71,7 @@ def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -
         click.echo(f"There are more than these {limit:,}: raise --limit.", err=True)
 
 
-def _next_try(item: Listed) -> str:
+def _next_try(item: ListedItem) -> str:
     if item.next_try is None:
         return "-" if item.state == "dead" else "under way"
     return f"in {format_duration(wait)}" if (wait := item.next_try - time.time()) > 0 else "due"
@@ -81,7 +81,9 @@ def _next_try(item: Listed) -> str:
 @_selecting
 def now(settings: Settings, selection: Selection) -> None:
     """Try them again at once, dead ones too."""
-    click.echo(f"{count(asyncio.run(ask(settings, revive_items, selection=selection)), 'item')} made due.")
+    click.echo(
+        f"{count(asyncio.run(run_command(settings, revive_items, selection=selection)), 'item')} made due."
+    )
 
 
 @retry.command()
@@ -91,7 +93,7 @@ def drop(settings: Settings, selection: Selection, everything: bool) -> None:
     """Forget them for good: the dead ones, unless ids, --waiting or --all say otherwise."""
     if not (everything or selection.ids or selection.state):
         selection = msgspec.structs.replace(selection, state="dead")
-    dropped = asyncio.run(ask(settings, drop_items, selection=selection))
+    dropped = asyncio.run(run_command(settings, drop_items, selection=selection))
     noun = f"{selection.state} item" if selection.state else "item"
     click.echo(f"{count(dropped, noun)} dropped.")
 
@@ -104,9 +106,9 @@ def drop(settings: Settings, selection: Selection, everything: bool) -> None:
 def move(settings: Settings, flow: str | None, task: str | None, to: str) -> None:
     """Hand what a renamed or removed flow or task has left to one that is in the settings."""
     if flow and not task:
-        moved = count(asyncio.run(ask(settings, move_items, flow=flow, to=to)), "item")
+        moved = count(asyncio.run(run_command(settings, move_items, flow=flow, to=to)), "item")
     elif task and not flow:
-        moved = count(asyncio.run(ask(settings, move_jobs, task=task, to=to)), "job")
+        moved = count(asyncio.run(run_command(settings, move_jobs, task=task, to=to)), "job")
     else:
         raise click.UsageError("give either --flow or --task")
     click.echo(f"{moved} moved.")

@@ -22,7 +22,7 @@ from pump.errors import PumpError
 from pump.events import Events
 from pump.service import heartbeat
 from pump.service.preflight import preflight
-from pump.service.pump import Pump
+from pump.service.pump import Instance, Pump
 from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
 
 STOP_LIMIT = 9.0  # within the 10 s that container engines wait
@@ -46,7 +46,7 @@ def run(settings: Settings, drain: bool, verbose: bool, instance: int, pipe: int
             if uvloop.run(_supervise(settings, log, drain, verbose)):
                 raise PumpError("some items or jobs could not be finished: see `pump retry list`")
     else:
-        pump = Pump(settings, instance=instance)
+        pump = Instance(settings, instance)
         with logs.writing(settings, pump.events, verbose=verbose, instance=instance) as log:
             uvloop.run(_serve(pump, log, drain, pipe))
         left = pump.left
@@ -68,7 +68,7 @@ async def _supervise(settings: Settings, log: logs.Log, drain: bool, verbose: bo
     async def reload_when_asked() -> None:
         while await wait_for(asked, None):
             await supervisor.reload()
-            log.follow(supervisor.crew.settings)
+            log.follow(supervisor.group.settings)
 
     command = [sys.executable, "-P", "-m", "pump", "run", str(settings.file), *["-v"] * verbose]
     supervisor, asked = Supervisor(settings, command, log.copy, drain=drain), asyncio.Event()

@@ -11,9 +11,9 @@ from pump.config.settings import Settings
 from pump.config.triggers import Key, describe
 from pump.config.types import format_duration
 from pump.errors import SettingsError
-from pump.journal.sets import SetView
+from pump.journal.workflow.sets import SetView
 from pump.service.commands.workflow import backfill_set, list_sets
-from pump.service.control import ask, is_running
+from pump.service.control import is_running, run_command
 
 _NAMES_SHOWN = 6
 
@@ -32,7 +32,7 @@ def sets(settings: Settings, key: Key, name: str | None, backfill: bool, limit: 
     if backfill:
         return asyncio.run(_backfill(settings, name, key))
     name = name and settings.find_set(name).name
-    views = asyncio.run(ask(settings, list_sets, limit=10_000 if key else limit, name=name))
+    views = asyncio.run(run_command(settings, list_sets, limit=10_000 if key else limit, name=name))
     views = [view for view in views if key.items() <= view.key.items()][:limit]
     if as_json:
         return print_json(views)
@@ -68,7 +68,7 @@ async def _backfill(settings: Settings, name: str | None, key: Key) -> None:
             f'the key of set "{spec.name}" is {" ".join(f"{field}=..." for field in spec.key)}'
         )
     key = {field: key[field] for field in spec.key}
-    if not await ask(settings, backfill_set, name=spec.name, key=key):
+    if not await run_command(settings, backfill_set, name=spec.name, key=key):
         click.echo(f"{spec.name} {describe(key)} is complete already.")
         return
     what = (

@@ -17,7 +17,7 @@ from pump.errors import PumpError, printable
 from pump.monitor.log import timestamp
 from pump.monitor.status import FlowStatus, State, Status
 from pump.service.commands.status import read_status
-from pump.service.control import ask
+from pump.service.control import run_command
 
 ANSWER_WITHIN = 15.0
 
@@ -68,7 +68,7 @@ def top(settings: Settings, interval: float) -> None:
 
 def _read(settings: Settings) -> Status:
     try:
-        return asyncio.run(asyncio.wait_for(ask(settings, read_status), ANSWER_WITHIN))
+        return asyncio.run(asyncio.wait_for(run_command(settings, read_status), ANSWER_WITHIN))
     except TimeoutError:
         raise PumpError(
             f"pump is stuck: it has not answered in {ANSWER_WITHIN:.0f} s. An async hook may be blocking it"

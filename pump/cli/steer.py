@@ -11,7 +11,7 @@ from pump.errors import PumpError, printable
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import accept_mounts, begin_drain, set_paused
 from pump.service.commands.workflow import list_jobs
-from pump.service.control import ask, is_running
+from pump.service.control import is_running, run_command
 
 
 def _targeting(function: Callable[..., None]) -> Callable[..., None]:
@@ -45,11 +45,11 @@ def _steer(
         if origin if "://" in name else flow:
             raise click.UsageError("name one flow and one origin at most")
         flow, origin = (flow, name) if "://" in name else (name, origin)
-    changed = asyncio.run(ask(settings, set_paused, flow=flow, origin=origin, paused=paused))
+    changed = asyncio.run(run_command(settings, set_paused, flow=flow, origin=origin, paused=paused))
     for each in changed:
         click.echo(printable(f"{'Paused' if paused else 'Resumed'} {each}."))
     # Not with the end of a pause: a disk that was taken out for the pause may have been forgotten.
-    gone = [] if paused or origin or changed else asyncio.run(ask(settings, accept_mounts, flow=flow))
+    gone = [] if paused or origin or changed else asyncio.run(run_command(settings, accept_mounts, flow=flow))
     for point in gone:
         click.echo(printable(f"Files go to {point} again, without the mount that was there."))
     if not (changed or gone):
@@ -64,7 +64,7 @@ def drain(settings: Settings, no_wait: bool) -> None:
 
     Exit 1 if items are left for a retry. To start a pump that does this, use `pump run --drain`.
     """
-    asyncio.run(ask(settings, begin_drain))
+    asyncio.run(run_command(settings, begin_drain))
     if no_wait:
         click.echo("pump is draining.")
     elif left := asyncio.run(_left_at_the_end(settings)):
@@ -81,7 +81,10 @@ async def _left_at_the_end(settings: Settings) -> int:
 
 async def unfinished(settings: Settings) -> int:
     """Items, and the jobs that no item stands for."""
-    flows, jobs = (await ask(settings, read_status)).flows, await ask(settings, list_jobs, limit=100_000)
+    flows, jobs = (
+        (await run_command(settings, read_status)).flows,
+        await run_command(settings, list_jobs, limit=100_000),
+    )
     return sum(flow.waiting for flow in flows.values()) + sum(
         j.state == "waiting" and not j.item for j in jobs
     )

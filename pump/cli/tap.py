@@ -9,19 +9,21 @@ import click
 import msgspec
 
 from pump.cli.common import flow_option, settings_argument
-from pump.config.brokers import BrokerSource
+from pump.config.brokers import BrokerSettings
 from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
 from pump.events import Kind
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.monitor.log import timestamp
-from pump.service.reach import taps
-from pump.sources.broker import BrokerFeedSource
+from pump.service.connectivity import taps
+from pump.sources.broker.source import BrokerSource
 
 
-class Sighting(msgspec.Struct):
+class TapLine(msgspec.Struct):
+    """One line of `pump tap`: an announcement, and what the flow would do with it."""
+
     time: float
     flow: str
     topic: str
@@ -51,7 +53,7 @@ def tap(
         raise PumpError("there is no broker among the sources: `pump run -v` logs every verdict")
     shown = 0
 
-    def show(seen: Sighting) -> bool:
+    def show(seen: TapLine) -> bool:
         nonlocal shown
         shown += 1
         if limit is None or shown <= limit:
@@ -63,12 +65,12 @@ def tap(
 
 
 def _with_topics(flow: Flow, topics: tuple[str, ...]) -> Flow:
-    brokers = [source for source in flow.source if isinstance(source, BrokerSource)]
+    brokers = [source for source in flow.source if isinstance(source, BrokerSettings)]
     sources = [source.model_copy(update={"topics": topics or source.topics}) for source in brokers]
     return flow.model_copy(update={"source": tuple(sources)})
 
 
-def _line(seen: Sighting) -> str:
+def _line(seen: TapLine) -> str:
     lands = f" -> {seen.path}" if seen.path else ""
     when = timestamp(seen.time)[11:]
     return printable(
@@ -76,9 +78,7 @@ def _line(seen: Sighting) -> str:
     )
 
 
-async def _listen_to_all(
-    sources: list[tuple[Flow, BrokerFeedSource]], show: Callable[[Sighting], bool]
-) -> None:
+async def _listen_to_all(sources: list[tuple[Flow, BrokerSource]], show: Callable[[TapLine], bool]) -> None:
     tasks = [asyncio.create_task(_listen(flow, source, show), name=source.name) for flow, source in sources]
     try:
         await next(asyncio.as_completed(tasks))
@@ -88,8 +88,8 @@ async def _listen_to_all(
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _listen(flow: Flow, source: BrokerFeedSource, show: Callable[[Sighting], bool]) -> None:
-    screen = Screen(flow)
+async def _listen(flow: Flow, source: BrokerSource, show: Callable[[TapLine], bool]) -> None:
+    screen = Filter(flow)
     async with source.tap() as feed:
         click.echo(f"Listening to {source.name} for {flow.name}.", err=True)
         while True:
@@ -99,7 +99,7 @@ async def _listen(flow: Flow, source: BrokerFeedSource, show: Callable[[Sighting
                 path = judged.candidates[0].item.location if judged.candidates else ""
                 topic = ".".join(arrival.topic)
                 if not show(
-                    Sighting(now, flow.name, topic, judged.kind, judged.detail, judged.subject, path or None)
+                    TapLine(now, flow.name, topic, judged.kind, judged.detail, judged.subject, path or None)
                 ):
                     return
             await feed.ack()

@@ -17,7 +17,7 @@ from pump.config.triggers import Key
 from pump.config.types import format_duration
 from pump.config.workflow import base_path_of
 from pump.errors import PumpError, SettingsError, printable
-from pump.journal.job_list import JobView
+from pump.journal.workflow.job_admin import JobView
 from pump.service.commands.workflow import (
     chain_jobs,
     clear_checklist,
@@ -25,10 +25,10 @@ from pump.service.commands.workflow import (
     read_checklist,
     start_task,
 )
-from pump.service.control import ask
-from pump.service.errands import Manager, see_through
-from pump.workflow import link
-from pump.workflow.by_hand import complete_key
+from pump.service.control import run_command
+from pump.service.manual_jobs import ManualWorkerHost, wait_for_chain
+from pump.workflow.workers import channel
+from pump.workflow.workers.manual import complete_key
 
 key_argument = click.argument(
     "key",
@@ -65,9 +65,11 @@ def run(
 
     async def start_and_wait() -> list[JobView]:
         files = [os.path.abspath(file)] if file else []
-        root = await ask(settings, start_task, name=name, key=key, files=files, alone=alone, again=again)
-        await see_through(settings, root)
-        return await ask(settings, chain_jobs, root=root)
+        root = await run_command(
+            settings, start_task, name=name, key=key, files=files, alone=alone, again=again
+        )
+        await wait_for_chain(settings, root)
+        return await run_command(settings, chain_jobs, root=root)
 
     try:
         jobs = asyncio.run(start_and_wait())
@@ -102,7 +104,9 @@ def _require_what_it_needs(settings: Settings, task: Task, lacking: list[str], f
 @json_option
 def jobs(settings: Settings, name: str | None, limit: int, output: bool, as_json: bool) -> None:
     """List the latest jobs, of one task or of all."""
-    found = asyncio.run(ask(settings, latest_jobs, task=name and settings.find_task(name).name, limit=limit))
+    found = asyncio.run(
+        run_command(settings, latest_jobs, task=name and settings.find_task(name).name, limit=limit)
+    )
     _show(found[::-1], as_json=as_json, output=output)
 
 
@@ -133,15 +137,15 @@ def _show(jobs: list[JobView], *, as_json: bool, output: bool) -> None:
 @settings_argument
 def attend(settings: Settings) -> None:
     """Look after the worker that has started this process."""
-    if link.VARIABLE not in os.environ:
+    if channel.VARIABLE not in os.environ:
         raise click.UsageError("only a worker starts this")
-    connection = socket.socket(fileno=int(os.environ.pop(link.VARIABLE)))
+    connection = socket.socket(fileno=int(os.environ.pop(channel.VARIABLE)))
     _log_to_stderr()
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker's crash is still to be recorded
-    root = asyncio.run(Manager(settings).attend(connection))
+    root = asyncio.run(ManualWorkerHost(settings).attend(connection))
     signal.signal(signal.SIGINT, on_interrupt)
     if root:
-        asyncio.run(see_through(settings, root))
+        asyncio.run(wait_for_chain(settings, root))
 
 
 @click.command()
@@ -150,7 +154,7 @@ def attend(settings: Settings) -> None:
 @json_option
 def checklist(settings: Settings, clear: bool, as_json: bool) -> None:
     """Show what the workers have reported."""
-    held = asyncio.run(ask(settings, clear_checklist if clear else read_checklist))
+    held = asyncio.run(run_command(settings, clear_checklist if clear else read_checklist))
     if as_json:
         return print_json(held)
     rows = [

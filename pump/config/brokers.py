@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.endpoint import Endpoint
+from pump.config.sources import SourceSettings
 from pump.config.types import ANY_CASE, ONE_OR_MORE, BrokerUrl, LocalPath, Model, Period, Size
 
 MqttVersion = Annotated[Literal["5", "3.1.1"], BeforeValidator(str)]
@@ -18,8 +19,10 @@ def is_mqtt(url: Endpoint) -> bool:
     return url.scheme in ("mqtt", "mqtts", "ws", "wss")
 
 
-class BrokerSource(Model):
+class BrokerSettings(SourceSettings):
     """A subscription to a broker."""
+
+    kind = "url"
 
     url: BrokerUrl
     """`amqp(s)://user:password@host/vhost`, `mqtt(s)://`, `ws(s)://` (MQTT over WebSocket) or `memory://`."""
@@ -37,6 +40,10 @@ class BrokerSource(Model):
     """MQTT: the name of a shared subscription, for pumps that divide one feed between them."""
     mqtt_version: MqttVersion = "5"
     """MQTT: the protocol's version."""
+
+    @property
+    def urls(self) -> list[Endpoint]:
+        return [self.url]
 
     @field_validator("queue")
     @classmethod

@@ -2,30 +2,27 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
-from pump.config.brokers import BrokerSource, Publish
+from pump.config.brokers import Publish
 from pump.config.mask import Mask, Placement
-from pump.config.places import PollSource, ScheduleSource, Send, WatchSource
-from pump.config.types import ANY_CASE, ONE_OR_MORE, Duration, Model, Name, Period, Size, TransferUrl
+from pump.config.outputs import Send, send_model
+from pump.config.sources import SourceSettings, WatchSettings, source_model
+from pump.config.types import (
+    ANY_CASE,
+    ONE_OR_MORE,
+    Duration,
+    Name,
+    Period,
+    Size,
+    TransferUrl,
+    chosen_by,
+)
 
-
-def _kind_of_source(source: Any) -> str:
-    keys = type(source).model_fields if isinstance(source, Model) else source
-    if not isinstance(keys, dict):
-        return "<broker>"
-    return next((f"<{key}>" for key in ("watch", "poll", "schedule") if key in keys), "<broker>")
-
-
-SourceSettings = Annotated[
-    Annotated[BrokerSource, Tag("<broker>")]
-    | Annotated[WatchSource, Tag("<watch>")]
-    | Annotated[PollSource, Tag("<poll>")]
-    | Annotated[ScheduleSource, Tag("<schedule>")],
-    Discriminator(_kind_of_source),
-]
+AnySource = SerializeAsAny[Annotated[SourceSettings, chosen_by(source_model)]]
+AnySend = SerializeAsAny[Annotated[Send, chosen_by(send_model)]]
 OperationName = Annotated[Literal["create", "remove", "rename", "link", "directory"], ANY_CASE]
 
 
@@ -34,7 +31,7 @@ class Flow(Placement):
 
     name: Name
     """The journal keeps the flow's work under this name."""
-    source: Annotated[tuple[SourceSettings, ...], ONE_OR_MORE] = ()
+    source: Annotated[tuple[AnySource, ...], ONE_OR_MORE] = ()
     """Where announcements come from. With none, the flow takes only what is posted or announced to it."""
     mask: Annotated[tuple[Mask, ...], ONE_OR_MORE] = ()
     """Which files are wanted, and where they go."""
@@ -70,7 +67,7 @@ class Flow(Placement):
     """The time limit of one call of a hook."""
     tasks: Annotated[tuple[Name | tuple[Name, ...], ...], ONE_OR_MORE] = ()
     """Tasks to run on each file, in order. Those of an inner list run in parallel."""
-    send: Annotated[tuple[Send, ...], ONE_OR_MORE] = ()
+    send: Annotated[tuple[AnySend, ...], ONE_OR_MORE] = ()
     """Where each file is uploaded."""
     publish: Annotated[tuple[Publish, ...], ONE_OR_MORE] = ()
     """Where each file is announced onward."""
@@ -86,6 +83,10 @@ class Flow(Placement):
     """Intake stops while this many items are unfinished."""
     max_messages: int = Field(0, ge=0)
     """Admit this many items, and stop when each has finished or failed once. 0: no limit."""
+
+    if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
+
+        def __init__(self, *, name: str, **keys: object) -> None: ...
 
     @cached_property
     def masks(self) -> tuple[Mask, ...]:
@@ -105,7 +106,12 @@ class Flow(Placement):
     @property
     def has_local_files(self) -> bool:
         """Whether each item has a `path`."""
-        return self.download or (bool(self.source) and all(isinstance(s, WatchSource) for s in self.source))
+        return self.download or (bool(self.source) and all(isinstance(s, WatchSettings) for s in self.source))
+
+    @property
+    def uses_watched_files(self) -> bool:
+        """Whether its steps work on a watched directory's files where they are."""
+        return not self.download and any(isinstance(source, WatchSettings) for source in self.source)
 
     def base_dir(self, publish: Publish) -> Path | None:
         """The directory that an output's `base_url` serves."""

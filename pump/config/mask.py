@@ -1,7 +1,7 @@
 """Settings that choose files and say where they go."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
@@ -90,6 +90,10 @@ class Mask(Placement):
     """Match only if the announcement's geometry touches `[west, south, east, north]`."""
     properties: dict[str, Pattern] = Field(default_factory=dict)
     """Match only if each of these WNM properties or v03 fields is there, and holds its pattern."""
+
+    if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
+
+        def __init__(self, **keys: object) -> None: ...
 
     @model_validator(mode="after")
     def _accepts_or_rejects(self) -> Self:

@@ -25,6 +25,8 @@ Address = Annotated[str, AfterValidator(_address)]
 
 
 class Recipients(Model):
+    """Where notices go."""
+
     email: Annotated[tuple[Address, ...], ONE_OR_MORE] = ()
     """Addresses that get notices. Those of a task or set are added to those of `[notices]`."""
     webhook: Annotated[tuple[Annotated[SecretStr, AfterValidator(_webhook)], ...], ONE_OR_MORE] = ()

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, SecretStr
 
+from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.types import (
     AS_TEXT,
-    BROKER_SCHEMES,
-    TRANSFER_SCHEMES,
     LocalPath,
     Model,
     Period,
     Size,
+    scheme_in,
     url_of,
 )
 from pump.errors import UnavailableError
@@ -23,7 +23,9 @@ from pump.errors import UnavailableError
 class Remote(Model):
     """Credentials and limits for an origin, broker or destination. The longest matching prefix counts."""
 
-    url: Annotated[Endpoint, url_of(*TRANSFER_SCHEMES, *BROKER_SCHEMES, "postgresql"), AS_TEXT]
+    url: Annotated[
+        Endpoint, url_of(registry.TRANSFERS, registry.BROKERS, registry.DESTINATIONS, "postgresql"), AS_TEXT
+    ]
     """The URL prefix that this applies to, with the user name if there is one."""
     password: SecretStr | None = None
     """The password, as it is: nothing in it needs quoting."""
@@ -38,7 +40,7 @@ class Remote(Model):
     known_hosts: LocalPath | None = None
     """The SSH host keys to trust. Default: `~/.ssh/known_hosts`."""
     ca: LocalPath | None = None
-    """A private certificate authority to trust for TLS, as a PEM file."""
+    """A private certificate authority to trust for TLS, as a PEM file. PostgreSQL is then verified."""
     certificate: LocalPath | None = None
     """A TLS client certificate, as a PEM file."""
     proxy: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
@@ -51,14 +53,10 @@ class Remote(Model):
     """Bytes a second, over all transfers."""
     rate: float | None = Field(None, gt=0)
     """Requests a second."""
-    access_key: str | None = None
-    """S3: the access key's id. Without it, requests are not signed."""
-    secret_key: SecretStr | None = None
-    """S3: the secret key."""
-    endpoint: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
-    """S3: the server, unless it is Amazon's."""
-    region: str = "us-east-1"
-    """S3: the bucket's region."""
+
+    if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
+
+        def __init__(self, **keys: object) -> None: ...
 
     def login(self, endpoint: Endpoint) -> tuple[str | None, str | None]:
         """The user and password for a URL under this prefix. What the URL itself holds comes first."""
@@ -68,6 +66,25 @@ class Remote(Model):
         if password is None and self.password_file is not None:
             password = _read_password(self.password_file)
         return endpoint.user or self.url.user, password
+
+
+class S3Remote(Remote):
+    """The keys that a [[remote]] has besides, if its URL starts with `s3://`."""
+
+    access_key: str | None = None
+    """The access key's id. Without it, requests are not signed."""
+    secret_key: SecretStr | None = None
+    """The secret key."""
+    endpoint: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
+    """The server, unless it is Amazon's."""
+    region: str = "us-east-1"
+    """The bucket's region."""
+
+
+def remote_model(table: Any) -> type[Remote]:
+    """Choose the model of a [[remote]], by its URL's scheme."""
+    adapter = registry.of_scheme(scheme) if (scheme := scheme_in(table)) != "postgresql" else None
+    return (adapter.remote if adapter else None) or Remote
 
 
 def _read_password(file: Path) -> str:
@@ -100,7 +117,8 @@ class Remotes:
 
     def find(self, endpoint: Endpoint) -> Remote:
         """The declared remote, or else one with the default limits and no credentials."""
-        return self.declared(endpoint) or Remote(url=Endpoint(endpoint.scheme, endpoint.host, endpoint.port))
+        table = {"url": Endpoint(endpoint.scheme, endpoint.host, endpoint.port)}
+        return self.declared(endpoint) or remote_model(table).model_validate(table)
 
 
 def _specificity(remote: Remote) -> tuple[int, bool]:

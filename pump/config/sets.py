@@ -6,16 +6,17 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.pattern import Pattern
-from pump.config.triggers import Key, Scheduled, Values, combinations
-from pump.config.types import ONE_OR_MORE, TRANSFER_SCHEMES, Name, Period, TextTemplate, suggest
+from pump.config.triggers import Key, TaskOrSet, Values, combinations
+from pump.config.types import ONE_OR_MORE, Name, Period, TextTemplate, suggest
 from pump.errors import PermanentError
 
 SET_OUTCOMES = ("complete", "expired")
 
 
-class FileSet(Scheduled):
+class FileSet(TaskOrSet):
     """Files that belong together, such as one forecast run. Its outcomes are `complete` and `expired`."""
 
     flow: Name | None = None
@@ -87,7 +88,7 @@ class FileSet(Scheduled):
         if not self.fetch_missing:
             return self
         server = re.match(r"\w+://[^/]*/", self.fetch_missing.prefix)
-        if not server or Endpoint.parse(server[0]).scheme not in TRANSFER_SCHEMES:
+        if not server or Endpoint.parse(server[0]).scheme not in registry.TRANSFERS:
             raise ValueError(
                 "fetch_missing must be a URL such as https://host/..., with fields only after the host"
             )

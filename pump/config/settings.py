@@ -3,16 +3,16 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationError, model_validator
 
 from pump.config import loader
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.operating import OperatingSettings
-from pump.config.remote import Remote
-from pump.config.types import AS_TEXT, ONE_OR_MORE, LocalPath, suggest, url_of
+from pump.config.remote import Remote, remote_model
+from pump.config.types import AS_TEXT, ONE_OR_MORE, LocalPath, chosen_by, suggest, url_of
 from pump.config.workflow import WorkflowSettings
 from pump.errors import SettingsError
 
@@ -28,12 +28,18 @@ class Settings(WorkflowSettings, OperatingSettings):
     """A PostgreSQL database that several pumps share. Default: SQLite, in `state`."""
     instances: int = Field(1, ge=1, le=64)
     """How many pumps `pump run` starts and supervises. More than one needs a PostgreSQL journal."""
-    remote: Annotated[tuple[Remote, ...], ONE_OR_MORE] = ()
+    remote: Annotated[
+        tuple[SerializeAsAny[Annotated[Remote, chosen_by(remote_model)]], ...], ONE_OR_MORE
+    ] = ()
     """Credentials and limits for servers."""
     flow: Annotated[tuple[Flow, ...], ONE_OR_MORE] = ()
     """The feeds."""
 
     _file: Path | None = PrivateAttr(None)
+
+    if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
+
+        def __init__(self, *, state: str | os.PathLike[str], **keys: object) -> None: ...
 
     @classmethod
     def load(cls, file: str | os.PathLike[str]) -> Self:

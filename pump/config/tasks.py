@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.pattern import Pattern
 from pump.config.template import Template
-from pump.config.triggers import Key, Scheduled, combinations, expand
+from pump.config.triggers import Key, TaskOrSet, combinations, expand
 from pump.config.types import ONE_OR_MORE, LocalPath, Period, TextTemplate, suggest
 
 SUCCESS, FAILURE, CRASH = TASK_OUTCOMES = ("success", "failure", "crash")
@@ -50,7 +50,7 @@ def variable(value: object, variables: Mapping[str, Any]) -> Any:
     return variables[value[1:]]
 
 
-class Task(Scheduled):
+class Task(TaskOrSet):
     """A named command, script, plugin or worker. Give exactly one of those four keys."""
 
     command: Words = ()

@@ -3,8 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
@@ -17,7 +17,6 @@ Key = dict[str, str]
 
 MOST_COMBINATIONS = 100_000
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})(?:/([1-9]\d*))?")
-_EVERY_HOUR = ("*", "*/1", "0-23")
 _TIME_FORMATS = {"date": "%Y%m%d", "run": "%H", "hour": "%H"}
 
 
@@ -60,7 +59,7 @@ def describe(key: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in key.items())
 
 
-class Scheduled(Recipients):
+class TaskOrSet(Recipients):
     """The keys that a task and a set share."""
 
     name: Name
@@ -83,29 +82,6 @@ class Scheduled(Recipients):
     def key_at(self, time: float, fields: Sequence[str]) -> Key:
         moment = datetime.fromtimestamp(time, self.timezone)
         return {name: moment.strftime(self.time_formats[name]) for name in fields}
-
-    def times_after(self, time: float) -> Iterator[float]:
-        """Yield the scheduled times that are later than this one, in order.
-
-        A time of day comes once a day: in the first of two repeated hours, and at the end of a skipped one.
-        A schedule for every hour goes by elapsed time instead, so that it never pauses.
-        """
-        from cronsim import CronSim
-
-        assert self.schedule
-        start = datetime.fromtimestamp(time, self.timezone)
-        if self.schedule.split()[-4] not in _EVERY_HOUR:
-            start = start.replace(tzinfo=None)
-        for moment in CronSim(self.schedule, start):
-            if (seconds := moment.timestamp() if moment.tzinfo else self._first_showing(moment)) > time:
-                yield (time := seconds)
-
-    def _first_showing(self, clock: datetime) -> float:
-        """Return when the zone's clocks first show this time or a later one."""
-        moment = clock.replace(tzinfo=self.timezone, fold=0)
-        while moment.astimezone(UTC).astimezone(self.timezone) != moment:  # it was skipped
-            moment = moment.replace(second=0) + timedelta(minutes=1)
-        return moment.timestamp()
 
     def require_time_formats(self, fields: Sequence[str]) -> None:
         for name in fields if self.schedule else ():

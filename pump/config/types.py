@@ -3,8 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Collection
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,16 +17,19 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
+from pump import cron, registry
 from pump.config.endpoint import Endpoint
 from pump.config.template import Template
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"b": 1} | {
-    f"{letter}{binary}b": (1024 if binary else 1000) ** power
-    for power, letter in enumerate("kmgt", start=1)
+    f"{notice_row}{binary}b": (1024 if binary else 1000) ** power
+    for power, notice_row in enumerate("kmgt", start=1)
     for binary in ("", "i")
 }
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
@@ -112,37 +115,52 @@ def compile_pattern(value: object) -> re.Pattern[str]:
         raise ValueError(f"'{value}' is not a regular expression: {error}{hint}") from None
 
 
-def _cron(expression: str) -> str:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        CronSim(expression, datetime.fromtimestamp(0, UTC))
-    except CronSimError as error:
-        raise ValueError(f'"{expression}" is not a cron schedule such as "15 5 * * *": {error}') from None
-    return expression
-
-
 def _name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
         raise ValueError(f'"{name}" is not a name: use up to 64 letters, digits, "_", "-" and "."')
     return name
 
 
-def url_of(*schemes: str) -> PlainValidator:
-    """Validates an Endpoint that must have one of these schemes."""
+def url_of(*schemes: str | registry.Registry[Any]) -> PlainValidator:
+    """Validate an Endpoint, which must have one of these schemes, or one that is in these registries."""
+    groups = [group for group in schemes if not isinstance(group, str)]
 
     def validate(value: object) -> Endpoint:
         endpoint = value if isinstance(value, Endpoint) else Endpoint.parse(str(value).strip())
-        if endpoint.scheme not in schemes:
-            raise ValueError(f"the URL must start with one of {', '.join(f'{s}://' for s in schemes)}")
-        return endpoint
+        scheme = endpoint.scheme
+        if (
+            scheme in schemes
+            or any(scheme in group.built_in for group in groups)
+            or any(scheme in g for g in groups)
+        ):
+            return endpoint
+        names = [name for each in schemes for name in ([each] if isinstance(each, str) else each.names())]
+        raise ValueError(
+            f"the URL must start with one of {', '.join(f'{name}://' for name in dict.fromkeys(names))}"
+        )
 
     return PlainValidator(validate)
 
 
+def scheme_in(table: Any) -> str:
+    """The scheme of a table's `url`, before the table is validated. It is empty if there is none."""
+    return str(table.get("url", "")).strip().partition(":")[0].lower() if isinstance(table, dict) else ""
+
+
+def chosen_by(choose: Callable[[Any], type[Model]]) -> WrapValidator:
+    """Validate a table with the subclass that `choose` picks, so that adapters can have their own keys."""
+
+    def validate(table: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        return (
+            choose(table).model_validate(table, context=info.context)
+            if isinstance(table, dict)
+            else handler(table)
+        )
+
+    return WrapValidator(validate)
+
+
 AS_TEXT = PlainSerializer(str)
-BROKER_SCHEMES = ("amqp", "amqps", "mqtt", "mqtts", "ws", "wss", "memory")
-TRANSFER_SCHEMES = ("http", "https", "sftp", "ftp", "ftps", "s3", "file")
 
 # For a list, so that `topics = "a.#"` means `topics = ["a.#"]` and [flow.source] means [[flow.source]].
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple | set) else [value])
@@ -153,9 +171,9 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Period = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Name = Annotated[str, AfterValidator(_name)]
-Cron = Annotated[str, AfterValidator(_cron)]
+Cron = Annotated[str, AfterValidator(cron.validate)]
 LocalPath = Annotated[Path, AfterValidator(_local_path)]
 TextTemplate = Annotated[Template, PlainValidator(_template), AS_TEXT]
 PathTemplate = Annotated[Template, PlainValidator(_path_template), AS_TEXT]
-BrokerUrl = Annotated[Endpoint, url_of(*BROKER_SCHEMES), AS_TEXT]
-TransferUrl = Annotated[Endpoint, url_of(*TRANSFER_SCHEMES), AS_TEXT]
+BrokerUrl = Annotated[Endpoint, url_of(registry.BROKERS), AS_TEXT]
+TransferUrl = Annotated[Endpoint, url_of(registry.TRANSFERS), AS_TEXT]

@@ -12,8 +12,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from pump.config.flow import Flow
 from pump.config.notices import Notices
 from pump.config.pattern import TimedPattern
-from pump.config.places import WatchSource
 from pump.config.sets import SET_OUTCOMES, FileSet
+from pump.config.sources import WatchSettings
 from pump.config.tasks import FILE_FIELDS, ITEM_FIELDS, TASK_FIELDS, TASK_OUTCOMES, Task, variable
 from pump.config.template import Template
 from pump.config.types import ONE_OR_MORE, LocalPath, Model, Period, base_directory, suggest
@@ -215,5 +215,5 @@ def base_path_of(task: Task, flows: Sequence[Flow]) -> str:
 
 def _directories(flow: Flow) -> list[str]:
     if not flow.download:
-        return [str(source.watch) for source in flow.source if isinstance(source, WatchSource)]
+        return [str(source.watch) for source in flow.source if isinstance(source, WatchSettings)]
     return [flow.root] if flow.root else [str(root) for root in flow.roots]

@@ -24,6 +24,8 @@ _ENDS = (Kind.REJECTED, Kind.DUPLICATE, Kind.DECLINED, Kind.DELIVERED, Kind.DEAD
 
 
 class Display:
+    """Prints the demo's progress from the pump's events."""
+
     def __init__(self, console: Console) -> None:
         self.progress = Progress(
             TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), console=console

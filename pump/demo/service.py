@@ -19,6 +19,8 @@ CORRUPTED, REPEATED, BROKEN = 20, 30, 40  # the stations to which something happ
 
 
 class WeatherService:
+    """A made-up weather service that serves and announces the demo's files."""
+
     def __init__(self) -> None:
         self._broker = MemoryBroker.named("weather-service")
         self._files: dict[str, bytes] = {}

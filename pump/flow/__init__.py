@@ -1,1 +1,1 @@
-"""The engine that moves a flow's files: a file for each stage, and `pipeline` to join them."""
+"""The engine that moves one flow's files. Start at `pipeline`, which joins the stages in `stages`."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pump.config.flow import Flow
 from pump.events import Event, Kind
 from pump.flow.context import Context
-from pump.flow.screen import Screened
-from pump.journal import variants
+from pump.flow.stages.filter import FilterResult
+from pump.journal.items import variants
 
 SHORTEST_MEMORY = 8 * 86_400  # long enough for a weekly schedule
 _PATHS_KEPT = 10_000
@@ -21,10 +21,10 @@ class QueryCollisions:
         self._reported: set[str] = set()
         self._has_queries: bool | None = None  # most flows never see one, and then cost the journal nothing
 
-    async def check(self, screened: Sequence[Screened], verdicts: Sequence[Event], now: float) -> None:
+    async def check(self, filtered: Sequence[FilterResult], verdicts: Sequence[Event], now: float) -> None:
         accepted = [
             (each.variant, verdict.path)
-            for each, verdict in zip(screened, verdicts, strict=True)
+            for each, verdict in zip(filtered, verdicts, strict=True)
             if each.variant and verdict.kind is Kind.ACCEPTED
         ]
         flow, database = self._flow, self._context.journal.database

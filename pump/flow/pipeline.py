@@ -1,151 +1,230 @@
-"""One running flow: its stages joined, and the order in which they stop."""
+"""One running flow. This makes its queues, joins its stages, and stops them in order.
+
+sources -> intake -> [journal] -> prepare -> fetch -> [fetched] -> write -> [written] -> rename
+        -> [landed] -> steps -> [ended] -> settle
+
+Any stage may end a claim early, by way of `ActiveClaims`. The item then waits in the journal again.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Collection, Coroutine, Sequence
+from typing import Any, NamedTuple
 
-from pump.background import at_most
+from pump.announcement import Announcement
+from pump.background import CLEANUP_TIMEOUT, at_most
 from pump.config.flow import Flow
-from pump.flow.assembly import Additions, assemble
+from pump.events import Event
+from pump.flow.claims import ActiveClaims, EndedClaim
 from pump.flow.context import Context
-from pump.flow.disk import Disk, mount_notes
-from pump.flow.endings import Endings
-from pump.flow.fetch import Fetch
-from pump.flow.intake import Intake
-from pump.flow.landing import Landing
-from pump.flow.lane import Road
-from pump.flow.lanes import Lanes
-from pump.flow.outage import Outage
-from pump.flow.steps import Steps
-from pump.item import LOCAL
-from pump.mounts import Mounts
+from pump.flow.download.disk import Disk, mount_store
+from pump.flow.download.relocation import Relocator
+from pump.flow.download.staged import StagedChange
+from pump.flow.download.temp_files import TempFiles
+from pump.flow.mirror import ordering, watched
+from pump.flow.origins.policy import STOPPING
+from pump.flow.origins.pool import Worker
+from pump.flow.origins.scheduler import OriginScheduler
+from pump.flow.snapshot import PipelineSnapshot
+from pump.flow.stages.fetch import Fetch
+from pump.flow.stages.intake import Intake
+from pump.flow.stages.land import Landing
+from pump.flow.stages.prepare import Prepare
+from pump.flow.stages.settle import Settler
+from pump.flow.stages.steps import Steps
+from pump.flow.steps.build import ExtraSteps, FlowSteps, build_steps
+from pump.fs.mounts import Mounts
+from pump.fs.tree import DirectoryMaker
+from pump.item import LOCAL, WorkItem
+from pump.routing.origins import Trust
 from pump.sources import sources_of
 
-GRACE = 3.0  # for what is under way to finish
-CLEARING_UP = 2.0  # for each later part of a stop; a stuck disk or journal cannot make it longer
+STOP_TIMEOUT = 3.0  # for what is under way to finish
 POLL = 0.02
 RECONSIDER_INTERVAL = 3.0
 
 Tasks = list[asyncio.Task[None]]
 
 
+class _Middle(NamedTuple):
+    """The stages between a claim and its end: their loops, and what a stop needs of them."""
+
+    loops: list[Coroutine[Any, Any, None]]
+    landing: Landing
+    temp_files: TempFiles
+
+
 class Pipeline:
-    def __init__(self, flow: Flow, context: Context, additions: Additions) -> None:
+    """Runs one flow. The rest of pump steers it by these methods, and sees it through `snapshot`."""
+
+    def __init__(self, flow: Flow, context: Context, extra_steps: ExtraSteps) -> None:
         self.flow = flow
-        self._context = context
-        self._additions = additions
-        self._items = context.journal.items(flow)
-        self._stop = asyncio.Event()
-        self.endings = Endings(flow, self._items, context.events)
-        self.lanes = Lanes(Road(flow, self._items, self.endings, context.events), context.settings.remote)
-        self._items.on_due, self._items.on_dead = self.lanes.expect, context.events.emit
-        sources = sources_of(
-            flow,
-            remotes=context.remotes,
-            clients=context.clients,
-            notebook=context.journal.notes,
-            events=context.events,
-            journal_id=context.journal.id,
-            instance=context.instance,
-            flows=context.settings.flow,
-        )
-        self.intake = Intake(flow, context, self._items, self.lanes, sources)
-        self.outages: dict[str, Outage] = {}
         self.left = 0  # how many of its `max_messages` items were unfinished or dead when it stopped
+        self._context = context
+        self._extra_steps = extra_steps
+        self._stop = asyncio.Event()
+        self._steps = FlowSteps([], [], {})
+
+        # A full queue makes the stage before it wait, and so on back to the sources.
+        self._fetched = asyncio.Queue[StagedChange](flow.batch)
+        self._written = asyncio.Queue[StagedChange](flow.batch)
+        self._landed = asyncio.Queue[WorkItem](flow.batch)
+        self._ended = asyncio.Queue[EndedClaim]()  # it can hold no more than were claimed
+
+        self._items = items = context.journal.items(flow)
+        self._claims = ActiveClaims(flow, self._ended)
+        self._scheduler = OriginScheduler(flow, context, items, self._claims)
+        self._intake = Intake(flow, context, items, self._scheduler, sources_of(context.for_sources(flow)))
+        items.on_due, items.on_dead = self._scheduler.notify, context.events.emit
+
+    async def run(self) -> None:
+        """Run until stopped, or until `max_messages` items have had a try. A stage that dies raises here."""
+        flow, context, intake = self.flow, self._context, self._intake
+        await self._items.release_all()
+        async with contextlib.AsyncExitStack() as stack:
+            mounts = stack.enter_context(contextlib.closing(Mounts(mount_store(context.journal, flow.name))))
+            await mounts.load()
+            self._steps = await build_steps(
+                flow, context, self._extra_steps, stack, mounts, lambda: self._scheduler.retry_now(LOCAL)
+            )
+            middle = self._join_stages(mounts)
+            stack.callback(middle.landing.close)
+            async with asyncio.TaskGroup() as group:
+
+                def start(*loops: Coroutine[Any, Any, None]) -> Tasks:
+                    return [group.create_task(loop, name=f"flow {flow.name}") for loop in loops]
+
+                taking = start(*map(intake.read, intake.sources), self._reconsider(), self._stop_at_limit())
+                working = start(*middle.loops)
+                settling = start(Settler(self._items, self._claims, context.events, self._ended).run())
+                await self._stop.wait()
+                await self._shut_down(taking, working, middle)
+                _cancel(settling)
+
+    def _join_stages(self, mounts: Mounts) -> _Middle:
+        flow, context, items, claims = self.flow, self._context, self._items, self._claims
+        disk = Disk(flow, context.events, self._scheduler, mounts)
+        directories, relocator = DirectoryMaker(mounts), Relocator(flow)
+        temp_files = TempFiles(context.journal.id, flow, claims, disk, mounts)
+
+        prepare = Prepare(
+            items,
+            claims,
+            temp_files,
+            context.events,
+            checks=[relocator.step, *ordering.steps(flow, items), *watched.checks(flow)],
+            hooks=self._steps.after_accept,
+            last_checks=watched.last_checks(flow, items),
+        )
+        steps = Steps(flow, self._steps.after_landing, items, claims, context.events, mounts, self._landed)
+        fetch = Fetch(
+            flow,
+            context,
+            temp_files,
+            directories,
+            self._fetched,
+            skip_landing=steps.submit,
+            read_next=bool(steps.groups),
+        )
+        landing = Landing(
+            flow,
+            context,
+            items,
+            claims,
+            temp_files,
+            directories,
+            fetched=self._fetched,
+            written=self._written,
+            onward=steps.submit,
+        )
+        worker = Worker(prepare.run, fetch.run, has_hooks=bool(self._steps.after_accept))
+        loops = [self._scheduler.run(worker), fetch.serve(), landing.write(), landing.rename(), steps.run()]
+        return _Middle([*loops, disk.run()], landing, temp_files)
 
     def stop(self) -> None:
         self._stop.set()
 
-    async def all_tried(self, among: Sequence[int] | None = None) -> bool:
+    def pause(self, *, everything: bool, origins: Collection[str]) -> None:
+        """Say what an operator has paused. Whatever else was paused is resumed."""
+        self._scheduler.pause(everything=everything, origins=origins)
+
+    async def admit(
+        self, announcements: Sequence[Announcement], trust: Trust, source: str, *, provisional: bool = False
+    ) -> list[Event]:
+        """Take announcements that come from no source, and return the verdict on each."""
+        return await self._intake.admit(announcements, trust, source, provisional=provisional)
+
+    def snapshot(self) -> PipelineSnapshot:
+        """Return the state of the stages at this moment. It does no I/O."""
+        halts, active = self._scheduler.halts, self._claims.active
+        return PipelineSnapshot(
+            stopping=STOPPING in halts.reasons,
+            reached_limit=self._intake.reached_limit,
+            paused=halts.by_operator,
+            blocked=halts.outage,
+            admitting=self._intake.busy.locked(),
+            sources=[source.snapshot() for source in self._intake.sources],
+            origins=self._scheduler.snapshot(),
+            outputs={name: breaker.error for name, breaker in self._steps.breakers.items()},
+            claimed=self._claims.unsettled,
+            oldest=min(active, key=lambda item: item.id).rel_path if active else None,
+        )
+
+    async def count_backlogs(self) -> None:
+        """Ask each source how much it holds, for the next snapshot."""
+        await asyncio.gather(*(source.count_backlog() for source in self._intake.sources))
+
+    async def is_drained(self) -> bool:
+        """Whether the sources have nothing more, and each item has finished or failed."""
+        for source in self._intake.sources:
+            if not (source.standby or await source.is_empty()):
+                return False
+        return await self._all_tried() and not self._claims.unsettled
+
+    async def _all_tried(self, among: Sequence[int] | None = None) -> bool:
         """Whether every item, or each of these, has finished or failed, or waits for an origin that has."""
-        down = [name for name, health in self.lanes.healths().items() if health.trouble and not health.silent]
-        return not await self._items.any_untried(among=among, down=down)
+        return not await self._items.any_untried(among=among, down=self._scheduler.refusing())
 
-    async def run(self) -> None:
-        """Return when stopped, or done with `max_messages`. A stage that dies raises here."""
-        flow, context, items, endings = self.flow, self._context, self._items, self.endings
-        await items.release_all()
-        async with contextlib.AsyncExitStack() as stack:
-            mounts = stack.enter_context(contextlib.closing(Mounts(mount_notes(context.journal, flow.name))))
-            await mounts.load()
-            assembly = await assemble(
-                flow, context, self._additions, stack, mounts, lambda: self.lanes.hurry(LOCAL)
-            )
-            self.outages = assembly.outages
-            disk = Disk(self.lanes, mounts)
-            steps = Steps(flow, assembly.after_landing, items, endings, context.events, mounts)
-            landing = Landing(
-                flow, context, items, onward=steps.submit, endings=endings, disk=disk, mounts=mounts
-            )
-            stack.callback(landing.close)
-            fetch = Fetch(
-                flow,
-                context,
-                items,
-                after_accept=assembly.after_accept,
-                landing=landing,
-                steps=steps,
-                endings=endings,
-                mounts=mounts,
-            )
-            async with asyncio.TaskGroup() as group:
+    async def _shut_down(self, taking: Tasks, working: Tasks, middle: _Middle) -> None:
+        """Let the work under way finish, then release the rest.
 
-                def start(*stages: Coroutine[Any, Any, None]) -> Tasks:
-                    return [group.create_task(stage, name=f"flow {flow.name}") for stage in stages]
-
-                front = start(
-                    *map(self.intake.read, self.intake.inlets), self._reconsider(), self._mind_the_limit()
-                )
-                middle = start(
-                    self.lanes.run(fetch.work),
-                    landing.write(),
-                    landing.land(),
-                    steps.run(),
-                    disk.outage.watch(),
-                    disk.check_roots(),
-                    fetch.exists.serve(),
-                )
-                back = start(endings.run())
-                await self._stop.wait()
-                await self._wind_down(front, middle, back, landing)
-
-    async def _wind_down(self, front: Tasks, middle: Tasks, back: Tasks, landing: Landing) -> None:
-        """None of this is needed for the promise. It spares repeated steps and leaves no temporary files."""
-        self.lanes.halt("stopping")
-        async with at_most(GRACE), self.intake.busy:  # let a take that has begun reach its ack
-            _cancel(front)
+        The promise needs none of this. It spares repeated steps, and leaves no temporary files.
+        """
+        self._scheduler.halt(STOPPING)
+        async with at_most(STOP_TIMEOUT), self._intake.busy:  # let a take that has begun reach its ack
+            _cancel(taking)
             await self._until_settled()
-        async with at_most(CLEARING_UP):
-            await asyncio.wait(_cancel(front + middle))
-            await landing.sweep(list(self.endings.in_hand))
-            for item in list(self.endings.in_hand):
-                self.endings.release(item)
+        async with at_most(CLEANUP_TIMEOUT):
+            await asyncio.wait(_cancel(taking + working))
+            await middle.landing.until_idle()
+            await middle.temp_files.remove(list(self._claims.active))
+            for item in list(self._claims.active):
+                self._claims.release(item)
             await self._until_settled()
             await self._items.release_all()
-            if self.intake.own_items:
-                self.left = await self._items.count_left(self.intake.own_items)
-        _cancel(back)
+            if self._intake.own_items:
+                self.left = await self._items.count_left(self._intake.own_items)
 
     async def _until_settled(self) -> None:
-        while self.endings.unsettled:
+        while self._claims.unsettled:
             await asyncio.sleep(POLL)
 
-    async def _mind_the_limit(self) -> None:
+    async def _stop_at_limit(self) -> None:
+        """Stop the flow once its `max_messages` items have each had a try."""
         if not self.flow.max_messages:
             return
-        while not self.intake.reached_limit:
+        while not self._intake.reached_limit:
             await asyncio.sleep(POLL)
         tried = 0  # so that each poll asks about one batch, however large `max_messages` is
-        while some := self.intake.own_items[tried : tried + self.flow.batch]:
-            while not await self.all_tried(some):
+        while some := self._intake.own_items[tried : tried + self.flow.batch]:
+            while not await self._all_tried(some):
                 await asyncio.sleep(POLL)
             tried += len(some)
         self.stop()
 
     async def _reconsider(self) -> None:
         while True:
-            await self.intake.reconsider()
+            await self._intake.reconsider()
             await asyncio.sleep(RECONSIDER_INTERVAL)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from pump.config.types import TRANSFER_SCHEMES
+from pump import registry
 from pump.errors import SettingsError
-from pump.importer.lines import Line
+from pump.importer.lines import ConfigLine
 from pump.importer.logins import Logins, Url, url_of
-from pump.importer.reader import Config, Options, from_environment
+from pump.importer.reader import Options, Sr3Config, from_environment
 from pump.importer.writer import Table
 
 _QUEUE = "q_${BROKER_USER}.${COMPONENT}.${CONFIG}.${QUEUESHARE}"
@@ -20,16 +20,20 @@ _FORMATS = {"v02": "v02", "v03": "v03", "wis": "wnm"}
 
 
 class _SavedQueue(msgspec.Struct):
+    """A queue in sr3's state file."""
+
     name: str
     template: str | None = None
 
 
 class _Saved(msgspec.Struct):
+    """One subscription in sr3's state file."""
+
     broker: str
     queue: _SavedQueue
 
 
-def subscriptions(config: Config, logins: Logins) -> list[Table]:
+def subscriptions(config: Sr3Config, logins: Logins) -> list[Table]:
     """One source for each broker, queue and exchange."""
     if not (config.bindings or "broker" in config.options):
         lack = f"there is no broker line, here or in {config.home / 'default.conf'}"
@@ -37,7 +41,7 @@ def subscriptions(config: Config, logins: Logins) -> list[Table]:
             raise SettingsError(f"{config.file}: {lack}")
         config.note(f"{lack}, so nothing will arrive until you add a [[flow.source]]")
         return []
-    everything = Line(str(config.file), "subtopic", ["#"]), config.options
+    everything = ConfigLine(str(config.file), "subtopic", ["#"]), config.options
     sources: dict[str, Table] = {}
     for line, options in config.bindings or [everything]:
         if "broker" not in options:
@@ -53,7 +57,7 @@ def subscriptions(config: Config, logins: Logins) -> list[Table]:
     return list(sources.values())
 
 
-def _queues(config: Config, options: Options, url: Url, *, shared: bool) -> list[Table]:
+def _queues(config: Sr3Config, options: Options, url: Url, *, shared: bool) -> list[Table]:
     exchange = _exchange(options, "", url)
     split = 0 if "exchange" in options else options.count("exchangeSplit")
     exchanges: list[str | None] = [f"{exchange}{number:02}" for number in range(min(split, 100))]
@@ -83,7 +87,7 @@ def _exchange(options: Options, side: str, url: Url) -> str | None:
     return f"{exchange}_{suffix}" if suffix else exchange
 
 
-def _queue_name(config: Config, options: Options, url: Url) -> str | None:
+def _queue_name(config: Sr3Config, options: Options, url: Url) -> str | None:
     """sr3 keeps the name that it first worked out, which is all there is to go by if part of it is random."""
     template = options.text("queueName") or _QUEUE
     name = config.expand(template.replace("${QUEUESHARE}", options.text("queueShare") or _SHARE), options)
@@ -98,7 +102,7 @@ def _queue_name(config: Config, options: Options, url: Url) -> str | None:
     return None
 
 
-def _saved_queue(config: Config, url: Url, template: str) -> str | None:
+def _saved_queue(config: Sr3Config, url: Url, template: str) -> str | None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     if config.home.parent.name == ".config" and config.home.parent.parent != Path.home():
         cache = config.home.parent.with_name(".cache")  # another user's configuration
@@ -142,7 +146,7 @@ def _base_url(options: Options) -> str | None:
     if not options.text("post_baseUrl"):
         return None
     line = options["post_baseUrl"]
-    url = url_of(line, TRANSFER_SCHEMES)
+    url = url_of(line, registry.TRANSFERS.built_in)
     if url.password:
         line.note("the password is left out, so subscribers need their own")
     address, query, _ = str(url).partition("?")

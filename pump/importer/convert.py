@@ -14,10 +14,10 @@ from pump.config.remote import Remote
 from pump.config.types import suggest
 from pump.errors import SettingsError
 from pump.importer.flows import flows
-from pump.importer.lines import Line
+from pump.importer.lines import ConfigLine
 from pump.importer.logins import Logins
 from pump.importer.options import HOOK, KNOWN, NO_EQUIVALENT, NOT_NEEDED
-from pump.importer.reader import Config, read
+from pump.importer.reader import Sr3Config, read
 from pump.importer.writer import comment, table_lines
 
 _ENVIRONMENT = re.compile(r"\$\{([A-Za-z_]\w*)\}")
@@ -56,7 +56,7 @@ def _check(file: Path, body: str) -> None:
             raise SettingsError(loader.describe(error, each, f"{file}: pump cannot do the same")) from None
 
 
-def _heading(config: Config) -> Iterator[str]:
+def _heading(config: Sr3Config) -> Iterator[str]:
     yield from comment(f"Imported from sr3's {config.component} configuration {config.file}.")
     yield from comment("Let sr3 finish its retries, which do not carry over. Then stop it, and start pump.")
     to_do, left_out = list(config.notes), []
@@ -77,13 +77,13 @@ def _heading(config: Config) -> Iterator[str]:
             yield from comment(note, "  ")
 
 
-def _label(line: Line) -> str:
+def _label(line: ConfigLine) -> str:
     """Values are not repeated, nor anything else that could be a secret, but a callback is named."""
     words = [line.option, *(line.words[:1] if NO_EQUIVALENT.get(line.option) == HOOK else ())]
     return f"{os.path.basename(line.place)}: {' '.join(filter(_NAME.fullmatch, words)) or 'this line'}"
 
 
-def _harmless(line: Line) -> str | None:
+def _harmless(line: ConfigLine) -> str | None:
     """Why a line that was not translated needs no attention."""
     value = "".join(line.words[:1]).lower()
     if line.option == "callback" and value in ("log", "gather.message", "post.message"):

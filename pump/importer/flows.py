@@ -5,10 +5,10 @@ import re
 
 from pump.errors import SettingsError
 from pump.importer.brokers import output, subscriptions
-from pump.importer.lines import Line
+from pump.importer.lines import ConfigLine
 from pump.importer.logins import Logins, Url
 from pump.importer.masks import masks
-from pump.importer.reader import Config, from_environment
+from pump.importer.reader import Sr3Config, from_environment
 from pump.importer.writer import Table
 
 _PLACEMENT = ("directory", "mirror", "strip", "flatten", "filename")
@@ -24,7 +24,7 @@ _EVENTS = {
 _OUTGOING = "outgoing"
 
 
-def flows(config: Config, logins: Logins) -> list[Table]:
+def flows(config: Sr3Config, logins: Logins) -> list[Table]:
     """One flow, or one for each directory that is watched or polled."""
     table = _flow(config, logins)
     if config.component not in _SOURCES or not table["source"]:
@@ -32,7 +32,7 @@ def flows(config: Config, logins: Logins) -> list[Table]:
     return [_one_directory(config, logins, table, *each) for each in enumerate(table["source"], start=1)]
 
 
-def _flow(config: Config, logins: Logins) -> Table:
+def _flow(config: Sr3Config, logins: Logins) -> Table:
     options = config.options
     download = options.flag("download")
     table: Table = {"name": re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", config.file.stem)[:64]}
@@ -59,7 +59,7 @@ def _flow(config: Config, logins: Logins) -> Table:
     return table
 
 
-def _behaviour(config: Config, download: bool) -> Table:
+def _behaviour(config: Sr3Config, download: bool) -> Table:
     options = config.options
     remember = options.duration("nodupe_ttl")
     relays_all = not (download or remember or config.component in _SOURCES)
@@ -76,7 +76,7 @@ def _behaviour(config: Config, download: bool) -> Table:
     }
 
 
-def _operations(config: Config, outputs: list[Table]) -> tuple[str, ...]:
+def _operations(config: Sr3Config, outputs: list[Table]) -> tuple[str, ...]:
     """sr3 obeys every operation by default, and a rename always."""
     if config.component == "poll":  # a file that ages off the server must not vanish from every subscriber
         return ("create",)
@@ -93,7 +93,7 @@ def _operations(config: Config, outputs: list[Table]) -> tuple[str, ...]:
     return (*dict.fromkeys(operation for event, operation in _EVENTS.items() if event in events), "rename")
 
 
-def _lines(config: Config, option: str) -> list[Line]:
+def _lines(config: Sr3Config, option: str) -> list[ConfigLine]:
     return [line for line in config.lines if line.option == option]
 
 
@@ -101,7 +101,7 @@ def _accepting(masks: list[Table]) -> list[Table]:
     return [mask for mask in masks if "accept" in mask]
 
 
-def _settle_directories(config: Config, masks: list[Table]) -> None:
+def _settle_directories(config: Sr3Config, masks: list[Table]) -> None:
     for mask in _accepting(masks):
         if re.match(r"\.?/*($|\{)", mask["directory"]):
             mask["directory"] = posixpath.normpath(f"data/{mask['directory']}")
@@ -125,13 +125,13 @@ def _tidy_masks(table: Table) -> None:
         table["sundew_extension"] = True
 
 
-def _required(config: Config, option: str) -> Line:
+def _required(config: Sr3Config, option: str) -> ConfigLine:
     if option not in config.options:
         raise SettingsError(f"{config.file}: a {config.component} configuration needs {option}")
     return config.options[option]
 
 
-def _send(config: Config, logins: Logins, table: Table) -> None:
+def _send(config: Sr3Config, logins: Logins, table: Table) -> None:
     """Files wait in a local copy of the destination's tree."""
     line = _required(config, "sendTo")
     url = logins.server(line)
@@ -152,13 +152,13 @@ def _send(config: Config, logins: Logins, table: Table) -> None:
     )
 
 
-def _watched(config: Config, logins: Logins) -> list[Table]:
+def _watched(config: Sr3Config, logins: Logins) -> list[Table]:
     if config.component == "watch":
         _required(config, "path")
     return [{"watch": posixpath.expanduser(line.text())} for line in _lines(config, "path")]
 
 
-def _adjust_watch(config: Config, table: Table) -> None:
+def _adjust_watch(config: Sr3Config, table: Table) -> None:
     settle = table.pop("min_file_age")
     if inflight := config.options.text("inflight"):
         name = re.escape(inflight)
@@ -171,7 +171,7 @@ def _adjust_watch(config: Config, table: Table) -> None:
             line.note("this pattern now sees the file's own file: URL, and not post_baseUrl")
 
 
-def _polled(config: Config, logins: Logins) -> list[Table]:
+def _polled(config: Sr3Config, logins: Logins) -> list[Table]:
     options = config.options
     url = logins.server(_required(config, "pollUrl"))
     lines = _lines(config, "path") or _lines(config, "directory")
@@ -184,7 +184,9 @@ def _polled(config: Config, logins: Logins) -> list[Table]:
             "every": options.duration("scheduled_interval") or options.duration("sleep"),
             "recursive": None if options.flag("recursive", True) else False,
         }
-        for directory in dict.fromkeys(_on_server(url, path) for path in [*map(Line.text, lines)] or [""])
+        for directory in dict.fromkeys(
+            _on_server(url, path) for path in [*map(ConfigLine.text, lines)] or [""]
+        )
     ]
 
 
@@ -203,7 +205,7 @@ def _holds(directory: str, path: str) -> bool:
     return f"{path}/".startswith(f"{directory.rstrip('/')}/")
 
 
-def _one_directory(config: Config, logins: Logins, table: Table, number: int, source: Table) -> Table:
+def _one_directory(config: Sr3Config, logins: Logins, table: Table, number: int, source: Table) -> Table:
     config.note("on its first run, pump announces every file that is there already")
     name = table["name"] if number == 1 else f"{table['name'][:60]}-{number}"
     outputs = table["publish"]
@@ -212,7 +214,7 @@ def _one_directory(config: Config, logins: Logins, table: Table, number: int, so
     return table | {"name": name, "source": [source], "publish": outputs}
 
 
-def _base(config: Config, logins: Logins, source: Table, publish: Table) -> Table:
+def _base(config: Sr3Config, logins: Logins, source: Table, publish: Table) -> Table:
     """A flow's paths start below its directory. `base_dir` puts back what sr3 announced before that."""
     if "watch" in source:
         directory, base_url, top = source["watch"], "file:/", "/"

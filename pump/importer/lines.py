@@ -17,7 +17,7 @@ _COUNT = re.compile(r"(\d{1,12})(?:([kmg])(i?b?))?", re.IGNORECASE)
 
 
 @dataclass(eq=False)
-class Line:
+class ConfigLine:
     """One option. A line that nothing has `used` is reported, so that none is dropped in silence."""
 
     place: str

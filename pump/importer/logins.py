@@ -1,11 +1,12 @@
 """URLs without their secrets, and where pump is to find those instead."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
-from pump.config.types import BROKER_SCHEMES, TRANSFER_SCHEMES
-from pump.importer.lines import VARIABLE, Line, read_lines
-from pump.importer.reader import Config, from_environment
+from pump import registry
+from pump.importer.lines import VARIABLE, ConfigLine, read_lines
+from pump.importer.reader import Sr3Config, from_environment
 from pump.importer.writer import Table
 
 _URL = re.compile(r"(\w+)://(?:([^/:@]*)(?::(.*))?@)?([^/?#@]*)([^?#]*)(.*)")
@@ -35,7 +36,7 @@ class Url(NamedTuple):
         return self.server + self.path
 
 
-def url_of(line: Line, schemes: tuple[str, ...]) -> Url:
+def url_of(line: ConfigLine, schemes: Collection[str]) -> Url:
     text = line.word()
     if unset := VARIABLE.match(text):
         raise line.error(f"set the environment variable {unset[1]}, and import again")
@@ -48,21 +49,24 @@ def url_of(line: Line, schemes: tuple[str, ...]) -> Url:
 
 
 class Logins:
-    """A broker's password comes from the environment. A file server's comes from a file, read when needed."""
+    """The credentials that imported configurations need.
 
-    def __init__(self, config: Config) -> None:
+    A broker's password comes from the environment. A file server's comes from a file, read when needed.
+    """
+
+    def __init__(self, config: Sr3Config) -> None:
         self._variables: dict[str, str] = {}
         self._remotes: dict[str, Table] = {}
         self._known: list[Url] = []
         file = config.home / "credentials.conf"
         for place, (text, *words) in read_lines(file) if file.is_file() else ():
-            line = Line(place, "credentials", [text], used=True)
+            line = ConfigLine(place, "credentials", [text], used=True)
             config.lines.append(line)
             if not (url := Url.parse(text)):
                 line.note("this line is no URL, and is left out")
-            elif url.scheme in BROKER_SCHEMES:
+            elif url.scheme in registry.BROKERS.built_in:
                 self._known.append(url)
-            elif url.scheme in TRANSFER_SCHEMES:
+            elif url.scheme in registry.TRANSFERS.built_in:
                 self._add_options(line, self._remote(line, url), " ".join(words))
             else:
                 line.note(f"pump has no {url.scheme}:// transfers")
@@ -71,9 +75,9 @@ class Logins:
     def remotes(self) -> list[Table]:
         return [remote for remote in self._remotes.values() if len(remote) > 1 or "@" in remote["url"]]
 
-    def login(self, line: Line) -> Url:
+    def login(self, line: ConfigLine) -> Url:
         """A broker's URL, with the user that sr3 would log in as."""
-        url = url_of(line, BROKER_SCHEMES)
+        url = url_of(line, registry.BROKERS.built_in)
         if url.user:
             return url
         if url.scheme.startswith("amqp"):
@@ -81,7 +85,7 @@ class Logins:
         same = (each for each in self._known if each.host == from_environment(url.host))
         return url._replace(user=next((each.user for each in same if each.scheme == url.scheme), ""))
 
-    def broker(self, line: Line) -> str:
+    def broker(self, line: ConfigLine) -> str:
         url = self.login(line)
         if not url.user:
             return str(url)
@@ -96,14 +100,14 @@ class Logins:
             password = f"${{{name}}}"
         return f"{url.scheme}://{url.user}:{password}@{url.host}{url.path}"
 
-    def server(self, line: Line) -> Url:
+    def server(self, line: ConfigLine) -> Url:
         """A place to poll or send to."""
-        url = url_of(line, TRANSFER_SCHEMES)
+        url = url_of(line, registry.TRANSFERS.built_in)
         if url.password:
             self._remote(line, url)
         return url
 
-    def _remote(self, line: Line, url: Url) -> Table:
+    def _remote(self, line: ConfigLine, url: Url) -> Table:
         remote = self._remotes.setdefault(url.server, {"url": url.server})
         if url.scheme == "s3" and url.password:
             remote["url"] = f"s3://{url.host}"
@@ -115,7 +119,7 @@ class Logins:
             line.note(f"if this flow uses {url.server}, put its password in {name}, beside the settings")
         return remote
 
-    def _add_options(self, line: Line, remote: Table, options: str) -> None:
+    def _add_options(self, line: ConfigLine, remote: Table, options: str) -> None:
         for option in filter(None, map(str.strip, options.split(","))):
             name, _, value = map(str.strip, option.partition("="))
             if name in ("ssh_keyfile", "s3_endpoint"):

@@ -4,8 +4,8 @@ import re
 
 from pump.config.template import Template
 from pump.config.types import compile_pattern
-from pump.importer.lines import VARIABLE, Line
-from pump.importer.reader import Config, Options
+from pump.importer.lines import VARIABLE, ConfigLine
+from pump.importer.reader import Options, Sr3Config
 from pump.importer.writer import Table
 
 _CLOCK = {"YYYYMMDD": "%Y%m%d", "YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H", "JJJ": "%j"}
@@ -36,17 +36,17 @@ _PIECES = {
 }
 
 
-def masks(config: Config, *, placing: bool) -> list[Table]:
+def masks(config: Sr3Config, *, placing: bool) -> list[Table]:
     """The last is for unmatched files, which sr3 accepts by default and places by the final options."""
     tables = [_mask(config, line, options, placing) for line, options in config.masks]
     unmatched = config.options.flag("acceptUnmatched", True)
     if unmatched and not any(".*" in (table.get("accept"), table.get("reject")) for table in tables):
-        rest = _mask(config, Line(str(config.file), "accept", [".*"]), config.options, placing)
+        rest = _mask(config, ConfigLine(str(config.file), "accept", [".*"]), config.options, placing)
         tables.append(rest | {"#": "sr3 also took the files that no mask matches (acceptUnmatched)."})
     return tables
 
 
-def _mask(config: Config, line: Line, options: Options, placing: bool) -> Table:
+def _mask(config: Sr3Config, line: ConfigLine, options: Options, placing: bool) -> Table:
     pattern = line.word()
     groups = _compile(line, pattern).groups
     if line.option == "reject" or not placing:
@@ -76,7 +76,7 @@ def _mask(config: Config, line: Line, options: Options, placing: bool) -> Table:
     }
 
 
-def _compile(line: Line, pattern: str) -> re.Pattern[str]:
+def _compile(line: ConfigLine, pattern: str) -> re.Pattern[str]:
     try:
         return compile_pattern(pattern)
     except (ValueError, OverflowError, RecursionError) as error:
@@ -115,7 +115,7 @@ def _strip(options: Options, *, mirror: bool, flattened: bool) -> str | None:
     return f"^{counted}" if counted else None
 
 
-def _filename(mask: Line, options: Options) -> str | None:
+def _filename(mask: ConfigLine, options: Options) -> str | None:
     if len(mask.words) > 1 and _FILENAME.match(mask.words[1]):
         line, text = mask, mask.words[1]
     elif "filename" in options:
@@ -147,7 +147,7 @@ def _literal(text: str) -> str:
     return "".join(part if odd % 2 else Template.escape(part) for odd, part in enumerate(parts))
 
 
-def _template(config: Config, line: Line, groups: range) -> str:
+def _template(config: Sr3Config, line: ConfigLine, groups: range) -> str:
     """`groups` are the numbers that the groups of sr3's pattern have in ours."""
     parts = VARIABLE.split(line.text())
     filled = (
@@ -156,7 +156,7 @@ def _template(config: Config, line: Line, groups: range) -> str:
     return re.sub("//+", "/", "".join(filled))
 
 
-def _field(config: Config, line: Line, name: str, groups: range) -> str:
+def _field(config: Sr3Config, line: ConfigLine, name: str, groups: range) -> str:
     if clock := _clock(config, line, name):
         return clock
     if name.isdecimal():
@@ -174,7 +174,7 @@ def _field(config: Config, line: Line, name: str, groups: range) -> str:
     return _literal(config.expand(f"${{{name}}}", config.options))
 
 
-def _clock(config: Config, line: Line, name: str) -> str | None:
+def _clock(config: Sr3Config, line: ConfigLine, name: str) -> str | None:
     """Which of sr3's times are in UTC and which are local depends on their spelling."""
     if found := _SHIFTED_DATE.fullmatch(name):
         return f"{{now.utc{_offset(line, found[2])}:{_CLOCK[found[1]]}}}"
@@ -189,15 +189,15 @@ def _clock(config: Config, line: Line, name: str) -> str | None:
     return f"{{now{_offset(shift, shift.word()) if shift else ''}:{_CLOCK.get(name, name)}}}"
 
 
-def _offset(line: Line, text: str) -> str:
+def _offset(line: ConfigLine, text: str) -> str:
     if text.endswith(("H", "D", "W")):
         line.note(f"sr3 reads {text} as seconds, and so does the import: for more, write {text.lower()}")
         text = text[:-1]
-    duration = Line(line.place, line.option, [text.lstrip("+-") or text]).duration()
+    duration = ConfigLine(line.place, line.option, [text.lstrip("+-") or text]).duration()
     return f"[{'-' if text.startswith('-') else '+'}{duration}]" if duration else ""
 
 
-def _source(config: Config, line: Line) -> str:
+def _source(config: Sr3Config, line: ConfigLine) -> str:
     """On arrival, sr3 replaces a message's source with one of its own, unless it is told not to."""
     options = config.options
     if options.flag("sourceFromMessage"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pump.config.endpoint import redact
-from pump.importer.lines import VARIABLE, Line, read_lines
+from pump.importer.lines import VARIABLE, ConfigLine, read_lines
 from pump.importer.options import COMPONENTS, canonical
 
 _MOST_LINES = 100_000
@@ -18,7 +18,7 @@ _EXPANDED_NOW = re.compile(
 )
 
 
-class Options(dict[str, Line]):
+class Options(dict[str, ConfigLine]):
     """The lines in force at some point."""
 
     def text(self, option: str, default: str = "") -> str:
@@ -36,16 +36,16 @@ class Options(dict[str, Line]):
 
 
 @dataclass
-class Config:
+class Sr3Config:
     """A configuration, with everything that it includes."""
 
     file: Path
     component: str
     home: Path  # sr3's configuration directory
-    lines: list[Line] = field(default_factory=list)
+    lines: list[ConfigLine] = field(default_factory=list)
     options: Options = field(default_factory=Options)
-    masks: list[tuple[Line, Options]] = field(default_factory=list)
-    bindings: list[tuple[Line, Options]] = field(default_factory=list)
+    masks: list[tuple[ConfigLine, Options]] = field(default_factory=list)
+    bindings: list[tuple[ConfigLine, Options]] = field(default_factory=list)
     outputs: list[Options] = field(default_factory=list)
     declared: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -77,7 +77,7 @@ def from_environment(text: str) -> str:
     return VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), text)
 
 
-def read(file: Path, component: str | None) -> Config:
+def read(file: Path, component: str | None) -> Sr3Config:
     """sr3 tells the component by the file's directory."""
     folder = Path(os.path.abspath(file)).parent
     if folder.name in COMPONENTS:
@@ -93,22 +93,22 @@ def read(file: Path, component: str | None) -> Config:
     return config
 
 
-def _read(file: Path, component: str, home: Path) -> Config:
-    config = Config(file, component, home)
+def _read(file: Path, component: str, home: Path) -> Sr3Config:
+    config = Sr3Config(file, component, home)
     for shared in home / "admin.conf", home / "default.conf":
         if shared.is_file() and shared.resolve() != file.resolve():
             _read_file(config, shared, ())
     for option, value in COMPONENTS[component].items():
-        config.options[option] = Line(str(file), option, [value])
+        config.options[option] = ConfigLine(str(file), option, [value])
     _read_file(config, file, ())
     if "post_broker" in config.options:
         config.outputs.append(config.options)
     return config
 
 
-def _read_file(config: Config, file: Path, including: tuple[Path, ...]) -> None:
+def _read_file(config: Sr3Config, file: Path, including: tuple[Path, ...]) -> None:
     for place, (name, *words) in read_lines(file):
-        line = Line(place, _option(name, config.component), words)
+        line = ConfigLine(place, _option(name, config.component), words)
         config.lines.append(line)
         if len(config.lines) > _MOST_LINES:
             raise line.error(f"with its includes, a configuration is limited to {_MOST_LINES:,} lines")
@@ -128,13 +128,13 @@ def _option(name: str, component: str) -> str:
     return "sendTo" if option == "destination" else option
 
 
-def _expand(config: Config, line: Line, word: str) -> str:
+def _expand(config: Sr3Config, line: ConfigLine, word: str) -> str:
     word = config.expand(word, config.options)
     whole_url = line.option in _URLS and word.startswith("${")
     return from_environment(word) if whole_url or _EXPANDED_NOW.fullmatch(line.option) else word
 
 
-def _find_include(config: Config, line: Line, chain: tuple[Path, ...]) -> Path:
+def _find_include(config: Sr3Config, line: ConfigLine, chain: tuple[Path, ...]) -> Path:
     name = os.path.expanduser(line.word())
     for folder in config.file.parent, chain[-1].parent, config.home:
         if os.path.isfile(file := folder / name):
@@ -144,7 +144,7 @@ def _find_include(config: Config, line: Line, chain: tuple[Path, ...]) -> Path:
     raise line.error(f"there is no file {name} beside this one or in {config.home}")
 
 
-def _apply(config: Config, line: Line) -> None:
+def _apply(config: Sr3Config, line: ConfigLine) -> None:
     options = config.options
     if line.option in ("accept", "reject"):
         config.masks.append((line, Options(options)))
@@ -158,7 +158,7 @@ def _apply(config: Config, line: Line) -> None:
     elif line.option == "inflight" and line.words and line.words[0][:1].isdigit():
         options["fileAgeMin"] = line
     elif line.option == "notify_only":
-        options["download"] = Line(line.place, "download", ["off" if line.flag() else "on"])
+        options["download"] = ConfigLine(line.place, "download", ["off" if line.flag() else "on"])
     else:
         if line.option == "post_broker" and "post_broker" in options:
             config.outputs.append(Options(options))

@@ -1,9 +1,11 @@
 """The store of unfinished items, versions, sets, jobs and history."""
 
 import socket
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, nullcontext
+from functools import partial
 from importlib.util import find_spec
+from typing import TypeVar
 
 from pump.background import Thread, at_most, running
 from pump.config.flow import Flow
@@ -11,16 +13,18 @@ from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import missing_extra
 from pump.events import Events
-from pump.journal import schema
-from pump.journal.database import Database, Engine
-from pump.journal.items import Items
-from pump.journal.leases import FAREWELL, Lease
-from pump.journal.notes import Notes
-from pump.journal.retries import Retries
-from pump.journal.sqlite import SQLite, require_version
-from pump.journal.state import own
+from pump.journal import migrations
+from pump.journal.database import Connection, Database, Engine
+from pump.journal.engines.sqlite import SQLite, require_version
+from pump.journal.items.admin import ItemAdmin
+from pump.journal.items.store import ItemStore
+from pump.journal.kv import KeyValueStore
+from pump.journal.leases import RELEASE_TIMEOUT, Lease
+from pump.journal.state_lock import lock_state
 
 __all__ = ["Journal", "open_journal", "require_engine"]
+
+C = TypeVar("C", bound=Connection)
 
 
 class Journal:
@@ -30,19 +34,19 @@ class Journal:
         self.database = database
         self.id = identity
         self.shared = shared  # whether other pumps may be using it too
-        self.retries = Retries(database)
+        self.admin = ItemAdmin(database)
         self._lease = lease
 
-    def items(self, flow: Flow) -> Items:
+    def items(self, flow: Flow) -> ItemStore:
         self.database.exempt(flow.name, frees_space=flow.discard)
-        return Items(self.database, flow, paced=self.shared)
+        return ItemStore(self.database, flow, paced=self.shared)
 
-    def notes(self, book: str) -> Notes:
-        return Notes(self.database, book)
+    def store(self, namespace: str) -> KeyValueStore:
+        return KeyValueStore(self.database, namespace)
 
-    def lead(self, duty: str) -> AbstractAsyncContextManager[None]:
+    def leader_lock(self, lock_name: str) -> AbstractAsyncContextManager[None]:
         """Wait to be the only pump of this journal that has a duty, such as a poll."""
-        return self._lease.lead(duty) if self._lease else nullcontext()
+        return self._lease.leader_lock(lock_name) if self._lease else nullcontext()
 
 
 def require_engine(settings: Settings) -> None:
@@ -57,21 +61,22 @@ def require_engine(settings: Settings) -> None:
 async def open_journal(
     settings: Settings, events: Events | None = None, instance: int = 0
 ) -> AsyncIterator[Journal]:
-    """Open the journal, or create it. One that will claim work gives `events`, and waits out trouble."""
+    """Open the journal, or create it. One that will claim work gives `events`, and waits out outages."""
     require_engine(settings)
     shared, state = settings.journal is not None, settings.state_of(instance)
     async with AsyncExitStack() as stack:
         place = f"{socket.gethostname()} {state}" if events else ""
         if events or not shared:
-            stack.enter_context(own(state))
-        thread = Thread("pump journal")
-        stack.callback(thread.close)
-        engine = await thread.call(_engine, settings, place)
-        stack.push_async_callback(_close, engine, thread, FAREWELL if shared else None)
+            stack.enter_context(lock_state(state))
+        engine, thread = await _connect(partial(_engine, settings, place), stack, shared=shared)
         database = Database(engine, thread, events)
         await stack.enter_async_context(running(database.serve(), "pump journal"))
-        header = await database.run(lambda transaction: schema.prepare(engine, transaction), lock="schema")
+        header = await database.run(
+            lambda transaction: migrations.prepare(engine, transaction), lock="schema"
+        )
         database.expect(header)
+        if events:
+            database.read_with(*await _connect(engine.open_reader, stack, shared=shared))
         lease = Lease(database, place) if shared and events else None
         if lease:
             await stack.enter_async_context(lease.held())
@@ -82,11 +87,21 @@ def _engine(settings: Settings, place: str) -> Engine:
     """`place` is the host and state directory of a pump that will claim work, and empty for a command."""
     if settings.journal is None:
         return SQLite(settings.state, verify=bool(place))
-    from pump.journal.postgres import Postgres
+    from pump.journal.engines.postgres import Postgres
 
     return Postgres(settings.journal, Remotes(settings.remote).find(settings.journal), place)
 
 
-async def _close(engine: Engine, thread: Thread, patience: float | None) -> None:
-    async with at_most(patience):  # its thread may be waiting for a server that is silent
-        await thread.call(engine.close)
+async def _connect(open_one: Callable[[], C], stack: AsyncExitStack, *, shared: bool) -> tuple[C, Thread]:
+    """Open a connection on a thread of its own, until the stack is closed."""
+
+    async def close() -> None:
+        async with at_most(
+            RELEASE_TIMEOUT if shared else None
+        ):  # it may be waiting for a server that is silent
+            await thread.call(connection.close)
+
+    thread = stack.enter_context(closing(Thread("pump journal")))
+    connection = await thread.call(open_one)
+    stack.push_async_callback(close)
+    return connection, thread

@@ -4,14 +4,15 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from pump.background import Batcher, Thread
-from pump.errors import UnavailableError
+from pump.errors import PumpError, UnavailableError
 from pump.events import Event, Events, Kind
 from pump.journal.errors import DisconnectedError, DiskFullError, UnusableJournalError
 from pump.journal.guard import Header, require_same
-from pump.retry import backoff
+from pump.retry import backoff, keep_trying
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -37,8 +38,17 @@ class Transaction(Protocol):
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
 
 
-class Engine(Protocol):
-    """One connection, used from one thread. Trouble that may pass is an UnavailableError."""
+class Connection(Protocol):
+    """One connection to the journal, used from one thread. An error that may pass is an UnavailableError."""
+
+    def transaction(self, locks: Sequence[str]) -> AbstractContextManager[Transaction]:
+        """Take the locks in this order. The transaction is on disk when the block ends."""
+
+    def close(self) -> None: ...
+
+
+class Engine(Connection, Protocol):
+    """The connection that writes, with all that differs between SQLite and PostgreSQL."""
 
     name: str  # for messages
     dialect: str  # the suffix of the migration files that are for this engine alone
@@ -48,8 +58,8 @@ class Engine(Protocol):
     def owner(self) -> str:
         """The name under which this process claims things."""
 
-    def transaction(self, locks: Sequence[str]) -> AbstractContextManager[Transaction]:
-        """Take the locks in this order. The transaction is on disk when the block ends."""
+    def open_reader(self) -> Connection:
+        """Open a second connection, for reads alone."""
 
     def has_tables(self) -> bool:
         """Within a transaction: whether there is a journal here."""
@@ -69,8 +79,6 @@ class Engine(Protocol):
     def create(self, script: str) -> None:
         """Within a transaction: run a file of the schema."""
 
-    def close(self) -> None: ...
-
 
 Work = Callable[[Transaction], T]
 
@@ -83,12 +91,13 @@ class Database:
         self._events = events
         self._thread = thread
         self._batcher: Batcher[tuple[Work[Any], str], Any] = Batcher(self._handle, limit=1000)
+        self._reader: tuple[Connection, Thread] | None = None
         self._stalled = 0
         self._header: Header | None = None  # as this process last committed it
         self._unusable = ""  # why, once that is so
         self._became_unusable = asyncio.Event()
         self.serve = self._batcher.serve
-        self.trouble = ""  # why the journal cannot be written, while that lasts
+        self.error = ""  # why the journal cannot be written, while that lasts
 
     @property
     def owner(self) -> str:
@@ -121,30 +130,49 @@ class Database:
                 raise
             return await self._persist(work, lock, self._events, str(error))
 
-    async def read(self, work: Work[T]) -> T:
-        """The same for someone who would rather hear of trouble than wait."""
+    async def try_run(self, work: Work[T]) -> T:
+        """Like `run`, but raise UnavailableError rather than wait for the journal."""
         return await self._submit(work, "")
+
+    async def read(self, work: Work[T]) -> T:
+        """Run work that changes nothing, or raise UnavailableError. No write waits for it."""
+        if self._reader is None:  # a command, which has the journal to itself
+            return await self.try_run(work)
+        connection, thread = self._reader
+
+        def read() -> T:
+            with connection.transaction(()) as transaction:
+                return work(transaction)
+
+        try:
+            return await thread.call(read)
+        except DisconnectedError:  # the connection may have been idle since before the server restarted
+            return await thread.call(read)
+
+    def read_with(self, connection: Connection, thread: Thread) -> None:
+        self._reader = connection, thread
 
     def _submit(self, work: Work[T], lock: str) -> asyncio.Future[T]:
         return self._batcher.submit((work, lock))
 
-    async def _persist(self, work: Work[T], lock: str, events: Events, trouble: str) -> T:
-        if not self.trouble:
-            events.emit(Event(Kind.JOURNAL_FAILED, detail=trouble))
-        self.trouble = trouble
+    async def _persist(self, work: Work[T], lock: str, events: Events, cause: str) -> T:
+        """Wait out an outage of the journal. Its beginning and end are reported once, for all who wait."""
+
+        def on_failure(error: PumpError, delay: float) -> None:
+            self.error = str(error)
+
+        if not self.error:
+            events.emit(Event(Kind.JOURNAL_FAILED, detail=cause))
+        self.error = cause
         self._stalled += 1
         try:
-            for failures in itertools.count(1):
-                await asyncio.sleep(backoff(failures, longest=2))
-                try:
-                    result = await self._submit(work, lock)
-                    break
-                except UnavailableError as error:
-                    self.trouble = str(error)
+            await asyncio.sleep(backoff(1))
+            attempt = partial(self._submit, work, lock)
+            result = await keep_trying(attempt, on=UnavailableError, longest=2, on_failure=on_failure)
         finally:
             self._stalled -= 1
             if not self._stalled:
-                self.trouble = ""
+                self.error = ""
         if not self._stalled:
             events.emit(Event(Kind.JOURNAL_RECOVERED))
         return result

@@ -3,10 +3,11 @@
 import time
 from functools import partial
 
-from pump.item import ADMIT, Item, pack
-from pump.journal import jobs, turns
+from pump.item import ADMIT, WorkItem, pack
 from pump.journal.database import Database, Transaction, for_all
 from pump.journal.decoding import decode
+from pump.journal.items import turns
+from pump.journal.workflow import jobs
 
 _AT_ONCE = 500
 
@@ -26,7 +27,7 @@ def _move_items(old: str, new: str, ids: list[int], transaction: Transaction) ->
     sql = "SELECT id, step, record, path FROM items WHERE flow = ? AND id IN ({})" + transaction.for_update
     rows = for_all(transaction, sql, ids, old)
     for number, step, record, path in rows:
-        if step != ADMIT and isinstance(item := decode(Item, record), Item):
+        if step != ADMIT and isinstance(item := decode(WorkItem, record), WorkItem):
             item.id, item.flow = number, new
             transaction.execute("UPDATE items SET record = ? WHERE id = ?", (pack(item), number))
             turns.update(transaction, item, time.time(), waited_for=path is not None)

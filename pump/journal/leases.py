@@ -6,23 +6,25 @@ from contextlib import asynccontextmanager
 
 from pump.background import at_most, running
 from pump.errors import UnavailableError
-from pump.journal import sends
 from pump.journal.database import Database, Transaction
+from pump.journal.outputs import sends
 from pump.routing.versions import digest
 
 LEASE = 20.0
 RENEWAL = 2.0
-FAREWELL = 1.0
+RELEASE_TIMEOUT = 1.0
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _ORPHANED = "owner IS NOT NULL AND owner NOT IN (SELECT owner FROM leases)"
 
 
 class Lease:
+    """One pump's lease on a shared journal, which it must renew in order to keep its claims."""
+
     def __init__(self, database: Database, place: str) -> None:
         self._database = database
         self._place = place
-        self._duties: dict[bytes, asyncio.Timeout] = {}
+        self._locks: dict[bytes, asyncio.Timeout] = {}
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
@@ -33,13 +35,13 @@ class Lease:
             async with running(self._keep_renewing(), "lease"):
                 yield
         finally:
-            async with at_most(FAREWELL):
+            async with at_most(RELEASE_TIMEOUT):
                 await self._database.run(self._vacate, lock="leases")
 
     @asynccontextmanager
-    async def lead(self, duty: str) -> AsyncIterator[None]:
+    async def leader_lock(self, lock_name: str) -> AsyncIterator[None]:
         """The block is cut short with an UnavailableError before another pump can be given the duty."""
-        key, loop = digest(duty), asyncio.get_running_loop()
+        key, loop = digest(lock_name), asyncio.get_running_loop()
 
         def take(transaction: Transaction) -> bool:
             transaction.execute(
@@ -57,7 +59,7 @@ class Lease:
             await asyncio.sleep(RENEWAL)
         scope = asyncio.timeout_at(asked + LEASE - RENEWAL)
         try:
-            async with scope as self._duties[key]:
+            async with scope as self._locks[key]:
                 yield
         except TimeoutError:
             if scope.expired():
@@ -66,17 +68,17 @@ class Lease:
                 ) from None
             raise
         finally:
-            del self._duties[key]
-            async with at_most(FAREWELL):
+            del self._locks[key]
+            async with at_most(RELEASE_TIMEOUT):
                 await self._database.run(give_up, lock="leases")
 
     async def _keep_renewing(self) -> None:
         while True:
             await asyncio.sleep(RENEWAL)
             asked = asyncio.get_running_loop().time()
-            for key in await self._database.run(self._renew, lock="leases") & self._duties.keys():
-                if not self._duties[key].expired():
-                    self._duties[key].reschedule(asked + LEASE - RENEWAL)
+            for key in await self._database.run(self._renew, lock="leases") & self._locks.keys():
+                if not self._locks[key].expired():
+                    self._locks[key].reschedule(asked + LEASE - RENEWAL)
 
     def _renew(self, transaction: Transaction) -> set[bytes]:
         """Return this pump's duties."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pump.journal import jobs
 from pump.journal.database import Transaction, insert_all
+from pump.journal.workflow import jobs
 
 LOCK = jobs.LOCK  # a notice is added in the transaction that ends its job or set
 
 
-class Letter(NamedTuple):
+class PendingNotice(NamedTuple):
     """One notice for one channel."""
 
     incident: bytes
@@ -19,36 +19,36 @@ class Letter(NamedTuple):
     keep_until: float  # until then, its incident gets no other
 
 
-def add(transaction: Transaction, letters: Sequence[Letter], now: float) -> None:
-    for incident in {letter.incident for letter in letters}:
+def add(transaction: Transaction, pending: Sequence[PendingNotice], now: float) -> None:
+    for incident in {notice_row.incident for notice_row in pending}:
         sql = "DELETE FROM notices WHERE incident = ? AND due IS NULL AND keep_until < ?"
         transaction.execute(sql, (incident, now))
     insert_all(
         transaction,
-        f"INSERT INTO notices ({', '.join(Letter._fields)}, due) VALUES {{}}"
+        f"INSERT INTO notices ({', '.join(PendingNotice._fields)}, due) VALUES {{}}"
         " ON CONFLICT (incident, channel) DO NOTHING",
-        [(*letter, now) for letter in letters],
+        [(*notice_row, now) for notice_row in pending],
     )
 
 
 def close(transaction: Transaction, incident: bytes) -> None:
-    """The incident is over: the same trouble again would be a new one."""
+    """The incident is over: the same problem again would be a new one."""
     transaction.execute("UPDATE notices SET keep_until = 0 WHERE incident = ?", (incident,))
 
 
-def take(transaction: Transaction, now: float, until: float, limit: int) -> list[Letter]:
+def take(transaction: Transaction, now: float, until: float, limit: int) -> list[PendingNotice]:
     """The letters that are due. No other pump gets them before `until`."""
-    sql = f"SELECT {', '.join(Letter._fields)} FROM notices WHERE due <= ? ORDER BY due LIMIT ?"
-    letters = [Letter(*row) for row in transaction.execute(sql, (now, limit))]
-    for letter in letters:
-        defer(transaction, letter, until)
-    return letters
+    sql = f"SELECT {', '.join(PendingNotice._fields)} FROM notices WHERE due <= ? ORDER BY due LIMIT ?"
+    pending = [PendingNotice(*row) for row in transaction.execute(sql, (now, limit))]
+    for notice_row in pending:
+        defer(transaction, notice_row, until)
+    return pending
 
 
-def defer(transaction: Transaction, letter: Letter, due: float | None) -> None:
+def defer(transaction: Transaction, notice_row: PendingNotice, due: float | None) -> None:
     """With no `due`, the letter is never sent again."""
     sql = "UPDATE notices SET due = ?, attempts = ? WHERE incident = ? AND channel = ?"
-    transaction.execute(sql, (due, letter.attempts, letter.incident, letter.channel))
+    transaction.execute(sql, (due, notice_row.attempts, notice_row.incident, notice_row.channel))
 
 
 def next_due(transaction: Transaction) -> float | None:
@@ -56,5 +56,5 @@ def next_due(transaction: Transaction) -> float | None:
     return due
 
 
-def forget(transaction: Transaction, now: float) -> None:
+def prune(transaction: Transaction, now: float) -> None:
     transaction.execute("DELETE FROM notices WHERE due IS NULL AND keep_until < ?", (now,))

@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from pump.events import VERDICTS, Kind
+from pump.monitor.counters import FlowCounters
 from pump.monitor.status import FlowStatus, State, Status
-from pump.monitor.tally import Figures
 
 _ENDINGS = (Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.DEAD)
 _JOB_ENDINGS = {"done": Kind.JOB_DONE, "retry": Kind.JOB_RETRY, "dead": Kind.JOB_DEAD}
@@ -26,17 +26,19 @@ _GAUGES: dict[str, tuple[str, Callable[[FlowStatus], float | None]]] = {
 }
 
 
-def exposition(status: Status, figures: Mapping[str, Figures], pids: Mapping[int, int]) -> bytes:
+def exposition(status: Status, counters: Mapping[str, FlowCounters], pids: Mapping[int, int]) -> bytes:
     """Counters are of this run, as Prometheus expects. `pids` are by instance."""
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Collector(status, figures, pids))
+    registry.register(_Collector(status, counters, pids))
     return generate_latest(registry)
 
 
 @dataclass(eq=False)
 class _Collector(Collector):
+    """Turns the status and the counters into Prometheus metrics."""
+
     status: Status
-    figures: Mapping[str, Figures]
+    counters: Mapping[str, FlowCounters]
     pids: Mapping[int, int]
 
     def collect(self) -> Iterator[Metric]:
@@ -66,15 +68,15 @@ class _Collector(Collector):
             "pump_lag_seconds", "From publication to delivery, at the first try.", labels=["flow"]
         )
         for name in self.status.flows:
-            figures = self.figures.get(name) or Figures()
+            counters = self.counters.get(name) or FlowCounters()
             for kind in sorted(VERDICTS):
-                verdicts.add_metric([name, kind.value], figures.counts[kind])
+                verdicts.add_metric([name, kind.value], counters.counts[kind])
             for kind in _ENDINGS:
-                endings.add_metric([name, kind.value], figures.counts[kind])
-            retries.add_metric([name], figures.counts[Kind.RETRY])
-            transferred.add_metric([name], figures.transferred)
-            lost.add_metric([name], figures.counts[Kind.QUEUE_LOST])
-            lag.add_metric([name], figures.lag_count, figures.lag_sum)
+                endings.add_metric([name, kind.value], counters.counts[kind])
+            retries.add_metric([name], counters.counts[Kind.RETRY])
+            transferred.add_metric([name], counters.transferred)
+            lost.add_metric([name], counters.counts[Kind.QUEUE_LOST])
+            lag.add_metric([name], counters.lag_count, counters.lag_sum)
         jobs = CounterMetricFamily("pump_jobs", "Runs of tasks, by outcome.", labels=["outcome"])
         for outcome, kind in _JOB_ENDINGS.items():
             jobs.add_metric([outcome], self._total(kind))
@@ -84,7 +86,7 @@ class _Collector(Collector):
         yield from (verdicts, endings, retries, transferred, lost, lag, jobs, expired)
 
     def _total(self, kind: Kind) -> int:
-        return sum(figures.counts[kind] for figures in self.figures.values())
+        return sum(counters.counts[kind] for counters in self.counters.values())
 
     def _gauges(self) -> Iterator[Metric]:
         flows, pumps = self.status.flows, self.status.pumps

@@ -13,7 +13,7 @@ from pump.journal import Journal, handover
 from pump.journal.decoding import decode
 from pump.routing.versions import digest
 
-BOOK = "names"  # the journal's notes that hold each pump's last flows and tasks
+NAMESPACE = "names"  # the journal's notes that hold each pump's last flows and tasks
 
 logger = logging.getLogger("pump")
 
@@ -39,7 +39,7 @@ class Names(msgspec.Struct, frozen=True):
         )
 
 
-class _Record(msgspec.Struct, frozen=True):
+class _SavedNames(msgspec.Struct, frozen=True):
     """One pump's note."""
 
     flows: Names = Names()
@@ -54,19 +54,19 @@ class Renames:
 
     def __init__(self, journal: Journal, pump: str) -> None:
         self._database = journal.database
-        self._notes = journal.notes(BOOK)
+        self._notes = journal.store(NAMESPACE)
         self._pump = pump
         self._settings: Settings | None = None
-        self._record = _Record()
+        self._record = _SavedNames()
 
     async def take_up(self, settings: Settings) -> None:
         """Compare the settings with the last that this pump had, in this run or an earlier one."""
         if self._settings is None:
-            saved = decode(_Record, (await self._notes.read()).get(self._pump, b""))
-            self._record = saved if isinstance(saved, _Record) else _Record()
+            saved = decode(_SavedNames, (await self._notes.read()).get(self._pump, b""))
+            self._record = saved if isinstance(saved, _SavedNames) else _SavedNames()
         if settings is not self._settings:
             flows, tasks = _digests(settings.flow), _digests(settings.task)
-            await self._save(_Record(self._record.flows.after(flows), self._record.tasks.after(tasks)))
+            await self._save(_SavedNames(self._record.flows.after(flows), self._record.tasks.after(tasks)))
             self._settings = settings
 
     async def hand_over(self, flows: Collection[str], tasks: Collection[str]) -> bool:
@@ -85,10 +85,10 @@ class Renames:
             left.append(
                 Names(names.digests, {old: new for old, new in names.renamed.items() if old in in_use})
             )
-        await self._save(_Record(*left))
+        await self._save(_SavedNames(*left))
         return bool(moved)
 
-    async def _save(self, record: _Record) -> None:
+    async def _save(self, record: _SavedNames) -> None:
         if record != self._record:
             await self._notes.write({self._pump: msgspec.msgpack.encode(record)})
             self._record = record

@@ -9,10 +9,10 @@ import msgspec
 
 from pump.events import VERDICTS, Kind
 from pump.journal import Journal
-from pump.journal.job_list import JobView
-from pump.journal.retries import Counts
+from pump.journal.items.admin import Counts
+from pump.journal.workflow.job_admin import JobView
 
-BOOK = "status"  # the journal's notes that hold the snapshots, by pump
+NAMESPACE = "status"  # the journal's notes that hold the snapshots, by pump
 SAVE_INTERVAL = 3.0
 PRESUMED_GONE = 20.0  # a pump that shares the journal, and has saved no snapshot for this long
 
@@ -20,7 +20,7 @@ logger = logging.getLogger("pump")
 
 
 class State(StrEnum):
-    """From the worst to the best."""
+    """A flow's state, in one word. From the worst to the best."""
 
     STUCK = "stuck"  # it has work and makes no progress
     DISCONNECTED = "disconnected"  # a source or an output is away
@@ -47,6 +47,8 @@ class Peer(msgspec.Struct, frozen=True):
 
 
 class FlowStatus(msgspec.Struct, kw_only=True):
+    """How one flow stands."""
+
     state: State = State.STOPPED
     reason: str = ""
     connected: bool = False
@@ -87,6 +89,8 @@ _RATES = ("received_per_second", "delivered_per_second", "bytes_per_second")
 
 
 class Process(msgspec.Struct, frozen=True, kw_only=True):
+    """One running pump process."""
+
     host: str
     pid: int
     started_at: float
@@ -100,7 +104,7 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Snapshot(msgspec.Struct, frozen=True):
-    """One pump's own share."""
+    """One pump's part of the status. One pump's own share."""
 
     process: Process | None  # None once it has stopped
     flows: dict[str, FlowStatus]
@@ -108,6 +112,8 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 class OpenSet(msgspec.Struct, frozen=True):
+    """A set that still lacks files."""
+
     name: str
     key: dict[str, str]
     have: int
@@ -116,6 +122,8 @@ class OpenSet(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, kw_only=True):
+    """How all of a pump's flows, tasks and processes stand."""
+
     running: bool
     healthy: bool
     state: State  # the worst of the flows'
@@ -137,7 +145,7 @@ class Status(msgspec.Struct, kw_only=True):
 async def saved_snapshots(journal: Journal, now: float) -> dict[str, Snapshot]:
     """By pump. One that was killed could not say that it has stopped."""
     snapshots = {}
-    for pump, note in (await journal.notes(BOOK).read()).items():
+    for pump, note in (await journal.store(NAMESPACE).read()).items():
         try:
             saved = msgspec.json.decode(note, type=Snapshot)
         except (msgspec.DecodeError, UnicodeError, TypeError) as error:

@@ -1,9 +1,11 @@
 """Which mask takes an announcement, and where its file goes."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -29,7 +31,7 @@ class Choice(NamedTuple):
     found: Match
 
 
-class Place(NamedTuple):
+class LocalPlace(NamedTuple):
     """Where a file goes. `root` and `path` are empty if the flow does not download."""
 
     root: str
@@ -64,24 +66,24 @@ class Masks:
                 raise PermanentError(f"{label}: {error}") from None
         raise AssertionError("the last mask matches everything")
 
-    def place(self, announcement: Announcement, choice: Choice, now: float) -> Place:
+    def place(self, announcement: Announcement, choice: Choice, now: float) -> LocalPlace:
         """Raise PermanentError if the announcement names a place that is not allowed."""
         mask = choice.mask
         parts = _stripped(announcement, choice)
         name = parts[-1] if mask.flatten is None else mask.flatten.join(parts)
         if mask.filename:
-            name = _fill(mask.filename, _File(announcement, name, now), choice.found)
+            name = _fill(mask.filename, _TemplateFields(announcement, name, now), choice.found)
         root = directory = ""
         if mask.directory and self._download:
             root = mask.root or ""
-            directory = _fill(mask.directory, _File(announcement, parts[-1], now), choice.found)
+            directory = _fill(mask.directory, _TemplateFields(announcement, parts[-1], now), choice.found)
         identity = "\0".join((directory, "/".join(parts), name))
         if not root:
-            return Place("", "", identity)
+            return LocalPlace("", "", identity)
         if name.rpartition("/")[2] in ("", "."):
             raise PermanentError("the mask's filename leaves this file without a name")
         below = "/".join((directory[len(root) :], *(parts[:-1] if mask.mirror else ()), name))
-        return Place(root, contain(root, below), identity)
+        return LocalPlace(root, contain(root, below), identity)
 
 
 def contain(root: str, below: str) -> str:
@@ -97,6 +99,16 @@ def contain(root: str, below: str) -> str:
         if max(map(len, encoded.split(b"/"))) > LONGEST_NAME:
             raise PermanentError(f"a name in the path is longer than {LONGEST_NAME} bytes")
     return path
+
+
+def path_within(root: str, path: str | os.PathLike[str]) -> str:
+    """Resolve a path that a hook or task has given an item. Raise PermanentError if it leaves the root."""
+    if not root:
+        raise PermanentError("item.path cannot be set in a flow that does not download")
+    wanted = Path(os.path.normpath(Path(root, path)))
+    if not wanted.is_relative_to(root):
+        raise PermanentError(f"item.path must stay within {root}, and {wanted} does not")
+    return contain(root, str(wanted.relative_to(root)))
 
 
 def _split(path: str, what: str = "the path") -> list[str]:
@@ -151,7 +163,9 @@ def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
 
 
-class _File(NamedTuple):
+class _TemplateFields(NamedTuple):
+    """The fields that a mask's templates can use, each worked out only if it is asked for."""
+
     announcement: Announcement
     name: str
     now: float
@@ -170,7 +184,7 @@ class _File(NamedTuple):
         return found[1] if found else self.name.partition(":")[0]
 
 
-_FIELDS: dict[str, Callable[[_File], object]] = {
+_FIELDS: dict[str, Callable[[_TemplateFields], object]] = {
     "name": lambda file: file.name,
     "stem": lambda file: posixpath.splitext(file.name)[0],
     "suffix": lambda file: posixpath.splitext(file.name)[1],
@@ -208,7 +222,7 @@ class _Levels(tuple[str, ...]):
         return "/".join(self)
 
 
-def _fill(template: Template, file: _File, found: Match) -> str:
+def _fill(template: Template, file: _TemplateFields, found: Match) -> str:
     if not template.fields:
         return template.prefix
     fields = {name: _FIELDS[name](file) for name in template.fields & _FIELDS.keys()}

@@ -4,8 +4,8 @@ import ipaddress
 from dataclasses import dataclass
 from enum import IntEnum
 
+from pump import registry
 from pump.config.endpoint import Endpoint
-from pump.config.types import TRANSFER_SCHEMES
 from pump.errors import PermanentError
 
 
@@ -26,7 +26,7 @@ def is_public(address: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Guard:
+class UrlPolicy:
     """The rule for one URL and for wherever it leads: redirects, symbolic links and DNS answers."""
 
     trust: Trust = Trust.OWN
@@ -34,7 +34,7 @@ class Guard:
 
     def check(self, endpoint: Endpoint) -> None:
         """Raise PermanentError unless this URL may be fetched."""
-        if endpoint.scheme not in TRANSFER_SCHEMES:
+        if endpoint.scheme not in registry.TRANSFERS:
             raise PermanentError(f'cannot fetch "{endpoint.scheme}:" URLs')
         if self.trust is Trust.OWN or any(origin.covers(endpoint) for origin in self.origins):
             return

@@ -29,7 +29,7 @@ def turn(rank: float | None, published: float, now: float) -> float:
     return rank if rank is not None else published if published <= now + LARGEST_SKEW else now
 
 
-class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What an announcement tells of a file's content."""
 
     kind: str  # empty for a file, else the operation and what it points to
@@ -47,7 +47,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
         kind = "" if a.is_file else f"{a.operation} {a.link_target or a.old_path or ''}"
         return cls(kind, checksum, a.tag, a.size, a.mtime, a.published)
 
-    def same_content(self, other: "Mark") -> bool:
+    def same_content(self, other: "Fingerprint") -> bool:
         """Judged by the best evidence that both have."""
         if self.kind or other.kind:
             return self.kind == other.kind
@@ -65,7 +65,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Version(NamedTuple):
     """The latest that is known of a file."""
 
-    mark: Mark
+    mark: Fingerprint
     rank: float | None
     item: int
 
@@ -100,7 +100,7 @@ def _is_older_by_a_fast_clock(known: Version, new: Version, now: float) -> bool:
     return came_early and same_clock and 0 < first - second < LARGEST_SKEW
 
 
-class Tenure(Enum):
+class HolderState(Enum):
     """How the last item that was given a path stands to it."""
 
     HOLDING = auto()  # its steps are running
@@ -109,7 +109,7 @@ class Tenure(Enum):
     LANDED = auto()
 
 
-class Answer(Enum):
+class LockResult(Enum):
     """What an item hears when it asks for its path."""
 
     GRANTED = auto()
@@ -122,23 +122,23 @@ class Answer(Enum):
 
 
 def contest(
-    there: Version, tenure: Tenure, new: Version, *, same_file: bool = True, ordered: bool = True
-) -> tuple[Answer, Version]:
+    there: Version, holder_state: HolderState, new: Version, *, same_file: bool = True, ordered: bool = True
+) -> tuple[LockResult, Version]:
     """Whether an item may land where another was, and which version is there if it does.
 
     Different files need not be `ordered` where none of them stays.
     """
-    if tenure is Tenure.HOLDING:
-        return Answer.BUSY, there
-    if tenure is Tenure.UNFINISHED and not same_file and not (ordered and _is_older(new, there)):
-        return Answer.BLOCKED, there
+    if holder_state is HolderState.HOLDING:
+        return LockResult.BUSY, there
+    if holder_state is HolderState.UNFINISHED and not same_file and not (ordered and _is_older(new, there)):
+        return LockResult.BLOCKED, there
     if not _is_older(new, there) or not (same_file or ordered):
-        return Answer.GRANTED, new
+        return LockResult.GRANTED, new
     if there.mark.same_content(new.mark):
-        return Answer.GRANTED, there
-    if tenure is Tenure.IN_DOUBT:
-        return Answer.BLOCKED, there
-    return Answer.SUPERSEDED if same_file else Answer.TOO_LATE, there
+        return LockResult.GRANTED, there
+    if holder_state is HolderState.IN_DOUBT:
+        return LockResult.BLOCKED, there
+    return LockResult.SUPERSEDED if same_file else LockResult.TOO_LATE, there
 
 
 def _is_older(one: Version, other: Version) -> bool:

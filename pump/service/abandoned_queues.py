@@ -2,9 +2,8 @@
 
 from pump.events import Event, Kind
 from pump.flow.context import Context
-from pump.journal.books import books_starting_with
-from pump.sources import BROKER_BOOK, broker_sources_of
-from pump.sources.broker import Used, used_queues
+from pump.journal.kv import namespaces_starting_with
+from pump.sources.broker.source import BROKER_NAMESPACE, Used, broker_sources, used_queues
 
 REPORTED = "abandoned queues"  # the book of those that have had their alarm
 
@@ -13,33 +12,27 @@ async def report_abandoned_queues(context: Context) -> None:
     """Raise an alarm for each queue that no source reads or drains, once for each time that it is left."""
     journal, read = context.journal, await _queues_read(context)
     abandoned: dict[str, tuple[str, list[Used]]] = {}
-    for book in await books_starting_with(journal.database, BROKER_BOOK):
-        for queue in used_queues(await journal.notes(book).read()):
+    for namespace in await namespaces_starting_with(journal.database, BROKER_NAMESPACE):
+        for queue in used_queues(await journal.store(namespace).read()):
             if queue.key not in read:
-                abandoned.setdefault(queue.key, (book.removeprefix(BROKER_BOOK), []))[1].append(queue)
-    reported = await journal.notes(REPORTED).read()
+                abandoned.setdefault(queue.key, (namespace.removeprefix(BROKER_NAMESPACE), []))[1].append(
+                    queue
+                )
+    reported = await journal.store(REPORTED).read()
     for key in sorted(abandoned.keys() - reported.keys()):
         flow, sessions = abandoned[key]
         context.events.emit(
             Event(Kind.ALARM, subject=f"queue {sessions[0].name}", detail=_advice(flow, sessions))
         )
     if changed := abandoned.keys() ^ reported.keys():
-        await journal.notes(REPORTED).write({key: b"" if key in abandoned else None for key in changed})
+        await journal.store(REPORTED).write({key: b"" if key in abandoned else None for key in changed})
 
 
 async def _queues_read(context: Context) -> set[str]:
     journal, flows, read = context.journal, context.settings.flow, set[str]()
     for flow in flows:
-        notes = await journal.notes(BROKER_BOOK + flow.name).read()
-        for source in broker_sources_of(
-            flow,
-            remotes=context.remotes,
-            notebook=journal.notes,
-            events=context.events,
-            journal_id=journal.id,
-            instance=context.instance,
-            flows=flows,
-        ):
+        notes = await journal.store(BROKER_NAMESPACE + flow.name).read()
+        for source in broker_sources(context.for_sources(flow)):
             read |= source.queues(notes)
     return read
 

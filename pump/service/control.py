@@ -29,7 +29,7 @@ STARTING = 10.0  # how long a pump may hold the journal before it answers
 
 
 @dataclass(frozen=True, slots=True)
-class Desk:
+class CommandContext:
     """What a command works with."""
 
     settings: Settings
@@ -43,20 +43,24 @@ class Desk:
         return self.runtime
 
 
-Command = Callable[Concatenate[Desk, P], Awaitable[R]]
+Command = Callable[Concatenate[CommandContext, P], Awaitable[R]]
 
 
 class Request(msgspec.Struct):
+    """A command, as it is sent over the control socket."""
+
     command: str
     arguments: dict[str, Any]
 
 
 class _Reply(msgspec.Struct):
+    """A command's result or error, as it comes back over the control socket."""
+
     result: Any = None
     error: str | None = None
 
 
-Answerer = Callable[[Request], Awaitable[Any]]
+Handler = Callable[[Request], Awaitable[Any]]
 
 _COMMANDS: dict[str, Command[..., Any]] = {}
 
@@ -67,15 +71,17 @@ def command(function: Command[P, R]) -> Command[P, R]:
     return function
 
 
-async def ask(settings: Settings, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+async def run_command(
+    settings: Settings, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
+) -> R:
     """Run a command in the running pump, or here if there is none."""
     deadline = time.monotonic() + STARTING
     while True:
         if connection := await _connect(settings.state):
-            return result_of(function, await _converse(connection, Request(function.__name__, arguments)))
+            return result_of(function, await _request(connection, Request(function.__name__, arguments)))
         try:
             async with open_journal(settings) as journal:
-                return await function(Desk(settings, journal), *args, **arguments)
+                return await function(CommandContext(settings, journal), *args, **arguments)
         except InUseError:
             if time.monotonic() > deadline:
                 raise PumpError(f"a pump holds {settings.state}, but does not answer on its socket") from None
@@ -85,7 +91,7 @@ async def ask(settings: Settings, function: Command[P, R], /, *args: P.args, **a
 async def send(state: Path, request: Request) -> Any:
     """Have the pump of this state directory answer."""
     if connection := await _connect(state):
-        return await _converse(connection, request)
+        return await _request(connection, request)
     raise PumpError(f"no pump is running on the state directory {state}")
 
 
@@ -93,14 +99,14 @@ def result_of(function: Command[P, R], answer: Any) -> R:
     return cast(R, msgspec.convert(answer, typing.get_type_hints(function)["return"]))
 
 
-def at(desk: Callable[[], Desk]) -> Answerer:
+def local_handler(context: Callable[[], CommandContext]) -> Handler:
     """Answer by running the command in this process."""
 
     async def answer(request: Request) -> Any:
         function = _COMMANDS[request.command]
         types = typing.get_type_hints(function)
         arguments = {name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()}
-        return await function(desk(), **arguments)
+        return await function(context(), **arguments)
 
     return answer
 
@@ -121,7 +127,7 @@ async def _connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWri
         raise PumpError(f"cannot reach pump at {state / SOCKET}: {error.strerror}") from None
 
 
-async def _converse(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
+async def _request(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
     reader, writer = connection
     with contextlib.closing(writer):
         try:
@@ -162,7 +168,7 @@ def _listening(state: Path) -> Iterator[socket.socket]:
 
 
 @contextlib.asynccontextmanager
-async def serving(state: Path, answer: Answerer) -> AsyncIterator[None]:
+async def serving(state: Path, answer: Handler) -> AsyncIterator[None]:
     """Answer commands from the directory's owner: a line of JSON in, one JSON document out."""
     conversations: set[asyncio.Task[None]] = set()
 
@@ -181,7 +187,7 @@ async def serving(state: Path, answer: Answerer) -> AsyncIterator[None]:
             await asyncio.gather(*conversations, return_exceptions=True)
 
 
-async def _answer(answer: Answerer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _answer(answer: Handler, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.closing(writer), contextlib.suppress(OSError):
         try:
             if not (line := await reader.readline()):

@@ -10,25 +10,25 @@ from pump.background import running
 from pump.config.settings import Settings
 from pump.errors import InUseError
 from pump.events import Events
-from pump.flow.handoff import Handoff
+from pump.flow.steps.file_iterator import FileIterator
 from pump.journal import Journal, open_journal
 from pump.journal.clock import Clock
-from pump.journal.items import forget
 from pump.monitor.log import log
+from pump.periodic import Periodic
 from pump.plugins import importable
 from pump.service import commands, control
-from pump.service.crew import Alone
+from pump.service.instances import LocalPump
 from pump.service.runtime import Runtime
 
 COMMAND_LASTS = 3.0
-FORGET_INTERVAL = 600.0
+PRUNE_INTERVAL = 600.0
 
 logger = logging.getLogger("pump")
 
 
 @asynccontextmanager
 async def opened(
-    settings: Settings, events: Events, *, handoff: Handoff | None, instance: int
+    settings: Settings, events: Events, *, file_iterator: FileIterator | None, instance: int
 ) -> AsyncIterator[Runtime]:
     """A runtime that answers commands, and is ready to run."""
     async with AsyncExitStack() as stack:
@@ -40,19 +40,25 @@ async def opened(
             logger.info("starting afresh, with a new journal in %s", settings.journal or settings.state)
         await stack.enter_async_context(running(clock.follow(), "clock"))
         await stack.enter_async_context(running(journal.database.fail_when_unusable(), "journal guard"))
-        await stack.enter_async_context(running(_keep_forgetting(journal), "forgetting"))
-        runtime = Runtime(settings, journal, events, handoff=handoff, instance=instance)
-        await stack.enter_async_context(runtime.watch.watching())
+        runtime = Runtime(settings, journal, events, file_iterator=file_iterator, instance=instance)
+        await stack.enter_async_context(runtime.monitor.watching())
+        pruning = Periodic(runtime.prune, lambda: PRUNE_INTERVAL)
+        pruning.soon()
+        await stack.enter_async_context(running(pruning.run(), "pruning"))
 
-        def desk() -> control.Desk:
-            return control.Desk(runtime.context.settings, journal, runtime)
+        def context() -> control.CommandContext:
+            return control.CommandContext(runtime.context.settings, journal, runtime)
 
         commands.offer_all()
-        await stack.enter_async_context(control.serving(settings.state_of(instance), control.at(desk)))
+        await stack.enter_async_context(
+            control.serving(settings.state_of(instance), control.local_handler(context))
+        )
         if settings.monitor and not instance:
             from pump.service import web  # aiohttp's server and Prometheus's client cost time and memory
 
-            runtime.monitor_url = await stack.enter_async_context(web.serving(settings.monitor, Alone(desk)))
+            runtime.monitor_url = await stack.enter_async_context(
+                web.serving(settings.monitor, LocalPump(context))
+            )
         yield runtime
 
 
@@ -66,9 +72,3 @@ async def _take_journal(settings: Settings, events: Events, instance: int, stack
             if time.monotonic() > deadline or await control.is_running(settings.state_of(instance)):
                 raise
             await asyncio.sleep(0.05)
-
-
-async def _keep_forgetting(journal: Journal) -> None:
-    while True:
-        await forget(journal.database, time.time())
-        await asyncio.sleep(FORGET_INTERVAL)

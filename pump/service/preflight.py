@@ -1,23 +1,18 @@
 """The checks of settings that need more than their text: imports, and files that must be there."""
 
 import contextlib
-import importlib.util
 
-from pump import workflow
+from pump import registry, workflow
 from pump.background import Thread
-from pump.brokers import open_broker
-from pump.config.brokers import BrokerSource
 from pump.config.flow import Flow
-from pump.config.places import PollSource, ScheduleSource, WatchSource
-from pump.config.remote import Remotes
 from pump.config.settings import Settings
-from pump.errors import SettingsError, missing_extra
-from pump.flow.hooks import find_hook
+from pump.config.sources import PollSettings, WatchSettings
+from pump.errors import SettingsError
+from pump.hooks.runner import find_hook
 from pump.journal import require_engine
 from pump.plugins import importable
-from pump.sources.deletions import refuse_shared_deletions
-from pump.sources.outputs import refuse_loops
-from pump.transfer import require
+from pump.service.shared_directories import refuse_shared_deletions
+from pump.sources.directory.loops import refuse_loops
 
 
 def preflight(settings: Settings) -> None:
@@ -43,7 +38,7 @@ def _check_slowly(settings: Settings) -> None:
 
 
 def _check_flows(settings: Settings) -> None:
-    remotes, place = Remotes(settings.remote), ""
+    place = ""
     try:
         if settings.file and not (settings.flow or settings.task):  # as a failed copy leaves it
             raise SettingsError("there is nothing to run: add a [[flow]] or a [[task]]")
@@ -53,24 +48,18 @@ def _check_flows(settings: Settings) -> None:
                 place = f'flow "{flow.name}": '
                 for spec in flow.hooks:
                     find_hook(spec)
-                subscribed = (source.url for source in flow.source if isinstance(source, BrokerSource))
-                for url in (*subscribed, *(publish.url for publish in flow.publish)):
-                    open_broker(url, remotes)
-                _check_places(flow, settings)
+                _check_adapters(flow, settings)
     except SettingsError as error:
         raise SettingsError(f"{settings.file or 'settings'}: {place}{error}") from None
 
 
-def _check_places(flow: Flow, settings: Settings) -> None:
-    for url in (*flow.origins, *(send.url for send in flow.send)):
-        require(url.scheme)
+def _check_adapters(flow: Flow, settings: Settings) -> None:
+    urls = [*flow.origins, *(send.url for send in flow.send), *(publish.url for publish in flow.publish)]
     for source in flow.source:
-        if isinstance(source, ScheduleSource):
-            require(source.at(0).scheme)
-        elif isinstance(source, PollSource):
-            require(source.poll.scheme)
-            refuse_loops(flow, source.poll, settings.state)
-        elif isinstance(source, WatchSource):
-            if importlib.util.find_spec("watchfiles") is None:
-                raise missing_extra("watch", "watching a directory")
+        registry.SOURCES.get(source.kind).require(f'a source with "{source.kind}"')
+        urls += source.urls
+        if isinstance(source, PollSettings | WatchSettings):
             refuse_loops(flow, source.url, settings.state)
+    for url in urls:
+        if adapter := registry.of_scheme(url.scheme):
+            adapter.require(f"{url.scheme}://")

@@ -4,19 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextvars import ContextVar
 from typing import Self
-from urllib.parse import unquote, urlsplit
 
 from pump.announcement import Announcement, validate
 from pump.background import running
 from pump.config.settings import Settings
 from pump.errors import PumpError, SettingsError
 from pump.events import Event, Events
-from pump.flow.handoff import Handoff
-from pump.item import Item
+from pump.flow.steps.file_iterator import FileIterator
+from pump.hooks.item import Item
 from pump.monitor.status import Status
 from pump.routing.origins import Trust
 from pump.service.commands.status import read_status
-from pump.service.control import Desk
+from pump.service.control import CommandContext
 from pump.service.lifecycle import opened
 from pump.service.preflight import preflight_on_loop
 from pump.service.runtime import Runtime
@@ -31,10 +30,10 @@ class Pump:
     `hooks` are called in every flow, after the flow's own. `files` makes `files()` the last step of each.
     """
 
-    def __init__(
-        self, settings: Settings, *, hooks: Iterable[object] = (), files: bool = False, instance: int = 0
-    ) -> None:
-        if settings.instances > 1 and not instance:
+    _instance = 0
+
+    def __init__(self, settings: Settings, *, hooks: Iterable[object] = (), files: bool = False) -> None:
+        if settings.instances > 1 and not self._instance:
             raise SettingsError(
                 f"instances = {settings.instances} is for `pump run`: an application runs one Pump, "
                 "and may itself be started several times, each with its own state directory"
@@ -42,8 +41,7 @@ class Pump:
         self.settings = settings
         self.events = Events()
         self._hooks = list(hooks)
-        self._handoff = Handoff() if files else None
-        self._instance = instance
+        self._file_iterator = FileIterator() if files else None
         self._runtime: Runtime | None = None
         self._task: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
@@ -58,8 +56,8 @@ class Pump:
     def stop(self) -> None:
         """Begin to stop. What is unfinished a few seconds later stays in the journal for the next run."""
         self._stopping = True
-        if self._handoff:
-            self._handoff.close(abandon=False)
+        if self._file_iterator:
+            self._file_iterator.close(abandon=False)
         if self._runtime:
             self._runtime.stop()
         if self._task and not self._ready.is_set():
@@ -89,9 +87,9 @@ class Pump:
         From a hook, or with `files=True`, it only begins the drain, which would be waiting for its caller.
         """
         inside = _INSIDE.get(None) is self
-        runtime = self.runtime if inside else await self._when_ready()  # a start waits for `on_start`
+        runtime = runtime_of(self) if inside else await self._when_ready()  # a start waits for `on_start`
         runtime.drain(even_if_paused=even_if_paused)
-        if wait and not inside and self._handoff is None:
+        if wait and not inside and self._file_iterator is None:
             await self._until_ended()
 
     async def _until_ended(self) -> None:
@@ -103,7 +101,8 @@ class Pump:
 
     async def status(self) -> Status:
         """What `pump status` shows."""
-        return await read_status(Desk(self.settings, self.runtime.context.journal, self.runtime))
+        runtime = runtime_of(self)
+        return await read_status(CommandContext(self.settings, runtime.context.journal, runtime))
 
     async def _until_started(self) -> None:
         if self._task and not self._ready.is_set():
@@ -112,13 +111,7 @@ class Pump:
 
     async def _when_ready(self) -> Runtime:
         await self._until_started()
-        return self.runtime
-
-    @property
-    def runtime(self) -> Runtime:
-        if self._runtime is None or self._task is None or self._task.done():
-            raise PumpError("the pump is not running: use it inside `async with`")
-        return self._runtime
+        return runtime_of(self)
 
     @property
     def left(self) -> int:
@@ -127,18 +120,18 @@ class Pump:
 
     async def announce(self, *announcements: Announcement | str, flow: str | None = None) -> list[Event]:
         """Give a flow announcements, or just URLs. Return the verdict on each, once it is in the journal."""
-        arrivals = [_of_url(each) if isinstance(each, str) else each for each in announcements]
+        arrivals = [Announcement.from_url(each) if isinstance(each, str) else each for each in announcements]
         for arrival in arrivals:
             validate(arrival)
         runtime = await self._when_ready()
-        intake = runtime.pipelines[runtime.context.settings.find_flow(flow).name].intake
-        return await intake.admit(arrivals, Trust.PRIVATE, "the application")
+        pipeline = runtime.pipelines[runtime.context.settings.find_flow(flow).name]
+        return await pipeline.admit(arrivals, Trust.PRIVATE, "the application")
 
     def files(self) -> AsyncIterator[Item]:
         """Each delivered file. It counts as done when the loop asks for the next, and comes again if not."""
-        if self._handoff is None:
+        if self._file_iterator is None:
             raise PumpError("files() needs Pump(settings, files=True)")
-        return aiter(self._handoff)
+        return aiter(self._file_iterator)
 
     async def __aenter__(self) -> Self:
         if self._task:
@@ -156,8 +149,8 @@ class Pump:
     async def __aexit__(self, *exception: object) -> None:
         assert self._task
         self.stop()
-        if self._handoff:
-            self._handoff.close(abandon=True)
+        if self._file_iterator:
+            self._file_iterator.close(abandon=True)
         try:
             await self._until_ended()
         except asyncio.CancelledError:  # told twice: stop without clearing up
@@ -170,7 +163,7 @@ class Pump:
         try:
             await preflight_on_loop(self.settings)
             async with opened(
-                self.settings, self.events, handoff=self._handoff, instance=self._instance
+                self.settings, self.events, file_iterator=self._file_iterator, instance=self._instance
             ) as runtime:
                 self._runtime = runtime
                 if not self._stopping:
@@ -178,18 +171,23 @@ class Pump:
         except ExceptionGroup as group:
             raise _first(group) from None
         finally:
-            if self._handoff:
-                self._handoff.close(abandon=False)
+            if self._file_iterator:
+                self._file_iterator.close(abandon=False)
 
 
-def _of_url(url: str) -> Announcement:
-    parts = urlsplit(url)
-    path = parts.path.lstrip("/")
-    return Announcement(
-        base_url=f"{parts.scheme}://{parts.netloc}/",
-        rel_path=unquote(path),
-        retrieve_path=f"{path}?{parts.query}" if parts.query else None,
-    )
+class Instance(Pump):
+    """The pump in one process of `pump run`. Its number is from 1 to `instances`, or 0 if it is alone."""
+
+    def __init__(self, settings: Settings, number: int) -> None:
+        self._instance = number
+        super().__init__(settings)
+
+
+def runtime_of(pump: Pump) -> Runtime:
+    """Return the insides of a running pump. They are for pump's own commands, and are no public API."""
+    if pump._runtime is None or pump._task is None or pump._task.done():
+        raise PumpError("the pump is not running: use it inside `async with`")
+    return pump._runtime
 
 
 def _first(error: Exception) -> Exception:

@@ -7,29 +7,31 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AsyncExitStack
 
+from pump import registry
 from pump.announcement import Announcement
-from pump.background import at_most, running, wait_for
+from pump.background import CLEANUP_TIMEOUT, at_most, running, wait_for
 from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
-from pump.config.types import TRANSFER_SCHEMES
 from pump.errors import PumpError, explain
 from pump.events import Event, Events, Kind
-from pump.flow.assembly import Additions
 from pump.flow.context import Context
-from pump.flow.handoff import Handoff
-from pump.flow.hooks import Hook, find_hook
-from pump.flow.pipeline import CLEARING_UP, POLL, Pipeline
+from pump.flow.pipeline import POLL, Pipeline
+from pump.flow.steps.build import ExtraSteps
+from pump.flow.steps.file_iterator import FileIterator
+from pump.hooks.manager import HookManager
+from pump.hooks.runner import HookRunner, find_hook
 from pump.journal import Journal
-from pump.monitor.watch import Watch, if_answered
+from pump.journal.items import store
+from pump.monitor.monitor import Monitor, if_answered
+from pump.periodic import Periodic
 from pump.routing.origins import Trust
-from pump.service import changes
+from pump.service import reload
 from pump.service.abandoned_queues import report_abandoned_queues
-from pump.service.hooking import Hooks
+from pump.service.pauses import FOLLOW_INTERVAL, Pauses, read_pauses
 from pump.service.preflight import preflight_on_loop
-from pump.service.steering import FOLLOW_INTERVAL, Pauses, is_drained, read_pauses
 from pump.transfer import Clients
-from pump.workflow import Workflow
+from pump.workflow import Workflow, retention
 
 FIRST_CONNECTION = 10.0
 DRAIN_INTERVAL = 0.25
@@ -38,25 +40,33 @@ logger = logging.getLogger("pump")
 
 
 class Runtime:
+    """Starts, reloads and stops the flows, hooks and tasks of one pump."""
+
     def __init__(
-        self, settings: Settings, journal: Journal, events: Events, *, handoff: Handoff | None, instance: int
+        self,
+        settings: Settings,
+        journal: Journal,
+        events: Events,
+        *,
+        file_iterator: FileIterator | None,
+        instance: int,
     ) -> None:
         remotes = Remotes(settings.remote)
         self.context = Context(settings, journal, events, remotes, Clients(remotes), instance)
         self.workflow = Workflow(settings, journal, events, self._fetch_for_set)
         self.pipelines: dict[str, Pipeline] = {}
-        self.watch = Watch(settings, journal, events, self.pipelines, instance)
-        self.tally = self.watch.tally
+        self.monitor = Monitor(settings, journal, events, self.pipelines, instance)
+        self.counters = self.monitor.counters
         self.monitor_url: str | None = None
         self.pauses = Pauses()
-        self._handoff = handoff
-        self._hooks = Hooks(events, lambda: self.context.settings.housekeeping)
-        self._common: list[Hook] = []
+        self._file_iterator = file_iterator
+        self._hooks = HookManager(events, lambda: self.context.settings.housekeeping)
+        self._common: list[HookRunner] = []
         self._clients = [self.context.clients]  # earlier ones too: flows that a reload spared have them
         self._group = asyncio.TaskGroup()
         self._flows: dict[str, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
-        self._stirred = asyncio.Event()  # set when it may be time to end
+        self._changed = asyncio.Event()  # set when it may be time to end
         self._stop = asyncio.Event()
         self._failed_jobs = 0
 
@@ -71,8 +81,8 @@ class Runtime:
         """Stop once nothing is left to take or to try."""
         if self.pauses.held and not even_if_paused:
             raise PumpError("something is paused, so a drain would never end: `pump resume` first")
-        self.watch.declare(draining=True)
-        self._stirred.set()
+        self.monitor.declare(draining=True)
+        self._changed.set()
         logger.info("draining, which cannot end before `pump resume`" if self.pauses.held else "draining")
 
     async def run(self, hooks: Sequence[object], on_ready: Callable[[], object]) -> None:
@@ -80,7 +90,7 @@ class Runtime:
         settings = self.context.settings
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close_clients)
-            await stack.enter_async_context(self._hooks.chores)
+            await stack.enter_async_context(self._hooks.background)
             stack.push_async_callback(self._hooks.stop)
             timeout = max((flow.hook_timeout for flow in settings.flow), default=300)
             self._common = [await self._hooks.get(n, hook, "", timeout) for n, hook in enumerate(hooks)]
@@ -89,12 +99,14 @@ class Runtime:
             ]
             if self.context.journal.shared:
                 await self._follow_pauses()
-                await stack.enter_async_context(running(self._keep_following_pauses(), "pauses"))
+                await stack.enter_async_context(
+                    running(Periodic(self._follow_pauses, lambda: FOLLOW_INTERVAL).run(), "pauses")
+                )
             async with self._group as group:
                 for pipeline in pipelines:
                     self._launch(pipeline)
                 group.create_task(self.workflow.run(), name="workflow")
-                async with running(self._oversee(on_ready), "oversight"):
+                async with running(self._stop_when_done(on_ready), "oversight"):
                     await self._stop.wait()
                 for pipeline in self.pipelines.values():
                     pipeline.stop()
@@ -105,16 +117,16 @@ class Runtime:
         held = await read_pauses(self.context.journal, [flow.name for flow in self.context.settings.flow])
         self.pauses.change(held, self.pipelines.values())
 
-    async def _keep_following_pauses(self) -> None:
-        while True:
-            await asyncio.sleep(FOLLOW_INTERVAL)
-            await self._follow_pauses()
+    async def prune(self) -> None:
+        """Delete from the journal what need no longer be remembered."""
+        await store.prune(self.context.journal.database, time.time())
+        await retention.prune(self.workflow.chain, time.time())
 
     async def _name_stuck_hooks(self) -> None:
         if stuck := self._hooks.busy:
             stay = "unfinished items stay in the journal"
             async with if_answered():
-                counts = await self.context.journal.retries.counts()
+                counts = await self.context.journal.admin.counts()
                 stay += f": {sum(each.waiting for each in counts.values()):,}"
             logger.warning("stopping without waiting for the hook %s; %s", ", ".join(stuck), stay)
 
@@ -139,27 +151,27 @@ class Runtime:
             except Exception as cause:  # whatever an edit sets off must not end a pump that works
                 error = cause if isinstance(cause, PumpError) else PumpError(explain(cause))
                 await self._hooks.stop(keep=hooks)
-                self.watch.declare(reload_error=str(error))
+                self.monitor.declare(reload_error=str(error))
                 detail = f"the running settings were kept: {error}"
                 self.context.events.emit(Event(Kind.ALARM, subject="reload", detail=detail))
                 return error
             touched = await self._switch(context, pipelines)
             await report_abandoned_queues(context)
-        self.watch.declare(reload_error="")
-        await self.watch.take_stock()
+        self.monitor.declare(reload_error="")
+        await self.monitor.recount()
         logger.info("reloaded the settings; flows started or stopped: %s", ", ".join(touched) or "none")
         return touched
 
     async def _prepare(self, new: Settings) -> tuple[Context, list[Pipeline]]:
         """All of a reload that can fail comes before anything is stopped."""
         old = self.context.settings
-        changes.require_reloadable(old, new, supervised=bool(self.context.instance))
+        reload.require_reloadable(old, new, supervised=bool(self.context.instance))
         await preflight_on_loop(new)
         context = dataclasses.replace(self.context, settings=new, remotes=Remotes(new.remote))
-        if any(remote.url.scheme in TRANSFER_SCHEMES for remote in changes.changed_remotes(old, new)):
+        if any(remote.url.scheme in registry.TRANSFERS for remote in reload.changed_remotes(old, new)):
             context = dataclasses.replace(context, clients=Clients(context.remotes))
         hooks = [
-            (flow, await self._hooks_of(flow)) for flow in new.flow if changes.must_restart(flow, old, new)
+            (flow, await self._hooks_of(flow)) for flow in new.flow if reload.must_restart(flow, old, new)
         ]
         try:
             self.workflow.reconfigure(new)
@@ -181,7 +193,7 @@ class Runtime:
         self.context = context
         if context.clients not in self._clients:
             self._clients.append(context.clients)
-        self.watch.follow(context.settings)
+        self.monitor.follow(context.settings)
         self.pauses.keep_only(flows)
         for pipeline in pipelines if not self._stop.is_set() else ():
             self._launch(pipeline)
@@ -189,16 +201,16 @@ class Runtime:
         await self._hooks.stop(keep={*range(len(self._common)), *keys})
         return sorted(touched)
 
-    async def _hooks_of(self, flow: Flow) -> list[Hook]:
+    async def _hooks_of(self, flow: Flow) -> list[HookRunner]:
         return [
             await self._hooks.get(key, find_hook(spec), flow.name, flow.hook_timeout)
             for key, spec in zip(_hook_keys(flow), flow.hooks, strict=True)
         ]
 
-    def _build(self, flow: Flow, context: Context, hooks: list[Hook]) -> Pipeline:
-        handoff = self._handoff.step if self._handoff else None
+    def _build(self, flow: Flow, context: Context, hooks: list[HookRunner]) -> Pipeline:
+        file_iterator = self._file_iterator.step if self._file_iterator else None
         return Pipeline(
-            flow, context, Additions([*hooks, *self._common], self.workflow.stages(flow), handoff)
+            flow, context, ExtraSteps([*hooks, *self._common], self.workflow.stages(flow), file_iterator)
         )
 
     def _launch(self, pipeline: Pipeline) -> None:
@@ -206,36 +218,35 @@ class Runtime:
         self.pauses.apply(pipeline)
         self.pipelines[name] = pipeline
         self._flows[name] = self._group.create_task(self._run(pipeline), name=name)
-        self._flows[name].add_done_callback(lambda _: self._stirred.set())
+        self._flows[name].add_done_callback(lambda _: self._changed.set())
 
-    async def _oversee(self, on_ready: Callable[[], object]) -> None:
-        inlets = [inlet for pipeline in self.pipelines.values() for inlet in pipeline.intake.inlets]
+    async def _stop_when_done(self, on_ready: Callable[[], object]) -> None:
         async with at_most(FIRST_CONNECTION):  # so that what is announced after the start finds a queue
-            while not all(inlet.tried or inlet.standby for inlet in inlets):
+            while any(pipeline.snapshot().starting for pipeline in self.pipelines.values()):
                 await asyncio.sleep(POLL)
         on_ready()
         async with self._changing:
             await report_abandoned_queues(self.context)
         while True:
-            await wait_for(self._stirred, DRAIN_INTERVAL if self.watch.process.draining else None)
+            await wait_for(self._changed, DRAIN_INTERVAL if self.monitor.process.draining else None)
             if await self._is_done():
-                if self.watch.process.draining:
+                if self.monitor.process.draining:
                     await self.workflow.sources_are_empty()
-                await self.watch.take_stock()  # a renamed flow may have items to take over
+                await self.monitor.recount()  # a renamed flow may have items to take over
                 await self.workflow.idle()
-                if self.watch.process.draining:
+                if self.monitor.process.draining:
                     await asyncio.sleep(DRAIN_INTERVAL)  # for what a broker had sent already
                 if await self._is_done():  # a set may have asked for more files
-                    if not self.watch.process.draining:
+                    if not self.monitor.process.draining:
                         self._failed_jobs = await self.workflow.failed_jobs()
                     return self.stop()
 
     async def _is_done(self) -> bool:
         async with self._changing:
             active = [self.pipelines[name] for name, task in self._flows.items() if not task.done()]
-            if not self.watch.process.draining:
+            if not self.monitor.process.draining:
                 return bool(self._flows) and not active
-        return all([await is_drained(pipeline) for pipeline in active])
+        return all([await pipeline.is_drained() for pipeline in active])
 
     async def _run(self, pipeline: Pipeline) -> None:
         async with running(self._report(pipeline.flow), f"{pipeline.flow.name} housekeeping"):
@@ -243,17 +254,17 @@ class Runtime:
 
     async def _report(self, flow: Flow) -> None:
         """The housekeeping line, at each interval and once more at the end."""
-        figures = self.tally.flows[flow.name]
+        counters = self.counters.flows[flow.name]
         while True:
-            then, began = figures.copy(), time.monotonic()
+            then, began = counters.copy(), time.monotonic()
             try:
                 await asyncio.sleep(self.context.settings.housekeeping)
             finally:
-                line = figures.since(then, max(time.monotonic() - began, 0.001))
+                line = counters.since(then, max(time.monotonic() - began, 0.001))
                 self.context.events.emit(Event(Kind.HOUSEKEEPING, flow.name, detail=line))
 
     async def _close_clients(self) -> None:
-        async with at_most(CLEARING_UP):
+        async with at_most(CLEANUP_TIMEOUT):
             await asyncio.gather(*(clients.close() for clients in self._clients))
 
     async def _fetch_for_set(self, flow: str, announcements: Sequence[Announcement]) -> list[Event]:
@@ -261,7 +272,7 @@ class Runtime:
             pipeline = self.pipelines.get(flow)
         if pipeline is None:
             return []
-        return await pipeline.intake.admit(announcements, Trust.OWN, "a set", provisional=True)
+        return await pipeline.admit(announcements, Trust.OWN, "a set", provisional=True)
 
 
 def _hook_keys(flow: Flow) -> list[Hashable]:

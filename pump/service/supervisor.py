@@ -6,20 +6,21 @@ An instance takes orders on its standard input, and stops when that ends: so non
 import asyncio
 import contextlib
 import logging
-import time
-from asyncio.subprocess import PIPE, Process
+import signal
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pump.background import at_most, running, wait_for
+from pump.background import running, wait_for
 from pump.config.settings import Settings
-from pump.errors import explain
-from pump.journal.state import own
-from pump.retry import backoff
-from pump.service import changes, commands, control, heartbeat
+from pump.errors import PumpError, TransientError, explain
+from pump.journal.state_lock import lock_state
+from pump.processes.child import ChildProcess, spawn
+from pump.retry import keep_trying
+from pump.service import commands, control, heartbeat, reload
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
-from pump.service.crew import Instances, absent
+from pump.service.instances import ChildPumps, absent
 from pump.service.preflight import preflight_on_loop
 
 RELOAD, DRAIN = b"reload\n", b"drain\n"
@@ -31,129 +32,144 @@ logger = logging.getLogger("pump")
 
 
 class Supervisor:
+    """Runs `instances` pump processes, and restarts those that end."""
+
     def __init__(
         self, settings: Settings, command: Sequence[str], write: Callable[[str], None], *, drain: bool
     ) -> None:
         """`command`, with two more options, starts an instance. `write` takes each line of their logs."""
-        self.crew = Instances(settings)
+        self.group = ChildPumps(settings)
         self.draining = drain
         self.items_left = False
         self._command = command
         self._write = write
-        self._processes: dict[int, Process] = {}
+        self._orders: dict[int, asyncio.StreamWriter] = {}
         self._stopping = False
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def stop(self) -> None:
         self._stopping = True
-        self._stirred.set()
+        self._changed.set()
 
     async def reload(self) -> None:
         """Each instance reads the file for itself, and raises the alarm if it is wrong."""
-        old = self.crew.settings
+        old = self.group.settings
         assert old.file
         try:
             new = Settings.load(old.file)
-            changes.require_reloadable(old, new, supervised=True)
+            reload.require_reloadable(old, new, supervised=True)
             await preflight_on_loop(new)
-            self.crew.settings = new
+            self.group.settings = new
         except Exception as error:  # whatever an edit sets off must not end pumps that work
             logger.error("the number of instances stays %d: %s", old.instances, explain(error))
         self._order(RELOAD)
-        self._stirred.set()
+        self._changed.set()
 
     async def run(self) -> None:
         """Return when stopped, or when every instance has finished."""
-        settings = self.crew.settings
+        settings = self.group.settings
         commands.offer_all()
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(own(settings.state))
+            stack.enter_context(lock_state(settings.state))
             await stack.enter_async_context(control.serving(settings.state, self._answer))
             if settings.monitor:
                 from pump.service import web
 
-                await stack.enter_async_context(web.serving(settings.monitor, self.crew))
-            await self._keep_the_number(await stack.enter_async_context(asyncio.TaskGroup()))
+                await stack.enter_async_context(web.serving(settings.monitor, self.group))
+            await self._keep_instances(await stack.enter_async_context(asyncio.TaskGroup()))
 
-    async def _keep_the_number(self, group: asyncio.TaskGroup) -> None:
+    async def _keep_instances(self, group: asyncio.TaskGroup) -> None:
         keepers: dict[int, asyncio.Task[None]] = {}
         while wanted := self._wanted():
             keepers = {instance: task for instance, task in keepers.items() if not task.done()}
             for instance in sorted(wanted - keepers.keys()):
                 keepers[instance] = group.create_task(self._keep(instance), name=f"instance {instance}")
-                keepers[instance].add_done_callback(lambda _: self._stirred.set())
-            _dismiss([task for instance, task in keepers.items() if instance not in wanted])
-            await wait_for(self._stirred, None)
-        _dismiss(list(keepers.values()))
+                keepers[instance].add_done_callback(lambda _: self._changed.set())
+            _cancel([task for instance, task in keepers.items() if instance not in wanted])
+            await wait_for(self._changed, None)
+        _cancel(list(keepers.values()))
 
     def _wanted(self) -> set[int]:
         return (
-            set() if self._stopping else set(range(1, self.crew.settings.instances + 1)) - self.crew.finished
+            set()
+            if self._stopping
+            else set(range(1, self.group.settings.instances + 1)) - self.group.finished
         )
 
     async def _keep(self, instance: int) -> None:
-        failures = 0
-        while True:
-            began = time.monotonic()
+        """Run an instance again and again, until it has finished its work."""
+
+        async def attempt() -> None:
             try:
-                with heartbeat.pipe() as ends:
-                    code = await self._live(instance, *ends)
+                code = await self._live(instance)
             except OSError as error:
-                fate = f"could not be started: {explain(error)}"
-            else:
-                flows = self.crew.settings.flow
-                if code in (0, ITEMS_LEFT) and (
-                    self.draining or (flows and all(f.max_messages for f in flows))
-                ):
-                    self.items_left |= code == ITEMS_LEFT
-                    return self.crew.finished.add(instance)
-                fate = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-            failures = 1 if time.monotonic() - began > LONGEST_BACKOFF else failures + 1
-            wait = backoff(failures, longest=LONGEST_BACKOFF)
-            logger.error("instance %d %s, and starts again in %.1f s", instance, fate, wait)
-            await asyncio.sleep(wait)
+                raise TransientError(f"could not be started: {explain(error)}") from None
+            flows = self.group.settings.flow
+            may_finish = self.draining or (flows and all(flow.max_messages for flow in flows))
+            if not (may_finish and code in (0, ITEMS_LEFT)):
+                raise TransientError(
+                    f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+                )
+            self.items_left |= code == ITEMS_LEFT
+            self.group.finished.add(instance)
 
-    async def _live(self, instance: int, ours: int, theirs: int) -> int:
-        """Return its exit code. If this is cancelled, the instance is stopped first."""
-        command = [*self._command, "--instance", str(instance), "--heartbeat", str(theirs)]
-        process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE, pass_fds=[theirs])
-        assert process.stdin
-        logger.info("instance %d is process %d", instance, process.pid)
-        self._processes[instance] = process
-        if self.draining:
-            process.stdin.write(DRAIN)
-        async with running(self._copy_log(process), f"log of instance {instance}") as copying:
-            try:
-                async with running(
-                    _kill_if_frozen(instance, process, ours), f"heartbeat of instance {instance}"
-                ):
-                    return await process.wait()
-            finally:
-                del self._processes[instance]
-                process.stdin.close()
-                async with at_most(KILL_AFTER):
-                    await process.wait()
-                if process.returncode is None:
-                    logger.error("instance %d has not stopped, and is killed", instance)
-                    process.kill()
-                await asyncio.wait([copying], timeout=0.2)  # a process that it has left may keep the pipe
+        def on_failure(error: PumpError, delay: float) -> None:
+            logger.error("instance %d %s, and starts again in %.1f s", instance, error, delay)
 
-    async def _copy_log(self, process: Process) -> None:
-        assert process.stderr
+        await keep_trying(attempt, on=TransientError, longest=LONGEST_BACKOFF, on_failure=on_failure)
+
+    async def _live(self, instance: int) -> int:
+        """Run an instance once, and return its exit code. Cancelling this stops the instance."""
+        async with contextlib.AsyncExitStack() as stack:
+            beats, their_beats = stack.enter_context(heartbeat.pipe())
+            ours, theirs = map(
+                stack.enter_context, socket.socketpair()
+            )  # orders go out, and its log comes back
+            log, orders = await asyncio.open_unix_connection(sock=ours)
+            stack.callback(orders.close)
+            copying = await stack.enter_async_context(
+                running(self._copy_log(log), f"log of instance {instance}")
+            )
+            stack.push_async_callback(
+                asyncio.wait, [copying], timeout=0.2
+            )  # a process that it has left may keep the socket
+            command = [*self._command, "--instance", str(instance), "--heartbeat", str(their_beats)]
+            # It needs no reaper: it stops in good order when its standard input ends.
+            child = await stack.enter_async_context(
+                spawn(
+                    command,
+                    grace=KILL_AFTER,
+                    reaper=None,
+                    stdin=theirs,
+                    stderr=theirs,
+                    pass_fds=[their_beats],
+                )
+            )
+            theirs.close()
+            logger.info("instance %d is process %d", instance, child.pid)
+            self._orders[instance] = orders
+            stack.callback(self._orders.pop, instance)
+            if self.draining:
+                orders.write(DRAIN)
+            async with running(_kill_if_frozen(instance, child, beats), f"heartbeat of instance {instance}"):
+                return await child.wait() or 0
+
+    async def _copy_log(self, log: asyncio.StreamReader) -> None:
         rest = b""
-        while data := await process.stderr.read(65_536):
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                self._write(line.decode(errors="backslashreplace"))
+        with contextlib.suppress(ConnectionResetError):  # it ended with an order unread
+            while data := await log.read(65_536):
+                *lines, rest = (rest + data).split(b"\n")
+                for line in lines:
+                    self._write(line.decode(errors="backslashreplace"))
 
     def _order(self, order: bytes) -> None:
-        for process in self._processes.values():
-            if process.stdin and not process.stdin.is_closing():
-                process.stdin.write(order)
+        for orders in self._orders.values():
+            if not orders.is_closing():
+                orders.write(order)
 
     async def _answer(self, request: control.Request) -> Any:
-        shares = await self.crew.shares()
-        answer = await self.crew.relay(request, shares)
+        shares = await self.group.shares()
+        answer = await self.group.relay(request, shares)
         if request.command == read_status.__name__:
             return control.result_of(read_status, answer).lacking(absent(shares))
         if request.command == begin_drain.__name__:
@@ -162,16 +178,15 @@ class Supervisor:
         return answer
 
 
-async def _kill_if_frozen(instance: int, process: Process, descriptor: int) -> None:
+async def _kill_if_frozen(instance: int, child: ChildProcess, descriptor: int) -> None:
     await heartbeat.until_silent(descriptor)
     logger.error(
         "instance %d is frozen, and is killed: it was stopped, or an async hook blocks its loop", instance
     )
-    with contextlib.suppress(ProcessLookupError):
-        process.kill()
+    child.signal(signal.SIGKILL)
 
 
-def _dismiss(keepers: list[asyncio.Task[None]]) -> None:
+def _cancel(keepers: list[asyncio.Task[None]]) -> None:
     for task in keepers:
         if not task.cancelling():  # a second time would cut its instance's stop short
             task.cancel()

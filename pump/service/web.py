@@ -15,13 +15,13 @@ from aiohttp import web
 
 from pump.config.operating import Address
 from pump.errors import PumpError
+from pump.monitor.counters import FlowCounters
+from pump.monitor.flow_health import Rates, Sample
 from pump.monitor.metrics import exposition
 from pump.monitor.status import Status, merge
-from pump.monitor.tally import Figures
-from pump.monitor.vitals import Pace, Sample
-from pump.service.commands.history import tell_stories
+from pump.service.commands.history import file_histories
 from pump.service.commands.monitor import Counted, read_page
-from pump.service.crew import Crew, Shares, absent
+from pump.service.instances import InstanceSnapshots, PumpGroup, absent
 
 STORIES_SHOWN = 20
 POINTS = 150  # on a chart, at most
@@ -41,9 +41,9 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 @contextlib.asynccontextmanager
-async def serving(address: Address, crew: Crew) -> AsyncIterator[str]:
+async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     """Yield the page's URL."""
-    site = _Site(crew, private=_is_loopback(address.host))
+    site = _Site(group, private=_is_loopback(address.host))
     app = web.Application(middlewares=[site.guard])
     routes = {
         "/healthz": site.health,
@@ -69,8 +69,10 @@ async def serving(address: Address, crew: Crew) -> AsyncIterator[str]:
 
 
 class _Site:
-    def __init__(self, crew: Crew, private: bool) -> None:
-        self._crew = crew
+    """The handlers of the status page, the health check and the metrics."""
+
+    def __init__(self, group: PumpGroup, private: bool) -> None:
+        self._group = group
         # Of instances that have ended too, since a counter must never go down.
         self._counted: dict[tuple[int, float], dict[str, Counted]] = {}
         self._private = private
@@ -89,7 +91,7 @@ class _Site:
         return response
 
     async def health(self, _: web.Request) -> web.Response:
-        status = self._own_status(await self._crew.shares())
+        status = self._own_status(await self._group.shares())
         flows = {name: {"state": flow.state, "reason": flow.reason} for name, flow in status.flows.items()}
         answer = {"healthy": status.healthy, "state": status.state, "flows": flows}
         tasks = {name: advice for pump in status.pumps for name, advice in pump.stranded_tasks.items()}
@@ -100,33 +102,33 @@ class _Site:
         )
 
     async def metrics(self, _: web.Request) -> web.Response:
-        shares = await self._crew.shares(fresh=True)
+        shares = await self._group.shares(fresh=True)
         pids = {}
         for instance, share in shares.items():
             if share and (process := share.snapshot.process):
-                pids[instance], self._counted[process.pid, process.started_at] = process.pid, share.figures
-        figures = defaultdict[str, Figures](Figures)
+                pids[instance], self._counted[process.pid, process.started_at] = process.pid, share.counters
+        counters = defaultdict[str, FlowCounters](FlowCounters)
         for counted in self._counted.values():
             for name, (counts, size, lag_sum, lag_count) in counted.items():
-                figures[name] = figures[name].plus(Figures(Counter(counts), size, lag_sum, lag_count))
-        body = exposition(self._own_status(shares), figures, pids)
+                counters[name] = counters[name].plus(FlowCounters(Counter(counts), size, lag_sum, lag_count))
+        body = exposition(self._own_status(shares), counters, pids)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    def _own_status(self, shares: Shares) -> Status:
+    def _own_status(self, shares: InstanceSnapshots) -> Status:
         """Without the other hosts of the journal, whose health and counters are their own."""
         there = [share for share in shares.values() if share]
-        names = [flow.name for flow in self._crew.settings.flow]
+        names = [flow.name for flow in self._group.settings.flow]
         status = merge(
             [share.snapshot for share in there], names, there[0].counts if there else {}, time.time()
         )
         return status.lacking(absent(shares))
 
     async def status(self, _: web.Request) -> web.Response:
-        page, shares = await self._crew.ask(read_page), await self._crew.shares(charts=True)
+        page, shares = await self._group.ask(read_page), await self._group.shares(charts=True)
         there = [share for share in shares.values() if share]
         charts = {
             flow.name: _chart([share.samples.get(flow.name, []) for share in there])
-            for flow in self._crew.settings.flow
+            for flow in self._group.settings.flow
         }
         return _json(
             msgspec.structs.asdict(page) | {"status": page.status.lacking(absent(shares)), "charts": charts}
@@ -135,16 +137,16 @@ class _Site:
     async def why(self, request: web.Request) -> web.Response:
         async with self._searching:
             text = request.query.get("text", "")
-            return _json(await self._crew.ask(tell_stories, text=text, flow=None, limit=STORIES_SHOWN))
+            return _json(await self._group.ask(file_histories, text=text, flow=None, limit=STORIES_SHOWN))
 
 
-def _chart(series: list[list[Sample]]) -> list[Pace]:
+def _chart(series: list[list[Sample]]) -> list[Rates]:
     """Each instance takes a sample a second. Before its first, it had done nothing."""
     newest_first = itertools.zip_longest(*map(reversed, series))
     moments = ([sample for sample in moment if sample] for moment in newest_first)
     sums = [Sample(moment[0].time, *map(sum, list(zip(*moment, strict=True))[1:])) for moment in moments]
     thinned = sums[:: 1 + len(sums) // POINTS][::-1]
-    return list(itertools.starmap(Pace.between, itertools.pairwise(thinned)))
+    return list(itertools.starmap(Rates.between, itertools.pairwise(thinned)))
 
 
 async def _file(request: web.Request) -> web.Response:

@@ -1,11 +1,16 @@
 """What a flow needs of a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from pump.announcement import Announcement, Message
+from pump.config.flow import Flow
+from pump.config.remote import Remotes
+from pump.events import Events
 from pump.routing.origins import Trust
+from pump.transfer import Clients
 
 
 class Feed(Protocol):
@@ -54,10 +59,24 @@ class Source(Protocol):
         """Connect, or raise TransientError."""
 
 
-class Notebook(Protocol):
+class Store(Protocol):
     """A source's own durable memory, kept in the journal."""
 
     async def read(self) -> dict[str, bytes]: ...
 
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
         """Commit the changes together; None erases an entry."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceContext:
+    """What a source gets from the pump that runs it."""
+
+    flow: Flow
+    remotes: Remotes
+    clients: Clients
+    store: Callable[[str], Store]  # gives the namespace of a name, which should hold the flow's
+    events: Events
+    journal_id: str
+    instance: int = 0  # 1 to N under `instances = N`
+    flows: Sequence[Flow] = ()  # all that run

@@ -8,34 +8,33 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
-from cronsim import CronSim
-
+from pump import cron
 from pump.announcement import Announcement
 from pump.config.endpoint import redact
-from pump.config.places import ScheduleSource
+from pump.config.sources import ScheduleSettings
 from pump.routing.origins import Trust
-from pump.sources.base import Feed, Notebook
+from pump.sources.base import Feed, SourceContext, Store
 
 DONE_UNTIL = "done until"
 LONGEST_SLEEP = 10.0  # the clock may be set, or the machine suspended
 
 
-class Scheduled:
-    """A Source, and its own Feed."""
+class ScheduleFeed:
+    """The source that announces a URL at set times. A Source, and its own Feed."""
 
     trust = Trust.OWN
     exclusive = True
     short_queue = False
 
-    def __init__(self, settings: ScheduleSource, notebook: Notebook, name: str = "") -> None:
+    def __init__(self, settings: ScheduleSettings, store: Store, name: str = "") -> None:
         self.name = name or name_of(settings)
         self._settings = settings
-        self._notebook = notebook
+        self._store = store
         self._done_until = self._taken_until = 0.0
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Feed]:
-        if noted := (await self._notebook.read()).get(DONE_UNTIL):
+        if noted := (await self._store.read()).get(DONE_UNTIL):
             self._done_until = float(noted)
         else:  # the schedule begins now
             self._taken_until = time.time() - self._settings.delay
@@ -45,40 +44,42 @@ class Scheduled:
     async def take(self, limit: int) -> list[Announcement]:
         settings = self._settings
         while not (times := times_due(settings, self._done_until, time.time(), limit)):
-            coming = next(CronSim(settings.schedule, _moment(self._done_until)), None)
-            left = coming.timestamp() + settings.delay - time.time() if coming else LONGEST_SLEEP
+            coming = next(cron.times_after(settings.schedule, self._done_until), None)
+            left = coming + settings.delay - time.time() if coming else LONGEST_SLEEP
             await asyncio.sleep(min(max(left, 0.01), LONGEST_SLEEP))
         self._taken_until = times[-1].timestamp()
         return [announcement_at(settings, moment) for moment in times]
 
     async def ack(self) -> None:
-        await self._notebook.write({DONE_UNTIL: repr(self._taken_until).encode()})
+        await self._store.write({DONE_UNTIL: repr(self._taken_until).encode()})
         self._done_until = self._taken_until
 
     async def backlog(self) -> None:
         return None
 
 
-def name_of(settings: ScheduleSource, siblings: Sequence[object] = ()) -> str:
+def open_schedule(settings: ScheduleSettings, context: SourceContext) -> ScheduleFeed:
+    name = name_of(settings, context.flow.source)
+    return ScheduleFeed(settings, context.store(f"schedule {context.flow.name} {name}"), name)
+
+
+def name_of(settings: ScheduleSettings, siblings: Sequence[object] = ()) -> str:
     """Name a schedule without its query. Those of a flow's sources that would share a name are numbered."""
     name = f"{redact(settings.url.text)} at {settings.schedule}"
     earlier = itertools.takewhile(lambda source: source is not settings, siblings)
-    alike = sum(isinstance(source, ScheduleSource) and name_of(source) == name for source in earlier)
+    alike = sum(isinstance(source, ScheduleSettings) and name_of(source) == name for source in earlier)
     return f"{name} ({alike + 1})" if alike else name
 
 
-def times_due(settings: ScheduleSource, done_until: float, now: float, limit: int) -> list[datetime]:
+def times_due(settings: ScheduleSettings, done_until: float, now: float, limit: int) -> list[datetime]:
     """The oldest scheduled times that are still to be announced."""
     now -= settings.delay
-    latest = next(CronSim(settings.schedule, _moment(int(now) + 1), reverse=True), None)
-    if latest is None or latest.timestamp() <= done_until:
-        return []
-    start = max(done_until, min(now - settings.catch_up, latest.timestamp() - 1))
-    times = itertools.takewhile(lambda moment: moment <= latest, CronSim(settings.schedule, _moment(start)))
-    return list(itertools.islice(times, limit))
+    latest = cron.latest(settings.schedule, now) or now  # it is announced, however long ago it was
+    times = cron.times_due(settings.schedule, done_until, now, max(settings.catch_up, now - latest + 1))
+    return [datetime.fromtimestamp(time, UTC) for time in itertools.islice(times, limit)]
 
 
-def announcement_at(settings: ScheduleSource, moment: datetime) -> Announcement:
+def announcement_at(settings: ScheduleSettings, moment: datetime) -> Announcement:
     """It is the same whenever it is made, so one that comes twice is a duplicate."""
     url = settings.at(moment.timestamp())
     fixed = urlsplit(settings.url.prefix).path.count("/")
@@ -89,7 +90,3 @@ def announcement_at(settings: ScheduleSource, moment: datetime) -> Announcement:
         retrieve_path=f"{quote(path)}?{url.query}" if url.query else None,
         published=moment.timestamp() + settings.delay,
     )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), UTC)

@@ -1,13 +1,12 @@
 """Talks to file servers: one adapter for each URL scheme, behind the interfaces in `base`."""
 
-from pump.transfer.base import Client, Destination, Directories, Entry, Fence, Index, Links, Sink
-from pump.transfer.clients import Clients, require
+from pump.transfer.base import Client, Directories, Entry, Fence, Index, Links, Sink, Uploads
+from pump.transfer.clients import Clients
 from pump.transfer.throttle import Throttle
 
 __all__ = [
     "Client",
     "Clients",
-    "Destination",
     "Directories",
     "Entry",
     "Fence",
@@ -15,5 +14,5 @@ __all__ = [
     "Links",
     "Sink",
     "Throttle",
-    "require",
+    "Uploads",
 ]

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer.throttle import Throttle
 
 
@@ -43,7 +43,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 class Client(Protocol):
     """Talks to one server over kept-alive connections, with a deadline on every call. URLs are quoted."""
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         """Read the file to its end, never only to an expected size.
 
         `size`, the announced one, only tells whether a body that is labelled as compressed is the file.
@@ -77,7 +77,7 @@ class Fence(Protocol):
 
 
 @runtime_checkable
-class Destination(Protocol):
+class Uploads(Protocol):
     """A client that can also write."""
 
     async def upload(

@@ -3,14 +3,14 @@
 import asyncio
 import collections
 import dataclasses
-import importlib.util
 import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
-from pump.errors import PermanentError, SettingsError, missing_extra
+from pump.errors import PermanentError, SettingsError
 from pump.transfer.base import Client
 from pump.transfer.descriptors import Slots, transfer_limit
 from pump.transfer.throttle import Throttle
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
     from pump.transfer.http.pool import Pools
 
 REMEMBERED = 1000
-_EXTRAS = {"ftp": ("aioftp", "ftp"), "ftps": ("aioftp", "ftp"), "s3": ("obstore", "s3")}
-
-
-def require(scheme: str) -> None:
-    """Raise SettingsError if the library for this scheme is not installed."""
-    if scheme in _EXTRAS:
-        library, extra = _EXTRAS[scheme]
-        if importlib.util.find_spec(library) is None:
-            raise missing_extra(extra, f"{scheme}://")
 
 
 class Clients:
@@ -38,7 +29,7 @@ class Clients:
     """
 
     def __init__(self, remotes: Remotes) -> None:
-        self._remotes = remotes
+        self.remotes = remotes
         self._clients = weakref.WeakValueDictionary[Hashable, Client]()
         self._throttles = weakref.WeakValueDictionary[Hashable, Throttle]()
         self._latest = collections.deque[Client | Throttle](maxlen=REMEMBERED)
@@ -56,13 +47,21 @@ class Clients:
 
     def throttle(self, endpoint: Endpoint) -> Throttle:
         key = self._key(endpoint)
-        if endpoint.scheme == "file" and not self._remotes.declared(endpoint):
+        if endpoint.scheme == "file" and not self.remotes.declared(endpoint):
             key = key, endpoint.path.rpartition("/")[0]  # so that a hung mount holds no other's slots
         throttle = self._throttles.get(key)
         if throttle is None:
-            throttle = self._throttles[key] = Throttle(self._remotes.find(endpoint), self._slots)
+            throttle = self._throttles[key] = Throttle(self.remotes.find(endpoint), self._slots)
             self._latest.append(throttle)
         return throttle
+
+    @property
+    def http_pools(self) -> "Pools":
+        """The HTTP connections, which all clients that need any share."""
+        from pump.transfer.http.pool import Pools
+
+        self._pools = self._pools or Pools()
+        return self._pools
 
     def close_idle(self) -> None:
         """Give up the descriptors of the HTTP connections that are not in use."""
@@ -75,39 +74,16 @@ class Clients:
             await self._pools.close()
 
     def _key(self, endpoint: Endpoint) -> Hashable:
-        return endpoint.scheme, endpoint.host, endpoint.port, id(self._remotes.declared(endpoint))
+        return endpoint.scheme, endpoint.host, endpoint.port, id(self.remotes.declared(endpoint))
 
     def _make(self, endpoint: Endpoint) -> Client:
+        if endpoint.scheme not in registry.TRANSFERS:
+            raise PermanentError(f'cannot fetch "{endpoint.scheme}:" URLs')
         try:
-            require(endpoint.scheme)
+            adapter = registry.TRANSFERS.get(endpoint.scheme)
+            adapter.require(f"{endpoint.scheme}://")
         except SettingsError as error:
             raise PermanentError(str(error)) from None
-        server = dataclasses.replace(endpoint, path="", query="")
-        remote = self._remotes.find(endpoint)
-        # The imports are here because each library takes a good part of a second to load.
-        match endpoint.scheme:
-            case "http" | "https":
-                from pump.transfer.http.client import HttpClient
-                from pump.transfer.http.pool import Pools
-
-                self._pools = self._pools or Pools()
-                return HttpClient(server, remote, self._remotes, self._pools, self.get)
-            case "sftp":
-                from pump.transfer.sftp import SftpClient
-
-                return SftpClient(server, remote, declared=self._remotes.declared(endpoint) is not None)
-            case "ftp" | "ftps":
-                from pump.transfer.ftp.client import FtpClient
-
-                return FtpClient(server, remote)
-            case "s3":
-                from pump.transfer.http.pool import Pools
-                from pump.transfer.s3 import S3Client
-
-                self._pools = self._pools or Pools()
-                return S3Client(server, remote, self._pools)
-            case "file":
-                from pump.transfer.local import LocalClient
-
-                return LocalClient(remote)
-        raise PermanentError(f'cannot fetch "{endpoint.scheme}:" URLs')
+        return adapter.open(
+            dataclasses.replace(endpoint, path="", query=""), self.remotes.find(endpoint), self
+        )

@@ -45,7 +45,9 @@ class _Abandoned:
 
 
 class FileCalls:
-    """Runs each call on a thread of its own, but starts none where an earlier one hangs.
+    """The calls that read and write local files.
+
+    Runs each call on a thread of its own, but starts none where an earlier one hangs.
 
     A thread cannot be ended, so each retry would otherwise leave one more behind. And a rename or removal
     that wakes up late must not find the files of a later try.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from pump.config.endpoint import Endpoint
-from pump.errors import CutError, PermanentError, TransientError
+from pump.errors import CutError, PermanentError, TransientError, UnavailableError
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.network import SizedSink
 from pump.transfer.throttle import Throttle
@@ -90,12 +90,6 @@ def check_read(source: Endpoint, received: int, before: Stat, after: Stat) -> No
         raise changed(source)
 
 
-def check_stored(target: Endpoint, stored: int | None, sent: int) -> None:
-    """Before the rename: the temporary file may have been cut short, or replaced by another process."""
-    if stored not in (sent, None):
-        raise TransientError(f"{target}: {sent} bytes were sent, but {stored} were stored")
-
-
 def check_listing_size(size: int, place: object) -> None:
     if size > MAX_LISTING:
         raise TransientError(f"{place}: the listing is larger than {MAX_LISTING >> 20} MiB")
@@ -141,3 +135,37 @@ async def temporary_for(target: Endpoint, fence: Fence | None = None) -> AsyncIt
     key = (asyncio.get_running_loop(), f"{target.host}:{target.port}/{target.path.lstrip('/')}")
     async with _uploads.setdefault(key, asyncio.Lock()):
         yield temporary_path(target, fence.token if fence else socket.gethostname())
+
+
+class Upload(NamedTuple):
+    """An upload under way. Write to `temporary`, call `verify`, and only then rename it to the target."""
+
+    target: Endpoint
+    temporary: str
+    fence: Fence | None
+
+    async def verify(self, sent: int, stored: int | None) -> None:
+        """Raise unless the temporary file is whole and this pump may still put it in place.
+
+        It may have been cut short, or replaced by another process. `stored` is None if it is not known.
+        """
+        if stored not in (sent, None):
+            raise TransientError(f"{self.target}: {sent} bytes were sent, but {stored} were stored")
+        if self.fence:
+            await self.fence.check()
+
+
+@contextlib.asynccontextmanager
+async def uploading(
+    target: Endpoint, fence: Fence | None, remove: Callable[[Endpoint, str], Awaitable[None]]
+) -> AsyncIterator[Upload]:
+    """Frame an upload by way of a temporary name. If it fails, `remove` is given that name."""
+    async with temporary_for(target, fence) as temporary:
+        try:
+            yield Upload(target, temporary, fence)
+        except UnavailableError:
+            raise  # the next try clears it away
+        except Exception:
+            with contextlib.suppress(TransientError):
+                await remove(target, temporary)
+            raise

@@ -10,9 +10,9 @@ from typing import BinaryIO, TypeVar
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.durable import sync
 from pump.errors import PermanentError, TransientError, unless_gone
-from pump.routing.origins import Guard
+from pump.fs.atomic import seal, sync
+from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.file_calls import FileCalls, close_quietly
@@ -27,13 +27,15 @@ _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOL
 
 
 class LocalClient:
+    """The client of `file:` URLs."""
+
     def __init__(self, remote: Remote) -> None:
         self._calls = FileCalls(remote.timeout)
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = _local(files.parse(url))
-        guard.check(source)
-        status, content = await self._in_thread(source, _look_at, source, guard)
+        policy.check(source)
+        status, content = await self._in_thread(source, _look_at, source, policy)
         if isinstance(content, bytes):
             await sink.start(offset=0, version=_version(status), mtime=status.st_mtime)
             files.expect(sink, status.st_size, announced=size)
@@ -75,14 +77,10 @@ class LocalClient:
         self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
     ) -> None:
         target = _local(files.parse_target(url))
-        async with files.temporary_for(target, fence) as temporary:
-            try:
-                sent = await self._write(target, temporary, chunks, mtime)
-                files.check_stored(target, await self._in_thread(target, os.path.getsize, temporary), sent)
-                await self._put_in_place(target, temporary, fence)
-            except BaseException:
-                await self._clear_up(target, temporary)
-                raise
+        async with files.uploading(target, fence, self._clear_up) as upload:
+            sent = await self._write(target, upload.temporary, chunks, mtime)
+            await upload.verify(sent, await self._in_thread(target, os.path.getsize, upload.temporary))
+            await self._in_thread(target, _rename, upload.temporary, target.path)
 
     async def _write(
         self, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes], mtime: float | None
@@ -171,14 +169,14 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
 
-def _look_at(source: Endpoint, guard: Guard) -> tuple[os.stat_result, bytes | BinaryIO]:
+def _look_at(source: Endpoint, policy: UrlPolicy) -> tuple[os.stat_result, bytes | BinaryIO]:
     """A file's status, and its content if it is small, else the open file: one trip to a thread for most."""
     real = _real(source)
     if real != source:
         # An origin may itself be reached through a link.
-        origins = tuple(_real(origin) for origin in guard.origins if origin.scheme == "file")
+        origins = tuple(_real(origin) for origin in policy.origins if origin.scheme == "file")
         try:
-            dataclasses.replace(guard, origins=origins).check(real)
+            dataclasses.replace(policy, origins=origins).check(real)
         except PermanentError:
             raise PermanentError(f"{source} leads out of the flow's origins") from None
     file = open(real.path, "rb", opener=_open_without_links)  # noqa: SIM115
@@ -275,9 +273,7 @@ def _link(temporary: str, target: str) -> None:
 
 def _seal(file: BinaryIO, mtime: float | None) -> None:
     file.flush()
-    if mtime is not None:
-        os.utime(file.fileno(), (mtime, mtime))
-    os.fsync(file.fileno())
+    seal(file.fileno(), mtime)
     file.close()
 
 

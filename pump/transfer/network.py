@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 from pump.errors import CutError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def reason(error: BaseException) -> str:
     return str(error) or "the connection was closed"
 
 
-async def resolve(host: str, guard: Guard, timeout: float) -> list[str]:
+async def resolve(host: str, policy: UrlPolicy, timeout: float) -> list[str]:
     """The addresses of a host. Connect to these, not to the name: a second answer might differ."""
     try:
         async with asyncio.timeout(timeout):
@@ -54,7 +54,7 @@ async def resolve(host: str, guard: Guard, timeout: float) -> list[str]:
         raise UnavailableError(f"cannot find the address of {host}: {reason(error)}") from None
     addresses = [str(answer[4][0]) for answer in answers]
     for address in addresses:
-        guard.check_address(host, address)
+        policy.check_address(host, address)
     return addresses
 
 
@@ -78,10 +78,10 @@ class AddressCheck:
         self._timeout = timeout
         self._public_until = 0.0
 
-    async def apply(self, guard: Guard) -> None:
-        if guard.public_only and time.monotonic() >= self._public_until:
+    async def apply(self, policy: UrlPolicy) -> None:
+        if policy.public_only and time.monotonic() >= self._public_until:
             try:
-                await resolve(self._host, guard, self._timeout)
+                await resolve(self._host, policy, self._timeout)
             except UnavailableError as error:
                 raise UnavailableError(f"{error}; list it in the flow's origins to trust it") from None
             self._public_until = time.monotonic() + REFRESH

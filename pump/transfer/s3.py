@@ -15,16 +15,16 @@ from obstore import exceptions
 from obstore.store import S3Store
 
 from pump.config.endpoint import Endpoint
-from pump.config.remote import Remote
+from pump.config.remote import Remote, S3Remote
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import files, network
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Folder
 from pump.transfer.http import answers
 from pump.transfer.http.client import MAX_REDIRECTS
 from pump.transfer.http.pool import Pools
-from pump.transfer.http.session import Line, Response
+from pump.transfer.http.session import HostSession, Response
 from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
@@ -45,12 +45,14 @@ _CODE = re.compile(r"<Code>(\w+)</Code>")
 _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "RequestTimeTooSkewed")
 
 
-class MissingError(TransientError):
+class NoSuchKeyError(TransientError):
     """The bucket has no such object."""
 
 
 class S3Client:
-    def __init__(self, bucket: Endpoint, remote: Remote, pools: Pools) -> None:
+    """The client of an S3 bucket."""
+
+    def __init__(self, bucket: Endpoint, remote: S3Remote, pools: Pools) -> None:
         self._bucket = bucket
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", f"s3.{remote.region}.amazonaws.com", 443)
@@ -58,15 +60,15 @@ class S3Client:
         self._pools = pools
         self._line = self._line_to(self._endpoint)
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         """Download an object over pump's own HTTP connections, since obstore follows any redirect."""
         source = files.parse(url)
-        guard.check(source)
+        policy.check(source)
         offset = sink.offset if sink.version else 0
-        response = await self._get(source, guard, {"Range": f"bytes={offset}-"} if offset else {})
+        response = await self._get(source, policy, {"Range": f"bytes={offset}-"} if offset else {})
         if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
             response.close()
-            response = await self._get(source, guard, {})
+            response = await self._get(source, policy, {})
         with contextlib.closing(response):
             if not response.is_framed:
                 raise TransientError(f"{source}: the answer has no length, so it is not from an S3 server")
@@ -79,10 +81,12 @@ class S3Client:
             while chunk := await response.read():
                 await sink.write(chunk)
 
-    async def _get(self, source: Endpoint, guard: Guard, headers: dict[str, str]) -> Response:
+    async def _get(self, source: Endpoint, policy: UrlPolicy, headers: dict[str, str]) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         url, line = await self._url_of(source), self._line
-        addresses = guard if self._remote.endpoint else Guard()  # within its cloud, Amazon's may be private
+        addresses = (
+            policy if self._remote.endpoint else UrlPolicy()
+        )  # within its cloud, Amazon's may be private
         for _ in range(MAX_REDIRECTS + 1):
             parts = urlsplit(url)
             target = (parts.path or "/") + (parts.query and f"?{parts.query}")
@@ -96,8 +100,8 @@ class S3Client:
                 if response.status // 100 != 3 or "Location" not in response.headers:
                     raise self._refusal(source, str(response.status), await _error_text(response))
             url, place = _redirect(source, url, response.headers["Location"])
-            guard.check(place)
-            line, addresses = self._line_to(place), guard
+            policy.check(place)
+            line, addresses = self._line_to(place), policy
         raise TransientError(f"{source}: more than {MAX_REDIRECTS} redirects")
 
     async def _url_of(self, source: Endpoint) -> str:
@@ -107,11 +111,11 @@ class S3Client:
             return await self._call(source, obstore.sign_async(store, "GET", key, SIGNATURE_LASTS))
         return f"{str(self._endpoint).rstrip('/')}/{self._bucket.host}/{quote(key)}"
 
-    def _line_to(self, place: Endpoint) -> Line:
+    def _line_to(self, place: Endpoint) -> HostSession:
         """A connection with the remote's timeout, CA and proxy, and with no login."""
         server = Endpoint(place.scheme, place.host, place.port)
         remote = self._remote
-        return Line(
+        return HostSession(
             server, Remote(url=server, timeout=remote.timeout, ca=remote.ca, proxy=remote.proxy), self._pools
         )
 
@@ -142,7 +146,7 @@ class S3Client:
         """An object appears only when it is whole, so it needs no temporary name. S3 sets its time."""
         target = files.parse_target(url)
         store, key = self._store(SLOW_WRITE), _key(target)
-        source = _Source(chunks, fence)
+        source = _UploadSource(chunks, fence)
         if (whole := await source.whole_if_small()) is None:
             parts = obstore.put_async(store, key, source, chunk_size=PART, max_concurrency=2)
             await source.feed(asyncio.create_task(self._call(target, parts), name=f"upload to {target}"))
@@ -158,7 +162,7 @@ class S3Client:
         store, key = self._store(SLOW_WRITE), _key(target)
         try:
             mode: PutMode = "create"
-            with contextlib.suppress(MissingError):
+            with contextlib.suppress(NoSuchKeyError):
                 mode = {"e_tag": (await self._call(target, obstore.head_async(self._store(), key)))["e_tag"]}
             await fence.check()
             await self._call(target, obstore.put_async(store, key, content, mode=mode, use_multipart=False))
@@ -174,7 +178,7 @@ class S3Client:
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
-        with contextlib.suppress(MissingError):
+        with contextlib.suppress(NoSuchKeyError):
             await self._call(target, obstore.delete_async(self._store(), _key(target)))
 
     async def probe(self) -> None:
@@ -267,7 +271,7 @@ class S3Client:
         if status in ("401", "429") or code in (*_BAD_LOGIN, "SlowDown", "NoSuchBucket"):
             return UnavailableError(said)
         if status == "404":
-            return MissingError(said)
+            return NoSuchKeyError(said)
         if status.startswith("3") or code == "AuthorizationQueryParametersError":
             return UnavailableError(
                 f"{about}: the bucket is not in {self._remote.region}; set a remote's region"
@@ -314,7 +318,7 @@ def _with_password(proxy: Endpoint) -> str:
     return proxy.server.replace("@", password)
 
 
-class _Source:
+class _UploadSource:
     """The chunks of an upload. It keeps their own error, which obstore would pass off as its own."""
 
     def __init__(self, chunks: AsyncIterable[bytes], fence: Fence | None) -> None:
@@ -343,7 +347,7 @@ class _Source:
                 return None
         return bytes(self._ahead)
 
-    def __aiter__(self) -> "_Source":
+    def __aiter__(self) -> "_UploadSource":
         return self
 
     async def __anext__(self) -> bytes:

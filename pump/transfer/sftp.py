@@ -13,11 +13,11 @@ from asyncssh import SFTPAttrs, SFTPClientFile
 
 from pump.config.endpoint import Endpoint
 from pump.errors import TransientError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Folder, Stat
-from pump.transfer.ssh import Link, MissingError, Session
+from pump.transfer.ssh import MissingError, SftpSession, SshConnection
 from pump.transfer.throttle import Throttle
 
 T = TypeVar("T")
@@ -26,11 +26,13 @@ SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
 LARGEST_STEP = 2 * 2**20
 
 
-class SftpClient(Link):
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+class SftpClient(SshConnection):
+    """The client of an SFTP server."""
+
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
-        guard.check(source)
-        async with self.session(source, guard) as session:
+        policy.check(source)
+        async with self.session(source, policy) as session:
             opening = session.sftp.open(_path(source.path), "rb", block_size=0, max_requests=64)
             async with _closing(session, source, await session.call(source, opening)) as file:
                 await _download(session, source, file, sink, size)
@@ -40,7 +42,7 @@ class SftpClient(Link):
 
         async def read(directory: str) -> Folder:
             place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
-            async with self.session(top, Guard()) as session:
+            async with self.session(top, UrlPolicy()) as session:
                 return await _read_folder(session, place)
 
         return files.walk(read, throttle, recursive=recursive)
@@ -49,36 +51,34 @@ class SftpClient(Link):
         self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
     ) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target, fence) as name, self.session(target, Guard()) as session:
-            temporary = _path(name)
-            try:
-                async with _closing(session, target, await _create(session, target, temporary)) as file:
-                    sent = await _write(session, target, file, chunks, mtime)
-                files.check_stored(
-                    target, (await session.call(target, session.sftp.stat(temporary))).size, sent
-                )
-                if fence:
-                    await fence.check()
-                await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
-            except Exception:
-                with contextlib.suppress(TransientError):
-                    await session.call(target, session.sftp.remove(temporary))
-                raise
+
+        async def remove(target: Endpoint, temporary: str) -> None:
+            await session.call(target, session.sftp.remove(_path(temporary)))
+
+        async with (
+            self.session(target, UrlPolicy()) as session,
+            files.uploading(target, fence, remove) as upload,
+        ):
+            temporary = _path(upload.temporary)
+            async with _closing(session, target, await _create(session, target, temporary)) as file:
+                sent = await _write(session, target, file, chunks, mtime)
+            await upload.verify(sent, (await session.call(target, session.sftp.stat(temporary))).size)
+            await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as temporary, self.session(target, Guard()) as session:
+        async with files.temporary_for(target) as temporary, self.session(target, UrlPolicy()) as session:
             await _remove(session, target, temporary)
             await _remove(session, target, target.path)
 
     async def remove_temporary(self, url: str, token: str) -> None:
         target = files.parse_target(url)
-        async with self.session(target, Guard()) as session:
+        async with self.session(target, UrlPolicy()) as session:
             await _remove(session, target, files.temporary_path(target, token))
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as temporary, self.session(target, Guard()) as session:
+        async with files.temporary_for(target) as temporary, self.session(target, UrlPolicy()) as session:
             await _remove(session, target, temporary)
             await session.call(target, session.sftp.makedirs(_path(target.path), exist_ok=True))
             if await _type_of(session, target) != asyncssh.FILEXFER_TYPE_DIRECTORY:
@@ -86,13 +86,13 @@ class SftpClient(Link):
 
     async def remove_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self.session(target, Guard()) as session:
+        async with self.session(target, UrlPolicy()) as session:
             if await _type_of(session, target) == asyncssh.FILEXFER_TYPE_DIRECTORY:
                 await session.call(target, session.sftp.rmdir(_path(target.path)))
 
     async def link(self, url: str, target: str, *, fence: Fence | None = None) -> None:
         place = files.parse_target(url)
-        async with files.temporary_for(place, fence) as name, self.session(place, Guard()) as session:
+        async with files.temporary_for(place, fence) as name, self.session(place, UrlPolicy()) as session:
             sftp, temporary = session.sftp, _path(name)
             await session.call(place, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
             await _remove(session, place, name)
@@ -107,23 +107,23 @@ class SftpClient(Link):
 
     async def is_link(self, url: str) -> bool:
         place = files.parse_target(url)
-        async with self.session(place, Guard()) as session:
+        async with self.session(place, UrlPolicy()) as session:
             return await _type_of(session, place) == asyncssh.FILEXFER_TYPE_SYMLINK
 
 
-async def _remove(session: Session, about: Endpoint, path: str) -> None:
+async def _remove(session: SftpSession, about: Endpoint, path: str) -> None:
     with contextlib.suppress(MissingError):
         await session.call(about, session.sftp.remove(_path(path)))
 
 
-async def _type_of(session: Session, place: Endpoint) -> int | None:
+async def _type_of(session: SftpSession, place: Endpoint) -> int | None:
     try:
         return (await session.call(place, session.sftp.lstat(_path(place.path)))).type
     except MissingError:
         return None
 
 
-class _Step:
+class _RequestSize:
     """How much to ask for at once: much on a fast link, and on a slow one little enough for the deadline."""
 
     def __init__(self) -> None:
@@ -144,7 +144,9 @@ def _path(path: str) -> str:
 
 
 @contextlib.asynccontextmanager
-async def _closing(session: Session, about: Endpoint, file: SFTPClientFile) -> AsyncIterator[SFTPClientFile]:
+async def _closing(
+    session: SftpSession, about: Endpoint, file: SFTPClientFile
+) -> AsyncIterator[SFTPClientFile]:
     """Close the file if its user fails. One that is cancelled does not wait for a stalled server."""
     try:
         yield file
@@ -160,7 +162,7 @@ async def _closing(session: Session, about: Endpoint, file: SFTPClientFile) -> A
 
 
 async def _download(
-    session: Session, source: Endpoint, file: SFTPClientFile, sink: Sink, announced: int | None
+    session: SftpSession, source: Endpoint, file: SFTPClientFile, sink: Sink, announced: int | None
 ) -> None:
     """Read an open file to its end, and close it."""
     first = min(SMALLEST_STEP, session.sftp.limits.max_read_len)
@@ -181,7 +183,7 @@ async def _download(
         await sink.write(chunk)
         offset = len(chunk)
     file.read_len = session.sftp.limits.max_read_len  # from here on, a read is many requests at once
-    step = _Step()
+    step = _RequestSize()
     while chunk and offset != before.size:
         left = (before.size or 0) - offset
         wanted = min(step.next(), left) if left > 0 else SMALLEST_STEP
@@ -223,7 +225,7 @@ def _read(file: SFTPClientFile, size: int, offset: int) -> Awaitable[bytes]:
     return file.read(size, offset)
 
 
-async def _read_folder(session: Session, place: Endpoint) -> Folder:
+async def _read_folder(session: SftpSession, place: Endpoint) -> Folder:
     entries, subdirectories = [], []
     names = aiter(session.sftp.scandir(_path(place.path)))
     while found := await session.call(place, anext(names, None)):
@@ -241,7 +243,7 @@ async def _read_folder(session: Session, place: Endpoint) -> Folder:
     return entries, subdirectories
 
 
-async def _create(session: Session, target: Endpoint, temporary: str) -> SFTPClientFile:
+async def _create(session: SftpSession, target: Endpoint, temporary: str) -> SFTPClientFile:
     """Always a new file: a session that was given up may still write to the one it left."""
     sftp = session.sftp
     try:
@@ -255,13 +257,13 @@ async def _create(session: Session, target: Endpoint, temporary: str) -> SFTPCli
 
 
 async def _write(
-    session: Session,
+    session: SftpSession,
     target: Endpoint,
     file: SFTPClientFile,
     chunks: AsyncIterable[bytes],
     mtime: float | None,
 ) -> int:
-    step = _Step()
+    step = _RequestSize()
     sent = 0
     async for chunk in chunks:
         sent += len(chunk)

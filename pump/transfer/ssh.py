@@ -10,7 +10,7 @@ import asyncssh
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import network
 
 T = TypeVar("T")
@@ -24,7 +24,9 @@ class MissingError(TransientError):
     """The server has no such file."""
 
 
-class Session:
+class SftpSession:
+    """One SFTP session, with a deadline on each call."""
+
     def __init__(self, connection: asyncssh.SSHClientConnection, sftp: asyncssh.SFTPClient, timeout: float):
         self.connection = connection
         self.sftp = sftp
@@ -51,27 +53,30 @@ class Session:
         self.connection.abort()
 
 
-class Link:
-    """Logs in when a session is needed, and hangs up when it has been idle for a while."""
+class SshConnection:
+    """The SSH connection to one server.
+
+    Logs in when a session is needed, and hangs up when it has been idle for a while.
+    """
 
     def __init__(self, server: Endpoint, remote: Remote, *, declared: bool) -> None:
         self._server = server
         self._remote = remote
         self._declared = declared
-        self._session: Session | None = None
-        self._login: asyncio.Task[Session | UnavailableError] | None = None
+        self._session: SftpSession | None = None
+        self._login: asyncio.Task[SftpSession | UnavailableError] | None = None
         self._users = 0
         self._timer: asyncio.TimerHandle | None = None
 
     @contextlib.asynccontextmanager
-    async def session(self, place: Endpoint, guard: Guard) -> AsyncIterator[Session]:
+    async def session(self, place: Endpoint, policy: UrlPolicy) -> AsyncIterator[SftpSession]:
         if not (self._declared and self._remote.url.covers(place)):
             # Otherwise a feed could have the user's own keys tried on any host.
             raise PermanentError(f'SFTP needs a [[remote]] that covers {place}, like url = "{place.server}"')
         session = self._session
         if session is None or not session.alive or session.connection.is_closed():
-            session = await self._join_login(guard)
-        guard.check_address(self._server.host, session.address)
+            session = await self._join_login(policy)
+        policy.check_address(self._server.host, session.address)
         self._users += 1
         self._watch_idleness()
         try:
@@ -82,7 +87,7 @@ class Link:
 
     async def probe(self) -> None:
         try:
-            async with self.session(self._remote.url, Guard()) as session:
+            async with self.session(self._remote.url, UrlPolicy()) as session:
                 await session.call(self._server, session.sftp.realpath("."))
         except (PermanentError, TransientError) as error:
             raise UnavailableError(str(error)) from None
@@ -107,10 +112,10 @@ class Link:
             session.abort()
             await session.connection.wait_closed()
 
-    async def _join_login(self, guard: Guard) -> Session:
+    async def _join_login(self, policy: UrlPolicy) -> SftpSession:
         """Callers share one attempt and its outcome: servers ban those who fail many logins at once."""
         earlier = self._login if self._login and self._login.done() else None
-        addresses = await network.resolve(self._server.host, guard, self._remote.timeout)
+        addresses = await network.resolve(self._server.host, policy, self._remote.timeout)
         if self._login is None or self._login is earlier:
             self._login = asyncio.create_task(self._log_in(addresses), name=f"log in to {self._server}")
         outcome = await asyncio.shield(self._login)
@@ -118,7 +123,7 @@ class Link:
             raise UnavailableError(str(outcome))
         return outcome
 
-    async def _log_in(self, addresses: list[str]) -> Session | UnavailableError:
+    async def _log_in(self, addresses: list[str]) -> SftpSession | UnavailableError:
         """The error is returned, since everyone who waited for it may be gone."""
         try:
             self._session = await network.reach(addresses, self._connect, self._remote.timeout)
@@ -129,7 +134,7 @@ class Link:
         self._watch_idleness()
         return self._session
 
-    async def _connect(self, address: str) -> Session:
+    async def _connect(self, address: str) -> SftpSession:
         connection = await asyncssh.connect(
             address,
             self._server.port,
@@ -144,7 +149,7 @@ class Link:
         )
         try:
             sftp = await connection.start_sftp_client(path_errors="surrogateescape")
-            return Session(connection, sftp, self._remote.timeout)
+            return SftpSession(connection, sftp, self._remote.timeout)
         except BaseException:
             connection.abort()
             raise

@@ -8,7 +8,10 @@ from pump.transfer.descriptors import Slots, transfer_limit
 
 
 class Throttle:
-    """`async with throttle:` goes around each request, and `spend` follows the bytes."""
+    """The limits on requests and bytes for one remote.
+
+    `async with throttle:` goes around each request, and `spend` follows the bytes.
+    """
 
     def __init__(self, remote: Remote, shared: Slots | None = None) -> None:
         """`shared` limits the transfers of all remotes together."""

@@ -13,14 +13,16 @@ from pump.config.endpoint import hide_secrets
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
 from pump.errors import PermanentError, TransientError, explain
 from pump.events import Event, Events, Kind
-from pump.item import Item, Stamp
-from pump.journal import jobs, stamps
+from pump.item import FileStat, WorkItem
 from pump.journal.database import Transaction
-from pump.journal.jobs import Ending, Job, Order
-from pump.workflow import cleanup, files, link
-from pump.workflow.calls import Assignment, judge
-from pump.workflow.chain import Chain, agree
-from pump.workflow.process import Launcher
+from pump.journal.workflow import jobs, processed_files
+from pump.journal.workflow.jobs import Job, JobResult, JobSpec
+from pump.workflow import files
+from pump.workflow.commands import CommandBuilder, judge
+from pump.workflow.graph import TaskGraph, agree
+from pump.workflow.launcher import Launcher
+from pump.workflow.plugins import cleanup
+from pump.workflow.workers import channel
 
 
 def step_name(task: str) -> str:
@@ -28,21 +30,25 @@ def step_name(task: str) -> str:
 
 
 class Attempt:
-    def __init__(self, chain: Callable[[], Chain], job: Job, item: Item | None, events: Events) -> None:
+    """One attempt at a job, from its command line to its result."""
+
+    def __init__(
+        self, chain: Callable[[], TaskGraph], job: Job, item: WorkItem | None, events: Events
+    ) -> None:
         self._chain = chain  # what follows a long job is up to the settings of that later time
         self._settings = chain().settings
         self._task: Task = self._settings.tasks[job.task]
         self._job = job
         self._item = item
         self._events = events
-        self._brief: dict[str, Any] = {}
+        self._init: dict[str, Any] = {}
         self._report: dict[str, Any] | None = None
-        self._found: dict[str, Stamp] = {}  # by a scan
-        self._done: dict[str, Stamp] = {}
+        self._found: dict[str, FileStat] = {}  # by a scan
+        self._done: dict[str, FileStat] = {}
 
-    async def make(self, launcher: Launcher) -> Ending:
+    async def make(self, launcher: Launcher) -> JobResult:
         if self._job.damage:
-            return Ending(FAILURE, f"{self._job.damage}: drop it, and start the work again", final=True)
+            return JobResult(FAILURE, f"{self._job.damage}: drop it, and start the work again", final=True)
         try:
             if self._job.order.scan:
                 return await self._scan()
@@ -50,14 +56,14 @@ class Attempt:
                 self._events.emit(self._job.event(Kind.JOB_STARTED, attempts=self._job.attempts))
                 return await self._run(launcher, lock)
         except PermanentError as error:
-            return Ending(FAILURE, str(error), final=True)
+            return JobResult(FAILURE, str(error), final=True)
         except (OSError, ValueError, TransientError) as error:
-            return Ending(CRASH, f"could not be run: {explain(error)}")
+            return JobResult(CRASH, f"could not be run: {explain(error)}")
 
     def _progress(self, detail: str) -> None:
         self._events.emit(self._job.event(Kind.JOB_PROGRESS, detail))
 
-    async def _scan(self) -> Ending:
+    async def _scan(self) -> JobResult:
         order, pattern = self._job.order, self._task.match
 
         def wanted(path: str) -> bool:
@@ -65,34 +71,34 @@ class Attempt:
             return bool(found and agree(order.key, found.groupdict("")))
 
         self._found = await in_thread(files.scan, self._settings, order.base_path, wanted)
-        return Ending(SUCCESS)
+        return JobResult(SUCCESS)
 
-    async def _run(self, launcher: Launcher, lock: int) -> Ending:
+    async def _run(self, launcher: Launcher, lock: int) -> JobResult:
         task, order = self._task, self._job.order
         paths, local_path = self._files()
         if order.stamp and paths and self._job.claim > 1:
             await in_thread(files.restore, paths[0], order.stamp)
-        assignment = Assignment(self._settings, task, order, paths, local_path)
-        call = assignment.call()
+        builder = CommandBuilder(self._settings, task, order, paths, local_path)
+        call = builder.call()
         if linked := task.worker or task.plugin:
-            self._brief = assignment.brief()
+            self._init = builder.init_message()
         with contextlib.closing(await in_thread(files.Tracker, paths)) as tracker:
-            ending = judge(
+            result = judge(
                 task, await launcher.run(call, lock, self._answer if linked else None), self._report
             )
-            if ending.outcome == CRASH and await self._has_spoilt_its_file():
-                return replace(ending, final=True)  # its flow fetches the file again, and starts a new job
-            if ending.outcome != SUCCESS:
-                return ending
+            if result.outcome == CRASH and await self._has_damaged_its_file():
+                return replace(result, final=True)  # its flow fetches the file again, and starts a new job
+            if result.outcome != SUCCESS:
+                return result
             self._done = await in_thread(tracker.locate)
         if self._item and self._item.location:
             try:
-                await self._follow_the_file(self._item, assignment.result(), paths[0])
+                await self._follow_the_file(self._item, builder.result(), paths[0])
             except PermanentError as error:
-                return replace(ending, outcome=FAILURE, error=str(error), final=True)
-        return ending
+                return replace(result, outcome=FAILURE, error=str(error), final=True)
+        return result
 
-    async def _has_spoilt_its_file(self) -> bool:
+    async def _has_damaged_its_file(self) -> bool:
         """Whether an attempt has left a downloaded file changed or gone, so that another must not use it."""
         if not (self._item and self._item.location and (before := self._job.order.stamp)):
             return False
@@ -106,7 +112,7 @@ class Attempt:
         paths, base = self._job.order.files, os.path.join(self._job.order.base_path, "")
         return paths, paths[0].removeprefix(base) if len(paths) == 1 else None
 
-    async def _follow_the_file(self, item: Item, result: str | None, was: str) -> None:
+    async def _follow_the_file(self, item: WorkItem, result: str | None, was: str) -> None:
         if result:
             result = os.path.join(os.path.dirname(was), result)
             if not await in_thread(os.path.isfile, result):
@@ -117,39 +123,39 @@ class Attempt:
             item.path = now
 
     async def _answer(self, subject: str, fields: dict[str, Any]) -> object:
-        if subject == link.HELLO:
-            return self._brief
-        if subject == link.EXPIRED:
+        if subject == channel.HELLO:
+            return self._init
+        if subject == channel.EXPIRED:
             return await cleanup.expired(self._chain(), self._files()[0], fields["before"], self._job.item)
-        if subject == link.END:
+        if subject == channel.END:
             self._report = fields
             return None
         chain, job, message = self._chain(), self._job, fields["message"]
         section = self._task.checklist_key or job.task
         answer = await chain.commit(lambda t: chain.tell(t, job, section, message, fields["payload"]))
-        if message != link.NEED:
+        if message != channel.NEED:
             self._progress(message)
         return answer
 
-    async def settle(self, ending: Ending) -> None:
+    async def settle(self, result: JobResult) -> None:
         chain, job, task = self._chain(), self._job, self._task
-        ending = replace(ending, error=hide_secrets(ending.error), output=hide_secrets(ending.output))
+        result = replace(result, error=hide_secrets(result.error), output=hide_secrets(result.output))
         # A copy, since the item's other tasks may change it while the journal's thread reads it.
         item = self._item and replace(
             self._item, done=set(self._item.done), saved=self._done.get(self._item.location)
         )
 
         def work(transaction: Transaction) -> Event | None:
-            if not jobs.stands(transaction, job):
+            if not jobs.is_claimed(transaction, job):
                 return None
-            scanned = job.order.scan and ending.outcome == SUCCESS
-            final = self._deal_out(transaction, chain) if scanned else ending
+            scanned = job.order.scan and result.outcome == SUCCESS
+            final = self._enqueue_scanned(transaction, chain) if scanned else result
             event = chain.finish(transaction, task, job, final, notify=not scanned)
             if self._done and not task.repeats:
-                stamps.add(transaction, task.name, job.order.each, self._done, time.time())
-            if item and ending.outcome == SUCCESS:
-                endings = jobs.endings(transaction, job.run)
-                whole = endings and all(each.outcome == SUCCESS for each in endings)
+                processed_files.add(transaction, task.name, job.order.each, self._done, time.time())
+            if item and result.outcome == SUCCESS:
+                results = jobs.results(transaction, job.run)
+                whole = results and all(each.outcome == SUCCESS for each in results)
                 jobs.keep_item(
                     transaction, replace(item, done=item.done | {step_name(task.name)}) if whole else item
                 )
@@ -158,15 +164,15 @@ class Attempt:
         if event := await chain.commit(work):
             self._events.emit(event)
 
-    def _deal_out(self, transaction: Transaction, chain: Chain) -> Ending:
+    def _enqueue_scanned(self, transaction: Transaction, chain: TaskGraph) -> JobResult:
         """Make the jobs for what a scan has found."""
         task, job = self._task, self._job
-        flows_own = jobs.select(transaction, "state = 'open' AND task = ? AND item > 0", task.name)
+        flows_own = jobs.open_for_items(transaction, task.name)
         taken = {path for other in flows_own for path in other.order.files}
-        orders: list[Order] = []
+        orders: list[JobSpec] = []
         for each in chain.fan_outs.get(task.name, ()):
             repeat = task.repeats or job.order.again
-            done = {} if repeat else stamps.find(transaction, task.name, each, list(self._found))
+            done = {} if repeat else processed_files.find(transaction, task.name, each, list(self._found))
             left = {
                 os.fsencode(path): stamp
                 for path, stamp in self._found.items()
@@ -181,4 +187,4 @@ class Attempt:
         summary = (
             f"files that match in {job.order.base_path}: {len(self._found):,}; jobs for them: {len(orders):,}"
         )
-        return Ending(SUCCESS, output=summary)
+        return JobResult(SUCCESS, output=summary)

@@ -14,19 +14,18 @@ from pump.config.settings import Settings
 from pump.config.workflow import stages_of
 from pump.errors import SettingsError, missing_extra
 from pump.events import Events
-from pump.item import FileUse, Item, Stage, Step
-from pump.journal import Journal, jobs
-from pump.workflow import calls
+from pump.item import FileUse, Step, StepGroup, WorkItem
+from pump.journal import Journal
+from pump.journal.workflow import jobs
+from pump.notify.notifier import Notifier
+from pump.workflow import commands
 from pump.workflow.attempt import step_name
-from pump.workflow.chain import Chain
-from pump.workflow.forgetting import forget
-from pump.workflow.gathering import Fetch, Gathering
-from pump.workflow.notices import Notifier
+from pump.workflow.graph import TaskGraph
 from pump.workflow.runner import POLL, Runner
 from pump.workflow.schedules import Schedules
-from pump.workflow.worker_config import read_config
+from pump.workflow.set_tracker import FetchMissing, SetTracker
+from pump.workflow.workers.config import read_config
 
-FORGET_INTERVAL = 600.0
 LAST_NOTICES = 1.5  # at a stop; the rest are sent at the next start
 STOP_LIMIT = 7.0  # a journal that cannot be written must not hold up a stop
 IMPORT_LIMIT = 120.0
@@ -46,9 +45,9 @@ def preflight(settings: Settings) -> None:
     wanted = json.dumps([(task.name, task.worker, task.plugin) for task in python])
     try:
         trial = subprocess.run(
-            [*calls.PLUGIN_HOST, wanted],
-            cwd=calls.directory(settings),
-            env=calls.environment(settings),
+            [*commands.PLUGIN_HOST, wanted],
+            cwd=commands.directory(settings),
+            env=commands.environment(settings),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=IMPORT_LIMIT,
@@ -61,39 +60,43 @@ def preflight(settings: Settings) -> None:
 
 
 class Workflow:
-    def __init__(self, settings: Settings, journal: Journal, events: Events, fetch: Fetch) -> None:
+    """Runs a pump's tasks, sets and schedules."""
+
+    def __init__(self, settings: Settings, journal: Journal, events: Events, fetch: FetchMissing) -> None:
         self._events = events
         self._fetch = fetch
         self._started = time.time()
         self._stop = asyncio.Event()
         self._changed = asyncio.Event()
-        self._adopt(Chain(settings, journal.database))
+        self._adopt(TaskGraph(settings, journal.database))
         self._runner = Runner(self.chain, events, root=0)
         self._notifier = Notifier(settings, journal.database)
 
-    def _adopt(self, chain: Chain) -> None:
+    def _adopt(self, chain: TaskGraph) -> None:
         self.chain = chain
-        self._gathering = Gathering(chain, self._events, self._fetch, self._started)
+        self._sets = SetTracker(chain, self._events, self._fetch, self._started)
 
-    def stages(self, flow: Flow) -> list[Stage]:
+    def stages(self, flow: Flow) -> list[StepGroup]:
         """What the flow does to each item between its `after_work` hooks and its outputs."""
         stages = [
-            tuple(Step(step_name(name), partial(self._runner.run_on, name), lasting=True) for name in names)
+            tuple(
+                Step(step_name(name), partial(self._runner.run_on, name), checkpoint=True) for name in names
+            )
             for names in stages_of(flow)
         ]
         return (
             [*stages, (Step("sets", self._count, file=FileUse.NONE),)]
-            if self._gathering.of_flow(flow.name)
+            if self._sets.of_flow(flow.name)
             else stages
         )
 
-    async def _count(self, item: Item) -> None:
-        if await self._gathering.count(item):
+    async def _count(self, item: WorkItem) -> None:
+        if await self._sets.count(item):
             self._runner.wake.set()
 
     def reconfigure(self, settings: Settings) -> None:
         """Take up reloaded settings. Running jobs go on."""
-        self._adopt(Chain(settings, self.chain.database))
+        self._adopt(TaskGraph(settings, self.chain.database))
         self._runner.reconfigure(self.chain)
         self._notifier.reconfigure(settings)
         self._changed.set()
@@ -109,9 +112,9 @@ class Workflow:
         with self._events.listening(notifier):
             async with asyncio.TaskGroup() as group:
                 runner = group.create_task(self._runner.run(), name="jobs")
-                chores = (self._keep_time(), self._keep_forgetting(), notifier.keep_sending())
-                others = [group.create_task(chore, name="workflow") for chore in chores]
-                filing = group.create_task(notifier.keep_filing(), name="notices")
+                background = (self._keep_time(), notifier.keep_sending())
+                others = [group.create_task(loop, name="workflow") for loop in background]
+                filing = group.create_task(notifier.keep_saving(), name="notices")
                 await self._stop.wait()
                 others[0].cancel()
                 await asyncio.wait([runner], timeout=STOP_LIMIT - LAST_NOTICES)
@@ -123,31 +126,23 @@ class Workflow:
 
     async def _keep_time(self) -> None:
         while True:
-            chain, gathering, schedules = self.chain, self._gathering, Schedules(self.chain)
+            chain, tracker, schedules = self.chain, self._sets, Schedules(self.chain)
             timed = chain.settings.set or any(task.schedule for task in chain.settings.task)
-            await gathering.begin()
+            await tracker.begin()
             while chain is self.chain:
-                if await schedules.tend(time.time()) | await gathering.tend(time.time()):
+                if await schedules.tick(time.time()) | await tracker.tick(time.time()):
                     self._runner.wake.set()
                 await wait_for(self._changed, POLL - time.time() % POLL if timed else None)
 
-    async def _keep_forgetting(self) -> None:
-        if not (self.chain.active or self.chain.settings.set):
-            await asyncio.sleep(FORGET_INTERVAL)
-        while True:
-            await forget(self.chain, time.time())
-            await asyncio.sleep(FORGET_INTERVAL)
-
     async def sources_are_empty(self) -> None:
         """Then a set's silence is no backlog. Short runs would otherwise never fetch what it lacks."""
-        gathering = self._gathering
-        await gathering.begin()
-        await gathering.tend(time.time(), drained=True)
+        tracker = self._sets
+        await tracker.begin()
+        await tracker.tick(time.time(), drained=True)
 
     async def failed_jobs(self) -> int:
         """How many that no item stands for have failed since the start, and are dead or wait for a retry."""
-        where = "item = 0 AND state IN ('open', 'dead') AND attempts > 0 AND changed >= ?"
-        return len(await self.chain.database.run(lambda t: jobs.select(t, where, self._started)))
+        return await self.chain.database.run(lambda t: jobs.count_failed(t, self._started))
 
     async def idle(self) -> None:
         """Return when no job is running or due, and each notice has had a try."""

@@ -6,20 +6,20 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 
 from pump.config.settings import Settings
-from pump.durable import sync_readable
 from pump.errors import unless_gone
-from pump.item import Stamp
+from pump.fs.atomic import sync_readable
+from pump.item import FileStat
 from pump.routing.masks import TEMPORARY_PREFIX
 
 
-def stamp_of(path: str) -> Stamp | None:
+def stamp_of(path: str) -> FileStat | None:
     try:
-        return Stamp.of(os.lstat(path))
+        return FileStat.of(os.lstat(path))
     except OSError:
         return None
 
 
-def scan(settings: Settings, base: str, wanted: Callable[[str], object]) -> dict[str, Stamp]:
+def scan(settings: Settings, base: str, wanted: Callable[[str], object]) -> dict[str, FileStat]:
     """The plain files whose path below `base` is wanted, oldest first. pump's own are never among them."""
     base = os.path.join(base, "")
     own = {os.path.realpath(path) for path in (settings.state, settings.plugins, settings.file) if path}
@@ -48,13 +48,13 @@ def _by_inode(directory: str) -> dict[int, str]:
         return {}
 
 
-def _is_unchanged(path: str | None, then: Stamp) -> bool:
+def _is_unchanged(path: str | None, then: FileStat) -> bool:
     """An inode alone tells too little: that of a deleted file is soon given to another."""
     now = stamp_of(path) if path else None
     return now is not None and (now.inode, now.size, now.mtime_ns) == (then.inode, then.size, then.mtime_ns)
 
 
-def restore(path: str, then: Stamp) -> None:
+def restore(path: str, then: FileStat) -> None:
     """Undo the rename of an attempt that was cut short, so that the next starts as that one did."""
     if not os.path.lexists(path):
         renamed = _by_inode(os.path.dirname(path)).get(then.inode)
@@ -68,7 +68,7 @@ def save(paths: Sequence[str]) -> None:
 
 
 class Tracker:
-    """Knows a job's files from before it ran."""
+    """Finds the files that a job has made or changed. Knows a job's files from before it ran."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._before = {path: stamp for path in paths if (stamp := stamp_of(path))}
@@ -82,7 +82,7 @@ class Tracker:
         if self._pin is not None:
             os.close(self._pin)
 
-    def locate(self) -> dict[str, Stamp]:
+    def locate(self) -> dict[str, FileStat]:
         """Where they are now. Those that have gone are left out, and changes are put on disk."""
         listings: dict[str, dict[int, str]] = {}
         found = {}
@@ -94,7 +94,7 @@ class Tracker:
         save([path for path, stamp in found.items() if stamp != self._before.get(path)])
         return found
 
-    def _places(self, path: str, then: Stamp, listings: dict[str, dict[int, str]]) -> Iterator[str]:
+    def _places(self, path: str, then: FileStat, listings: dict[str, dict[int, str]]) -> Iterator[str]:
         yield path
         directory = os.path.dirname(path)
         if self._pin is not None:

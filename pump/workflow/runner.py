@@ -15,26 +15,31 @@ from pump.config.tasks import CRASH, SUCCESS
 from pump.config.workflow import base_path_of
 from pump.errors import Interrupted, PermanentError
 from pump.events import Events
-from pump.item import Item
-from pump.journal import jobs, routes
+from pump.item import WorkItem
 from pump.journal.database import Transaction
-from pump.journal.jobs import Ending, Job, Order
+from pump.journal.items import routes
+from pump.journal.workflow import jobs
+from pump.journal.workflow.jobs import Job, JobResult, JobSpec
 from pump.workflow import files
 from pump.workflow.attempt import Attempt
-from pump.workflow.chain import Chain
-from pump.workflow.process import Launcher
+from pump.workflow.graph import TaskGraph
+from pump.workflow.launcher import Launcher
 
 POLL = 1.0  # for what other pumps and commands change
-GRACE = 2.0  # for running jobs to finish at a stop
+STOP_TIMEOUT = 2.0  # for running jobs to finish at a stop
 
 
 class _Waiter(NamedTuple):
-    item: Item
+    """An item that waits for its job."""
+
+    item: WorkItem
     news: asyncio.Event
 
 
 class Runner:
-    def __init__(self, chain: Chain, events: Events, root: int) -> None:
+    """Claims and runs the jobs of one task."""
+
+    def __init__(self, chain: TaskGraph, events: Events, root: int) -> None:
         """With a `root`, only the jobs of that chain are run."""
         self.chain = chain
         self.wake = asyncio.Event()
@@ -46,7 +51,7 @@ class Runner:
         self._watchers: list[asyncio.Event] = []
         self._stopping = False
 
-    def reconfigure(self, chain: Chain) -> None:
+    def reconfigure(self, chain: TaskGraph) -> None:
         self.chain = chain
         self._tell_all()
 
@@ -77,7 +82,7 @@ class Runner:
                     await wait_for(self.wake, POLL if self.chain.active else None)
                 self._tell_all()
                 if self._running:
-                    await asyncio.wait([task for _, task in self._running.values()], timeout=GRACE)
+                    await asyncio.wait([task for _, task in self._running.values()], timeout=STOP_TIMEOUT)
                 self._abort(self._running)
             await self.chain.commit(lambda transaction: jobs.release(transaction, owner))
 
@@ -119,11 +124,11 @@ class Runner:
         waiter = self._waiters.get(job.run)
         if job.task in self.chain.active and (waiter or not job.item) and not self._stopping:
             attempt = Attempt(lambda: self.chain, job, waiter.item if waiter else None, self._events)
-            ending = await attempt.make(launcher)
+            result = await attempt.make(launcher)
             self._ending.add(job.id)
             # A service manager's SIGTERM reaches the jobs too, and is no fault of theirs.
-            if not (self._stopping and ending.outcome == CRASH):
-                await attempt.settle(ending)
+            if not (self._stopping and result.outcome == CRASH):
+                await attempt.settle(result)
 
     def _gone(self, job: Job, _task: object) -> None:
         del self._running[job.id]
@@ -132,7 +137,7 @@ class Runner:
         if waiter := self._waiters.get(job.run):
             waiter.news.set()
 
-    async def run_on(self, name: str, item: Item) -> None:
+    async def run_on(self, name: str, item: WorkItem) -> None:
         """A flow's step: return when the task is done with the item."""
         task = self.chain.active.get(name)
         if task is None or (task.match and not task.match.search(item.local_path)):
@@ -147,19 +152,19 @@ class Runner:
         self._waiters[run] = _Waiter(item, asyncio.Event())
         self.wake.set()
         try:
-            endings = await self._endings(name, run)
+            results = await self._endings(name, run)
         finally:
             del self._waiters[run]
             self._abort([job.id for job, _ in self._running.values() if job.run == run])
-        for ending in endings:
-            if ending.outcome != SUCCESS:
-                raise PermanentError(ending.error)
+        for result in results:
+            if result.outcome != SUCCESS:
+                raise PermanentError(result.error)
 
-    async def _order(self, name: str, item: Item) -> Order:
+    async def _order(self, name: str, item: WorkItem) -> JobSpec:
         task, path = self.chain.active[name], item.path
         groups = found.groupdict("") if task.match and (found := task.match.search(item.local_path)) else {}
         flows = [flow for flow in self.chain.settings.flow if flow.name == item.flow]
-        return Order(
+        return JobSpec(
             key={field: groups[field] for field in self.chain.keys[name] if field in groups},
             fields={"url": redact(item.url), "rel_path": item.rel_path, "flow": item.flow},
             base_path=base_path_of(task, flows) or item.root,
@@ -167,19 +172,19 @@ class Runner:
             stamp=await in_thread(files.stamp_of, str(path)) if path else None,
         )
 
-    async def _endings(self, name: str, run: int) -> list[Ending]:
+    async def _endings(self, name: str, run: int) -> list[JobResult]:
         item, news = self._waiters[run]
 
-        def look(transaction: Transaction) -> tuple[list[Ending] | None, bool]:
-            return jobs.endings(transaction, run), (item.id, item.claim) in routes.standing(
+        def look(transaction: Transaction) -> tuple[list[JobResult] | None, bool]:
+            return jobs.results(transaction, run), (item.id, item.claim) in routes.valid_claims(
                 transaction, [item]
             )
 
         while True:
-            endings, ours = await self.chain.database.run(look)
+            results, ours = await self.chain.database.run(look)
             under_way = any(job.run == run for job, _ in self._running.values())
-            if endings is not None:
-                return endings
+            if results is not None:
+                return results
             if not ours or (self._stopping and not under_way):
                 raise Interrupted
             if name not in self.chain.active and not under_way:

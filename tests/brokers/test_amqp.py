@@ -12,7 +12,8 @@ import pytest
 from pump.announcement import Message
 from pump.brokers.base import Queue
 from pump.errors import PermanentError, TransientError, UnavailableError
-from tests.brokers.conftest import bodies, broker_at, numbered, publish, publishing, receive
+from pump.testing.contracts.brokers import bodies, numbered, publish, publishing, receive
+from tests.brokers.conftest import broker_at
 from tests.servers.rabbitmq import EVERYTHING
 from tests.support.waiting import eventually_async
 

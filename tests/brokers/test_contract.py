@@ -1,6 +1,5 @@
 """What every broker promises."""
 
-import asyncio
 import uuid
 from dataclasses import replace
 
@@ -8,7 +7,9 @@ import pytest
 
 from pump.announcement import Message
 from pump.brokers.base import Binding, Queue
-from tests.brokers.conftest import bodies, broker_at, numbered, publish, publishing, receive
+from pump.testing.contracts import BrokerContract
+from pump.testing.contracts.brokers import bodies, numbered, publish, receive
+from tests.brokers.conftest import broker_at
 from tests.support.waiting import eventually_async
 
 
@@ -38,6 +39,10 @@ def queue(kind, spell):
     return Queue(name="q_test", exchange="xpublic", topics=(spell("v03.#"),), type=queue_type)
 
 
+class TestContract(BrokerContract):
+    pass
+
+
 async def test_a_message_arrives_as_it_was_sent(broker, queue, kind):
     sent = Message("é".encode() * 200_000, ("v03", "a b", "é#*+"), {"sum": "d,é", "empty": ""}, "text/plain")
     async with broker.subscribe(queue) as subscription:
@@ -46,47 +51,6 @@ async def test_a_message_arrives_as_it_was_sent(broker, queue, kind):
         assert not subscription.public
     expected = Message(sent.body, sent.topic) if kind == "mqtt-3.1.1" else sent
     assert received == [expected, Message(b"", ("v03",))]
-
-
-async def test_many_messages_arrive_once_and_in_order(broker, queue):
-    async with broker.subscribe(replace(queue, prefetch=10)) as subscription:
-        await publish(broker, numbered(500))
-        assert await receive(subscription, 500) == numbered(500)
-
-
-async def test_take_keeps_to_its_limit_and_never_waits_to_fill_it(broker, queue):
-    async with broker.subscribe(queue) as subscription:
-        await publish(broker, numbered(4))
-        first = await subscription.take(3)
-        assert 1 <= len(first) <= 3
-        assert await subscription.take(100)
-
-
-async def test_the_queue_collects_while_nobody_is_connected(broker, queue):
-    async with broker.subscribe(queue) as subscription:
-        assert subscription.created
-    await publish(broker, numbered(30))
-    async with broker.subscribe(queue) as subscription:
-        assert not subscription.created
-        assert subscription.clash is None
-        assert await receive(subscription, 30) == numbered(30)
-
-
-async def test_only_what_was_taken_and_acked_is_gone(broker, queue):
-    async with broker.subscribe(queue) as subscription:
-        await publish(broker, numbered(10))
-        await receive(subscription, 3)
-        await receive(subscription, 4, ack=False)
-    async with broker.subscribe(queue) as subscription:
-        assert await receive(subscription, 7) == numbered(10)[3:]
-
-
-async def test_a_cancelled_take_loses_nothing(broker, queue):
-    async with broker.subscribe(queue) as subscription:
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(subscription.take(1), 0.01)
-        await publish(broker, numbered(2))
-        assert await receive(subscription, 2) == numbered(2)
 
 
 async def test_topics_and_exchanges_select(broker, queue, spell):
@@ -108,14 +72,6 @@ async def test_a_stale_binding_goes_and_its_backlog_stays(broker, queue, spell):
         assert bodies(await receive(subscription, 2)) == [b"backlog", b"new"]
 
 
-async def test_a_temporary_queue_leaves_nothing(broker, queue):
-    async with broker.subscribe(replace(queue, temporary=True)) as subscription:
-        await publish(broker, numbered(1))
-        assert await receive(subscription, 1) == numbered(1)
-    async with broker.subscribe(queue) as subscription:
-        assert subscription.created
-
-
 async def test_the_backlog_is_counted_or_unknown(broker, queue, kind):
     async def counted():
         return await subscription.backlog() == (None if kind.startswith("mqtt") else 27)
@@ -124,11 +80,3 @@ async def test_the_backlog_is_counted_or_unknown(broker, queue, kind):
         await publish(broker, numbered(30))
         await receive(subscription, 3, ack=False)
         await eventually_async(counted)
-
-
-async def test_a_publish_that_nobody_wants_succeeds(broker, queue):
-    async with broker.subscribe(queue) as subscription, publishing(broker) as publisher:
-        await publisher.connect()
-        await publisher.publish(Message(b"unwanted", ("other",)))
-        await publisher.publish(Message(b"wanted", ("v03",)))
-        assert bodies(await receive(subscription, 1)) == [b"wanted"]

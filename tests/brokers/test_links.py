@@ -12,7 +12,8 @@ from pump.announcement import Message
 from pump.brokers.base import Queue
 from pump.config.endpoint import Endpoint
 from pump.errors import UnavailableError
-from tests.brokers.conftest import broker_at, numbered, publish, publishing, receive
+from pump.testing.contracts.brokers import numbered, publish, publishing, receive
+from tests.brokers.conftest import broker_at
 from tests.servers.base import free_port
 
 QUEUE = Queue(name="q_test", exchange="xpublic", topics=("#",))

@@ -9,7 +9,8 @@ from pump.announcement import Message
 from pump.brokers import MemoryBroker, memory
 from pump.brokers.base import Queue
 from pump.errors import TransientError
-from tests.brokers.conftest import bodies, broker_at, numbered, publish, receive
+from pump.testing.contracts.brokers import bodies, numbered, publish, receive
+from tests.brokers.conftest import broker_at
 
 QUEUE = Queue(name="q", exchange=None, topics=("v03.#",))
 

@@ -9,12 +9,12 @@ from paho.mqtt.client import CallbackAPIVersion, Client, MQTTv5
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.publish import multiple
 
-from pump import brokers
 from pump.announcement import Message
 from pump.brokers.base import Queue
-from pump.brokers.mqtt.link import properties
+from pump.brokers.mqtt.connection import properties
 from pump.errors import PermanentError, SettingsError, TransientError, UnavailableError
-from tests.brokers.conftest import bodies, broker_at, numbered, publish, publishing, receive
+from pump.testing.contracts.brokers import bodies, numbered, publish, publishing, receive
+from tests.brokers.conftest import broker_at
 from tests.servers.base import HOST
 from tests.servers.mosquitto import Mosquitto
 from tests.support import feed
@@ -146,7 +146,7 @@ async def test_a_broker_that_cannot_keep_the_promise_is_named(stack):
 
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
-    monkeypatch.setattr(brokers, "find_spec", lambda name: None)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(SettingsError, match=r'pip install ".\[mqtt\]"'):
         broker_at("mqtt://broker.invalid")
 

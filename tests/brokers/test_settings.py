@@ -4,21 +4,21 @@ import pytest
 from pydantic import ValidationError
 
 from pump.brokers import split_topic
-from pump.config.brokers import BrokerSource, Publish
+from pump.config.brokers import BrokerSettings, Publish
 from pump.config.endpoint import Endpoint
 
 
 @pytest.mark.parametrize(
     ("model", "scheme", "values", "cause"),
     [
-        (BrokerSource, "mqtt", {"topics": "v03.obs.#"}, "not an MQTT topic"),
-        (BrokerSource, "wss", {"topics": "cache/#/data"}, "not an MQTT topic"),
-        (BrokerSource, "mqtt", {"topics": "cache/*/data"}, "not an MQTT topic"),
-        (BrokerSource, "amqp", {"topics": "v03/obs/#"}, "would match nothing"),
-        (BrokerSource, "amqp", {"topics": "é" * 128}, "longer than AMQP's 255 bytes"),
-        (BrokerSource, "amqp", {"queue": "météo"}, "a queue's name is"),
-        (BrokerSource, "amqp", {"share": "group"}, "share is for MQTT"),
-        (BrokerSource, "mqtt", {"share": "a/b"}, "share must be a name"),
+        (BrokerSettings, "mqtt", {"topics": "v03.obs.#"}, "not an MQTT topic"),
+        (BrokerSettings, "wss", {"topics": "cache/#/data"}, "not an MQTT topic"),
+        (BrokerSettings, "mqtt", {"topics": "cache/*/data"}, "not an MQTT topic"),
+        (BrokerSettings, "amqp", {"topics": "v03/obs/#"}, "would match nothing"),
+        (BrokerSettings, "amqp", {"topics": "é" * 128}, "longer than AMQP's 255 bytes"),
+        (BrokerSettings, "amqp", {"queue": "météo"}, "a queue's name is"),
+        (BrokerSettings, "amqp", {"share": "group"}, "share is for MQTT"),
+        (BrokerSettings, "mqtt", {"share": "a/b"}, "share must be a name"),
         (Publish, "amqp", {"exchange": "a=b"}, "an exchange's name is"),
         (Publish, "mqtt", {"exchange": "#"}, "cannot hold"),
         (Publish, "mqtt", {"format": "v02", "mqtt_version": "3.1.1"}, "use v03 or MQTT 5"),
@@ -30,7 +30,7 @@ def test_a_setting_that_does_not_suit_the_protocol_is_refused(model, scheme, val
 
 
 def test_the_mqtt_version_may_be_a_number():
-    assert BrokerSource(url="mqtt://broker.invalid", mqtt_version=5).mqtt_version == "5"
+    assert BrokerSettings(url="mqtt://broker.invalid", mqtt_version=5).mqtt_version == "5"
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,17 @@ import contextlib
 
 import pytest
 
+import pump
 from pump.announcement import Message
-from pump.config.brokers import BrokerSource
+from pump.config.brokers import BrokerSettings
 from pump.config.remote import Remotes
 from pump.errors import SettingsError, UnavailableError
 from pump.events import Events, Kind
 from pump.routing.origins import Trust
-from pump.sources import sessions
-from pump.sources.broker import BrokerFeedSource
-from tests.brokers.conftest import bodies, broker_at, numbered, publish, receive
+from pump.sources import SourceContext, sources_of
+from pump.sources.broker import sessions
+from pump.testing.contracts.brokers import bodies, numbered, publish, receive
+from tests.brokers.conftest import broker_at
 from tests.support.waiting import eventually_async
 
 DEFAULT = "q_admin.pump.obs.j1"
@@ -33,14 +35,12 @@ class Flow:
         self.notes = {key: note for key, note in (self.notes | changes).items() if note is not None}
 
     def sources(self, *tables, instance=0):
-        siblings = [BrokerSource(**{"exchange": "xpublic"} | table) for table in tables]
+        siblings = [BrokerSettings(**{"exchange": "xpublic"} | table) for table in tables]
         events = Events()
         events.emit = self.events.append
-        common = {"flow": "obs", "prefetch": 10, "remotes": Remotes(), "notebook": self, "journal_id": "j1"}
-        return [
-            BrokerFeedSource(settings, events=events, instance=instance, siblings=siblings, **common)
-            for settings in siblings
-        ]
+        flow = pump.Flow(name="obs", download=False, batch=10).model_copy(update={"source": siblings})
+        common = {"remotes": Remotes(), "clients": None, "store": lambda _: self, "journal_id": "j1"}
+        return sources_of(SourceContext(flow=flow, events=events, instance=instance, **common))
 
     def source(self, url, instance=0, **table):
         return self.sources({"url": url, **table}, instance=instance)[0]

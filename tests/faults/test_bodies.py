@@ -10,7 +10,8 @@ import types
 import pytest
 
 from pump import Announcement, Kind
-from pump.sources import poll
+from pump.service.pump import runtime_of
+from pump.sources.directory import poll
 from pump.transfer import descriptors
 from tests.faults.origin import Origin, altered, endless, status, unframed
 from tests.faults.test_disks import MEBIBYTE, Disk
@@ -202,7 +203,7 @@ async def test_requests_that_were_queued_obey_retry_after(site, origin):
     top = {"remote": {"url": origin.url, "rate": 2}}
     async with site.pump(origins=origin.url, top=top) as pump:
         await site.until(Kind.RETRY)
-        await eventually_async(lambda: not pump.runtime.pipelines["f"].lanes.road.endings.in_hand)
+        await eventually_async(lambda: not runtime_of(pump).pipelines["f"]._claims.active)
     assert origin.asked.total() < 4
 
 

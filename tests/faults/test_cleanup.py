@@ -7,6 +7,7 @@ import os
 import pytest
 
 from pump import Kind
+from pump.service.pump import runtime_of
 from tests.workflow.conftest import site  # noqa: F401
 from tests.workflow.support import start
 
@@ -38,7 +39,7 @@ async def test_a_landed_file_ages_from_its_arrival_even_when_the_journal_has_for
         await site.deliver("new.dat", mtime=LONG_AGO)
         await site.sees(Kind.DELIVERED)
         assert (site.data / "new.dat").stat().st_mtime == LONG_AGO
-        await pump.runtime.workflow.chain.commit(lambda t: t.execute("DELETE FROM targets"))
+        await runtime_of(pump).workflow.chain.commit(lambda t: t.execute("DELETE FROM targets"))
         await start(site, "tidy")
         assert present(site) == ["data/new.dat", "sent/new.dat"]
         await pump.reload(site.configure(flow + cleanup(base, "1ms")))

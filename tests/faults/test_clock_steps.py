@@ -10,8 +10,9 @@ from pump import Kind, Settings
 from pump.background import running
 from pump.config.sets import FileSet
 from pump.events import Events
-from pump.journal import clock, jobs, open_journal, outbox, outcomes, sets
-from pump.journal.history import Page, Pages
+from pump.journal import clock, cursors, open_journal, outbox
+from pump.journal.history import HistoryPage, HistoryPages
+from pump.journal.workflow import jobs, sets
 from tests.journal.conftest import Desk
 from tests.support.process import PumpProcess
 from tests.support.waiting import eventually_async
@@ -95,22 +96,23 @@ async def fill(journal, then):
 
     def work(transaction):
         transaction.execute("UPDATE clock SET reading = ?", (then,))
-        jobs.add(transaction, "task", [jobs.Order()], then, run=1, root=1)
-        outbox.add(transaction, [outbox.Letter(b"i", b"c", b"", 0, then + 60)], then)
+        jobs.add(transaction, "task", [jobs.JobSpec()], then, run=1, root=1)
+        outbox.add(transaction, [outbox.PendingNotice(b"i", b"c", b"", 0, then + 60)], then)
         sets.ensure(transaction, RUN, {"date": "20250131"}, then, then)
-        outcomes.move(transaction, "schedule", then)
+        cursors.move(transaction, "schedule", then)
 
     await journal.database.run(work, lock="clock")
 
 
 async def waits(journal):
     """How many minutes each record has yet to wait."""
-    columns = {"routes": "due", "jobs": "due", "notices": "due", "sets": "deadline", "cursors": "position"}
+    columns = {"routes": "due", "jobs": "due", "notices": "due", "sets": "deadline"}
     sql = "SELECT " + ", ".join(f"(SELECT {column} FROM {table})" for table, column in columns.items())
     [row] = await journal.database.run(
         lambda t: t.execute(f"{sql}, (SELECT fetch_due FROM sets) - ?", [RUN.quiet])
     )
-    return [round((when - time.time()) / 60) for when in row]
+    cursor = await journal.database.run(lambda t: cursors.position(t, "schedule"))
+    return [round((when - time.time()) / 60) for when in (*row[:-1], cursor, row[-1])]
 
 
 AS_BEFORE, MOVED = [60, 60, 60, 70, 60, 60], [0, 0, 0, 10, 60, 0]
@@ -157,9 +159,12 @@ async def test_nothing_moves_while_another_host_is_on_the_old_time(tmp_path, dat
 
 async def test_history_keeps_its_order(settings):
     now = time.time_ns()
-    before, after = Page("taken", now + HOUR * 10**9, 0, 0, 1, b"1"), Page("taken", now, 0, 0, 1, b"2")
+    before, after = (
+        HistoryPage("taken", now + HOUR * 10**9, 0, 0, 1, b"1"),
+        HistoryPage("taken", now, 0, 0, 1, b"2"),
+    )
     async with open_journal(settings) as journal:
-        pages = Pages(journal.database)
+        pages = HistoryPages(journal.database)
         for page in (before, after, after):
             await pages.add([page])
         assert [page.events async for some in pages.newest_first("taken") for page in some] == [b"2", b"1"]

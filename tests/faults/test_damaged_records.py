@@ -8,15 +8,16 @@ import pytest
 
 from pump import Kind
 from pump.journal import open_journal
-from pump.journal.retries import Selection
-from pump.service.commands.history import tell_stories
+from pump.journal.items.admin import Selection
+from pump.service.commands.history import file_histories
 from pump.service.commands.retries import drop_items, list_items, revive_items
 from pump.service.commands.status import read_status
 from pump.service.commands.workflow import list_sets, start_task
+from pump.service.pump import runtime_of
+from tests.notify.test_notices import hook  # noqa: F401
 from tests.support.waiting import eventually_async
 from tests.workflow.conftest import site  # noqa: F401
 from tests.workflow.support import start
-from tests.workflow.test_notices import hook  # noqa: F401
 
 JUNK = b"\xc1 not MessagePack"
 REASON = "cannot be decoded"
@@ -39,11 +40,11 @@ async def execute(site, sql, *parameters):
 async def test_a_damaged_job_is_dead_and_the_others_run(site):
     site.configure('task = { name = "one", command = ["./note", "{date}"] }')
     for date in ("20250101", "20250102"):
-        await site.ask(start_task, name="one", key={"date": date}, files=[], alone=False, again=False)
+        await site.run_command(start_task, name="one", key={"date": date}, files=[], alone=False, again=False)
     await execute(site, "UPDATE jobs SET record = ? WHERE subject = 'date=20250101'", JUNK)
     async with site.running():
         await site.idle()
-        [listed] = await site.ask(list_items, selection=Selection(), limit=10)
+        [listed] = await site.run_command(list_items, selection=Selection(), limit=10)
     assert site.notes == ["20250102"]
     assert (listed.state, listed.url, REASON in listed.error) == ("dead", "date=20250101", True)
 
@@ -53,11 +54,11 @@ async def test_a_damaged_set_is_shown_and_then_mended_or_expired_while_others_co
         await site.deliver("1a", "2a")
         await site.sees(Kind.DELIVERED, 2)
     await execute(site, "UPDATE sets SET key = ?", JUNK)
-    assert [REASON in view.error for view in await site.ask(list_sets)] == [True, True]
+    assert [REASON in view.error for view in await site.run_command(list_sets)] == [True, True]
     async with site.running() as pump:
         await site.deliver("1b", "3a", "3b")
         assert {event.subject for event in await site.sees(Kind.SET_COMPLETE, 2)} == {"day=1", "day=3"}
-        await pump.runtime.workflow.chain.commit(
+        await runtime_of(pump).workflow.chain.commit(
             lambda t: t.execute("UPDATE sets SET deadline = 1 WHERE state = 'open'")
         )
         [expired] = await site.sees(Kind.SET_EXPIRED)
@@ -74,7 +75,7 @@ async def test_a_damaged_outcome_is_reported_once_and_other_keys_still_join(site
         ]
     """) as pump:
         await start(site, "a", date="20250101")
-        await pump.runtime.workflow.chain.commit(
+        await runtime_of(pump).workflow.chain.commit(
             lambda t: t.execute("UPDATE outcomes SET fields = ?", [JUNK])
         )
         for name, date in (("a", "20250102"), ("b", "20250102"), ("b", "20250101")):
@@ -110,7 +111,7 @@ async def test_damaged_history_and_counters_hide_no_other_story(site, page):
     async with site.running():
         await site.deliver("more/1a")
         await site.sees(Kind.DELIVERED, 2)
-        damaged, whole = await site.ask(tell_stories, text="1a", flow="feed", limit=10)
+        damaged, whole = await site.run_command(file_histories, text="1a", flow="feed", limit=10)
     assert (REASON in damaged.events[0].text, whole.outcome) == (True, "delivered")
 
 
@@ -123,12 +124,12 @@ async def test_a_damaged_item_can_be_listed_hurried_and_dropped(site, request, e
         await site.sees(Kind.RETRY, 2)
         await site.sees(Kind.DELIVERED)
     await execute(site, "UPDATE items SET record = ? WHERE subject LIKE ?", JUNK, "%/1b")
-    damaged, sound = await site.ask(list_items, selection=Selection(), limit=10)
+    damaged, sound = await site.run_command(list_items, selection=Selection(), limit=10)
     assert (REASON in damaged.error, REASON in sound.error) == (True, False)
-    status = await site.ask(read_status)
+    status = await site.run_command(read_status)
     assert (status.flows["feed"].waiting, len(status.sets)) == (2, 1)
-    assert await site.ask(revive_items, selection=Selection()) == 2
-    assert await site.ask(drop_items, selection=Selection(ids=(damaged.id,))) == 1
+    assert await site.run_command(revive_items, selection=Selection()) == 2
+    assert await site.run_command(drop_items, selection=Selection(ids=(damaged.id,))) == 1
     assert await execute(site, "SELECT item FROM routes") == [(sound.id,)]
     async with site.running():
         [verdict] = await site.deliver("1b")

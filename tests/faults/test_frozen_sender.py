@@ -10,7 +10,7 @@ import types
 import pytest
 
 from pump import Announcement, Kind, Operation, Pump, Settings
-from pump.journal import sends
+from pump.journal.outputs import sends
 from tests.sources.conftest import *  # noqa: F403
 from tests.sources.support import EVERYTHING, write
 from tests.support.waiting import eventually_async
@@ -84,7 +84,7 @@ class Host:
 def host(site, place, database, monkeypatch, stack):
     def host(**settings):
         host = Host(site, place, database, **settings)
-        check, end = sends.Send.check, sends.Send.end
+        check, end = sends.SendFence.check, sends.SendFence.end
 
         async def slow_check(send):
             await host.pause(send, "before")
@@ -98,8 +98,8 @@ def host(site, place, database, monkeypatch, stack):
             if send is host.held:
                 host.woke.set()
 
-        monkeypatch.setattr(sends.Send, "check", slow_check)
-        monkeypatch.setattr(sends.Send, "end", noted_end)
+        monkeypatch.setattr(sends.SendFence, "check", slow_check)
+        monkeypatch.setattr(sends.SendFence, "end", noted_end)
         stack.enter_context(host.pump.events.listening(site.events.append))
         return host
 
@@ -170,8 +170,8 @@ async def test_a_host_that_ends_between_a_late_removal_and_its_repair_still_repa
             return await end(send, **how)
         return host.woke.set()
 
-    host, end = host(watched=False), sends.Send.end
-    monkeypatch.setattr(sends.Send, "end", die)
+    host, end = host(watched=False), sends.SendFence.end
+    monkeypatch.setattr(sends.SendFence, "end", die)
     async with host.pump:
         await host.lose_the_claim_in(None, "after")
         await overtake(host, place)

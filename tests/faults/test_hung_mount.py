@@ -11,11 +11,12 @@ import pytest
 from pump import Announcement, Pump, Settings
 from pump.config.endpoint import Endpoint
 from pump.errors import TransientError
+from pump.testing.contracts.transfers import fetch
 from pump.transfer.file_calls import FileCalls
 from tests.sources.support import write
 from tests.support.waiting import eventually_async
 from tests.transfer.conftest import connect  # noqa: F401
-from tests.transfer.support import chunks, fetch
+from tests.transfer.support import chunks
 
 
 class Mount:

@@ -11,6 +11,7 @@ import pytest
 
 from pump import Announcement, Kind, Pump, PumpError, Settings
 from pump.journal import open_journal
+from pump.service.pump import runtime_of
 from tests.faults.rig import QUEUE
 
 
@@ -40,7 +41,7 @@ async def expect_a_stop(settings, change, cause):
     run = asyncio.create_task(pump.run())
     await asyncio.sleep(0)
     assert await announce(pump, "before") is Kind.ACCEPTED
-    journal = pump.runtime.context.journal
+    journal = runtime_of(pump).context.journal
     await journal.database._thread.call(change)  # between two transactions
     with pytest.raises(PumpError):
         await announce(pump, "after")

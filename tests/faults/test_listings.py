@@ -12,11 +12,12 @@ import aiohttp
 from pump import Kind, MemoryBroker
 from pump.cli.tap import _listen
 from pump.config.remote import Remotes
-from pump.service.reach import taps
+from pump.service.connectivity import taps
+from pump.service.pump import runtime_of
+from tests.notify.test_notices import hook  # noqa: F401
 from tests.servers.base import HOST, free_port
 from tests.support.waiting import eventually_async
 from tests.workflow.conftest import site  # noqa: F401
-from tests.workflow.test_notices import hook  # noqa: F401
 
 
 async def test_no_listing_shows_a_querys_values(site, hook, nginx, caplog, capsys):
@@ -58,7 +59,7 @@ async def test_no_listing_shows_a_querys_values(site, hook, nginx, caplog, capsy
         await site.sees(Kind.DEAD, 3)
         await eventually_async(lambda: len(hook.posts) >= 2 and tap.done())
         shown = {"tap": repr(seen), "notices": json.dumps(hook.posts), "log": caplog.text}
-        async with aiohttp.ClientSession(pump.runtime.monitor_url) as session:
+        async with aiohttp.ClientSession(runtime_of(pump).monitor_url) as session:
             for path in ("/api/status", "/api/why?text=/", "/healthz", "/metrics"):
                 shown[path] = await (await session.get(path)).text()
     for command in (("retry list",), ("why", "/"), ("status",), ("task jobs", "--output")):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from pump import Kind
-from pump.flow.tree import remove as real_remove
+from pump.fs.atomic import remove as real_remove
 from tests.support.feed import listing
 from tests.support.process import PumpProcess
 
@@ -121,7 +121,7 @@ async def test_progress_is_saved_before_discard_deletes_the_only_copy(world, mon
     after_crash, there = world.directory / "copy.sqlite", world.directory / "there"
     file = world.post("x")
     with monkeypatch.context() as patch:
-        patch.setattr("pump.flow.tree.remove", crash)
+        patch.setattr("pump.fs.atomic.remove", crash)
         await world.pump(discard=True, send={"url": f"file://{there}"}, max_messages=1).run()
     after_crash.replace(world.directory / "state/journal.sqlite")
     (world.feed.directory / "x").unlink()

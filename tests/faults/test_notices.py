@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from tests.notify.test_notices import hook  # noqa: F401
 from tests.support.waiting import eventually_async
 from tests.workflow.conftest import site  # noqa: F401
-from tests.workflow.test_notices import hook  # noqa: F401
 
 # An event is emitted right after its cause is committed, and this listener comes before pump's own.
 KILLED_AT_THE_EVENT = """

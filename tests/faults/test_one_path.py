@@ -74,7 +74,7 @@ async def test_one_that_fails_to_come_for_a_moment_keeps_its_turn(world, origin)
 
 
 async def test_one_that_keeps_failing_is_passed_and_is_dead_when_it_comes(world, monkeypatch):
-    monkeypatch.setattr("pump.journal.turns.PATIENCE", 0.1)
+    monkeypatch.setattr("pump.journal.items.turns.PASS_AFTER", 0.1)
     stations(world, range(3))
     (world.feed.directory / "station0/obs.csv").unlink()
     async with world.pump(mirror=False):

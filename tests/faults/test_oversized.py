@@ -13,7 +13,8 @@ from paho.mqtt.properties import VariableByteIntegers
 from pump.announcement import Message, decode
 from pump.brokers.base import Queue
 from pump.errors import PermanentError
-from tests.brokers.conftest import broker_at, publish, receive
+from pump.testing.contracts.brokers import publish, receive
+from tests.brokers.conftest import broker_at
 from tests.faults.brokers import Amqp, Mqtt
 from tests.faults.rig import Rig
 from tests.servers.base import HOST

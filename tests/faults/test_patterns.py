@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pump import Announcement, Kind, Settings
 from pump.config.pattern import TimedPattern
 from pump.flow.offload import Offloader
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.routing.origins import Trust
 
 SLOW, TEXT = "(?P<x>a|aa)+$", "a" * 60 + "b"
@@ -21,7 +21,7 @@ SLOW, TEXT = "(?P<x>a|aa)+$", "a" * 60 + "b"
 
 def judge(flow, top=None, **announced):
     loaded = Settings(state="/state", flow={"name": "f", "directory": "/data"} | flow, **top or {})
-    screen = Screen(loaded.flow[0], loaded.workflow_of(loaded.flow[0]))
+    screen = Filter(loaded.flow[0], loaded.workflow_of(loaded.flow[0]))
     announcement = Announcement(**{"base_url": "https://h/", "rel_path": TEXT} | announced)
     return screen.judge(announcement, Trust.PRIVATE, time.time())
 
@@ -41,9 +41,9 @@ def judge(flow, top=None, **announced):
     ],
 )
 def test_a_pattern_that_backtracks_refuses_its_message_and_names_its_place(flow, top, place):
-    screened = judge(flow, top, topic=(TEXT,), retrieve_path=f"f?{TEXT}", extra={"source": TEXT})
-    assert screened.kind is Kind.REFUSED
-    assert screened.detail.startswith(f"{place}: the pattern '{SLOW}' took more than")
+    filtered = judge(flow, top, topic=(TEXT,), retrieve_path=f"f?{TEXT}", extra={"source": TEXT})
+    assert filtered.kind is Kind.REFUSED
+    assert filtered.detail.startswith(f"{place}: the pattern '{SLOW}' took more than")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pump import Announcement, Flow, Kind
 from pump.announcement import Message
 from pump.config.template import Template
 from pump.config.workflow import FlowWorkflow
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.routing.origins import Trust
 from pump.sources.schedule import announcement_at
 
@@ -22,17 +22,17 @@ def flow_of(**keys):
 
 def judge(query, **keys):
     announcement = Announcement(base_url="https://h/", rel_path="get", retrieve_path=f"get?{query}")
-    return Screen(flow_of(**keys)).judge(announcement, Trust.PRIVATE, NOON.timestamp())
+    return Filter(flow_of(**keys)).judge(announcement, Trust.PRIVATE, NOON.timestamp())
 
 
-def item_of(screened):
-    return screened.candidates[0].item
+def item_of(filtered):
+    return filtered.candidates[0].item
 
 
 def scheduled(*urls):
     flow = flow_of(source=[{"url": url, "schedule": "0 * * * *"} for url in urls])
     announcements = [announcement_at(source, NOON) for source in flow.source]
-    return [item_of(Screen(flow).judge(each, Trust.OWN, NOON.timestamp())) for each in announcements]
+    return [item_of(Filter(flow).judge(each, Trust.OWN, NOON.timestamp())) for each in announcements]
 
 
 def test_announced_urls_that_differ_in_their_query_are_different_files():
@@ -42,7 +42,7 @@ def test_announced_urls_that_differ_in_their_query_are_different_files():
 def test_a_feeds_signed_link_stays_the_same_file():
     fields = {"pubTime": "20260301T120000", "baseUrl": "https://h/", "relPath": "get"}
     messages = [Message(json.dumps(fields | {"retrievePath": f"get?sig={n}"}).encode()) for n in (1, 2)]
-    one, other = (item_of(Screen(flow_of()).judge(m, Trust.PRIVATE, NOON.timestamp())) for m in messages)
+    one, other = (item_of(Filter(flow_of()).judge(m, Trust.PRIVATE, NOON.timestamp())) for m in messages)
     assert one.key == other.key
     assert one.url != other.url
 
@@ -78,10 +78,10 @@ def test_a_value_of_the_query_is_one_part_of_a_path(query, part):
 
 
 def test_a_missing_value_is_named_and_the_query_is_not_shown():
-    screened = judge("key=SECRET", filename="{query[id]}")
-    assert screened.kind is Kind.REFUSED
-    assert 'has no "id"' in screened.detail
-    assert "SECRET" not in screened.detail + screened.subject
+    filtered = judge("key=SECRET", filename="{query[id]}")
+    assert filtered.kind is Kind.REFUSED
+    assert 'has no "id"' in filtered.detail
+    assert "SECRET" not in filtered.detail + filtered.subject
 
 
 def test_the_whole_query_cannot_be_put_in_a_path_but_a_group_may_have_its_name():
@@ -104,7 +104,7 @@ def test_schedules_with_other_queries_bring_other_files_but_a_new_key_does_not()
 
 
 def test_a_member_fetched_with_a_key_is_the_file_that_the_feed_announces():
-    screen = Screen(flow_of(), FlowWorkflow(fetch_missing=(Template("https://me:SECRET@h/{n}?key=SECRET"),)))
+    screen = Filter(flow_of(), FlowWorkflow(fetch_missing=(Template("https://me:SECRET@h/{n}?key=SECRET"),)))
     fetched = Announcement(base_url="https://me:SECRET@h/", rel_path="1", retrieve_path="1?key=SECRET")
     item = item_of(screen.judge(fetched, Trust.OWN, 0))
     assert item.url == "https://me:SECRET@h/1?key=SECRET"

@@ -4,8 +4,9 @@ import pytest
 
 from pump import Kind, Pump, Settings
 from pump.announcement import Message
-from pump.service.steering import is_drained
-from tests.brokers.conftest import broker_at, numbered, publish
+from pump.service.pump import runtime_of
+from pump.testing.contracts.brokers import numbered, publish
+from tests.brokers.conftest import broker_at
 from tests.brokers.test_source import Flow, visit
 from tests.servers.base import PROJECT
 from tests.support.feed import File, v03
@@ -43,8 +44,8 @@ class Site:
 
 @pytest.fixture(params=["amqp", "mqtt"])
 def site(request, tmp_path, stack, monkeypatch):
-    monkeypatch.setattr("pump.sources.sessions.ROUND", 0.1)
-    monkeypatch.setattr("pump.sources.sessions.QUIET", 0.5)
+    monkeypatch.setattr("pump.sources.broker.sessions.ROUND", 0.1)
+    monkeypatch.setattr("pump.sources.broker.sessions.QUIET", 0.5)
     return Site(
         tmp_path, stack, request.getfixturevalue("vhost" if request.param == "amqp" else "mosquitto").url
     )
@@ -58,7 +59,7 @@ async def test_a_default_queue_is_drained_by_the_source_that_has_its_topics(site
     await site.post("a", 150)
     await site.post("b", 150)
     async with site.pump(edit) as pump:
-        await eventually_async(lambda: is_drained(pump.runtime.pipelines["f"]))
+        await eventually_async(lambda: runtime_of(pump).pipelines["f"].is_drained())
         assert sum(event.kind is Kind.ACCEPTED and event.topic == "b" for event in site.events) == 150
         await eventually_async(lambda: site.count(Kind.ACCEPTED) == 300)
     assert site.count(Kind.ALARM) == 0
@@ -114,7 +115,7 @@ async def test_a_queue_that_has_overflowed_raises_an_alarm(vhost, rabbitmq):
 
 
 async def test_an_anonymous_queue_near_its_limit_raises_one_alarm(vhost, monkeypatch):
-    monkeypatch.setattr("pump.sources.broker.ANONYMOUS_LIMIT", 100)
+    monkeypatch.setattr("pump.sources.broker.source.ANONYMOUS_LIMIT", 100)
     flow = Flow()
     async with flow.source(vhost.anonymous_url).open() as feed:
         await publish(broker_at(vhost.url), numbered(50))

@@ -10,9 +10,9 @@ from pump import Kind, Pump, PumpError
 from pump.monitor.renames import Names
 from pump.service.commands.retries import move_items
 from pump.service.commands.workflow import start_task
+from tests.notify.test_notices import hook  # noqa: F401
 from tests.support.waiting import eventually_async
 from tests.workflow.conftest import site  # noqa: F401
-from tests.workflow.test_notices import hook  # noqa: F401
 
 FILES = ["a", "b", "c"]
 
@@ -67,8 +67,8 @@ async def test_items_of_a_flow_that_is_gone_raise_an_alarm_until_they_are_moved(
         assert (status.healthy, status.flows["old"].state, status.flows["old"].waiting) == (False, "stuck", 3)
         assert "pump retry move SETTINGS --flow old --to NAME" in status.flows["old"].reason
         with pytest.raises(PumpError, match="still in use"):
-            await site.ask(move_items, flow="new", to="new")
-        assert await site.ask(move_items, flow="old", to="new") == 3
+            await site.run_command(move_items, flow="new", to="new")
+        assert await site.run_command(move_items, flow="old", to="new") == 3
         await all_arrive(site, "new")
         assert (await pump.status()).healthy
 
@@ -103,7 +103,7 @@ async def test_jobs_follow_a_renamed_task_and_those_of_a_removed_one_raise_an_al
     async with site.running(tasks(first="1", second="2", third="3")):
         pass
     for name in ("first", "second", "third"):
-        await site.ask(start_task, name=name, key={}, files=[], alone=False, again=False)
+        await site.run_command(start_task, name=name, key={}, files=[], alone=False, again=False)
     async with site.running(tasks(renamed="1", edited="two")) as pump:
         await eventually_async(lambda: site.notes == ["1"] and len(stranded(site)) == 2)
         assert [event.step for event in stranded(site)] == ["second", "third"]
@@ -132,7 +132,7 @@ async def test_a_flow_that_another_host_runs_is_left_to_it(site, database):
                 status = await a.status()
                 assert (status.healthy, status.flows["old"].waiting) == (True, 3)
                 with pytest.raises(PumpError, match="still in use"):
-                    await site.ask(move_items, flow="old", to="new")
+                    await site.run_command(move_items, flow="old", to="new")
             await a.status()
             await all_arrive(site, "new")
     assert not stranded(site)

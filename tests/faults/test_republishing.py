@@ -11,12 +11,12 @@ from pump import Announcement, Kind, MemoryBroker, Pump, Settings
 from pump.announcement import Operation
 from pump.config.brokers import Publish
 from pump.config.remote import Remotes
-from pump.flow.publish import Output
-from pump.item import LOCAL, Item, Link
+from pump.flow.steps.publish import PublishOutput
+from pump.item import LOCAL, DownloadUrl, WorkItem
 from pump.journal import open_journal
-from pump.journal.published import Published
+from pump.journal.outputs.published import Published
 from pump.routing.origins import Trust
-from pump.service.steering import is_drained
+from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
 BASE = "https://origin.invalid/"
@@ -34,7 +34,9 @@ def relations(broker):
 
 def item(**fields):
     announcement = Announcement(**{"base_url": BASE, "rel_path": "a.bufr"} | fields)
-    return Item(flow="f", announcement=announcement, link=Link(announcement.url, LOCAL, Trust.PRIVATE))
+    return WorkItem(
+        flow="f", announcement=announcement, link=DownloadUrl(announcement.url, LOCAL, Trust.PRIVATE)
+    )
 
 
 async def test_a_watched_file_is_an_update_however_late_it_changes(tmp_path):
@@ -44,7 +46,7 @@ async def test_a_watched_file_is_an_update_however_late_it_changes(tmp_path):
         settings, broker = node(tmp_path, source={"watch": watched, "settle": 0.05}, duplicates="keep")
         async with Pump(settings) as pump:
             await broker.wait_for(1)
-            await eventually_async(lambda pump=pump: is_drained(pump.runtime.pipelines["f"]))
+            await eventually_async(lambda pump=pump: runtime_of(pump).pipelines["f"].is_drained())
         assert relations(broker) == [relation]
         (watched / "a.bufr").write_text(text)
 
@@ -73,7 +75,9 @@ async def test_an_output_knows_what_it_has_announced_when_no_version_is_remember
         item(published=now + 4, rel_path="b.bufr"),
     ):
         async with open_journal(settings) as journal:
-            await Output(flow.publish[0], flow, Remotes(), Published(journal.database, 0)).deliver(each)
+            await PublishOutput(flow.publish[0], flow, Remotes(), Published(journal.database, 0)).deliver(
+                each
+            )
     assert relations(broker) == ["canonical", "canonical", "update", "deletion", "update", "canonical"]
 
 

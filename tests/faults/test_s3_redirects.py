@@ -6,16 +6,17 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PermanentError, TransientError
-from pump.routing.origins import Guard, Trust
+from pump.routing.origins import Trust, UrlPolicy
+from pump.testing.contracts.transfers import fetch
 from tests.transfer.conftest import connect, no_proxy_from_the_environment, scripted  # noqa: F401
-from tests.transfer.support import answer, fetch
+from tests.transfer.support import answer
 from tests.transfer.test_s3 import OBJECT
 
 KEYS = {"access_key": "declared", "secret_key": "secret"}
 
 
 def only(*origins):
-    return Guard(Trust.PRIVATE, tuple(map(Endpoint.parse, origins)))
+    return UrlPolicy(Trust.PRIVATE, tuple(map(Endpoint.parse, origins)))
 
 
 @pytest.mark.parametrize("keys", [{}, KEYS])
@@ -23,11 +24,11 @@ async def test_a_redirect_is_followed_only_within_the_origins_and_without_the_ke
     other = await scripted(OBJECT)
     server = await scripted(*[answer(307, Location=f"{other.url}in/a")] * 3)
     clients = connect({"url": "s3://bucket", "endpoint": server.url, **keys})
-    for guard in only("s3://bucket"), only("s3://bucket", f"{other.url}elsewhere"):
+    for policy in only("s3://bucket"), only("s3://bucket", f"{other.url}elsewhere"):
         with pytest.raises(PermanentError, match="origins"):
-            await fetch(clients, "s3://bucket/a", guard=guard)
+            await fetch(clients, "s3://bucket/a", policy=policy)
     assert other.requests == []
-    assert await fetch(clients, "s3://bucket/a", guard=only("s3://bucket", f"{other.url}in")) == b"a"
+    assert await fetch(clients, "s3://bucket/a", policy=only("s3://bucket", f"{other.url}in")) == b"a"
     assert "declared" not in other.requests[0]
 
 
@@ -38,7 +39,7 @@ async def test_a_public_broker_cannot_reach_a_private_address_by_a_redirect(scri
     monkeypatch.setattr("pump.routing.origins.is_public", lambda address: not server.requests)
     clients = connect({"url": "s3://bucket", "endpoint": server.url})
     with pytest.raises(PermanentError, match="private address"):
-        await fetch(clients, "s3://bucket/a", guard=Guard(Trust.PUBLIC))
+        await fetch(clients, "s3://bucket/a", policy=UrlPolicy(Trust.PUBLIC))
     assert (len(server.requests), other.requests) == (1, [])
 
 

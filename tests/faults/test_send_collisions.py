@@ -5,8 +5,8 @@
 import pytest
 
 from pump import Announcement, Kind, Operation, Pump, Settings
-from pump.flow import owners
-from pump.service.changes import must_restart
+from pump.flow.steps import owners
+from pump.service.reload import must_restart
 from tests.sources.conftest import site  # noqa: F401
 from tests.sources.support import EVERYTHING, snapshot, write
 
@@ -122,8 +122,8 @@ async def test_an_owner_is_forgotten_only_when_its_time_is_up_and_its_file_is_go
 
 @on_sqlite
 async def test_a_lone_pump_whose_files_cannot_meet_records_nothing(site, start, monkeypatch):
-    monkeypatch.delattr("pump.journal.sends.Send")
-    monkeypatch.delattr("pump.journal.remote_paths.RemotePaths.take")
+    monkeypatch.delattr("pump.journal.outputs.sends.SendFence")
+    monkeypatch.delattr("pump.journal.outputs.remote_paths.RemotePaths.take")
     async with start(two_masks(site, "data/one", "data/two") | {"directory": site.data}) as pump:
         for server in "one", "two":
             await offer(pump, server, server.encode())

@@ -39,10 +39,10 @@ async def test_a_background_task_that_dies_ends_its_block_with_its_own_error():
 @pytest.mark.parametrize(
     "part",
     [
-        "pump.service.lifecycle._keep_forgetting",
-        "pump.service.runtime.Runtime._oversee",
-        "pump.service.hooking.Hooks._keep_house",
-        "pump.flow.outage.Outage.look_out",
+        "pump.service.runtime.Runtime.prune",
+        "pump.service.runtime.Runtime._stop_when_done",
+        "pump.hooks.manager.HookManager._housekeeping",
+        "pump.flow.breaker.CircuitBreaker.run",
     ],
 )
 async def test_a_background_task_that_dies_stops_the_service(world, monkeypatch, part):
@@ -144,7 +144,7 @@ async def test_the_supervisor_restarts_a_frozen_instance_and_no_other(
         return [int(pid) for pid in re.findall(rf"instance {instance} is process (\d+)", caplog.text)]
 
     async def all_answer():
-        return all((await supervisor.crew.shares()).values())
+        return all((await supervisor.group.shares()).values())
 
     async with running(supervisor.run(), "supervisor"):
         await eventually_async(all_answer)

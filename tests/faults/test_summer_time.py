@@ -5,7 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from pump.config.triggers import Scheduled
+from pump.config.triggers import TaskOrSet
+from pump.cron import times_after
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,8 @@ from pump.config.triggers import Scheduled
     ],
 )
 def test_a_time_of_day_comes_exactly_once(schedule, start, expected):
-    spec = Scheduled(name="s", schedule=schedule, timezone="America/Toronto")
-    times = itertools.islice(spec.times_after(datetime.fromisoformat(start).timestamp()), len(expected))
+    spec = TaskOrSet(name="s", schedule=schedule, timezone="America/Toronto")
+    times = itertools.islice(
+        times_after(schedule, datetime.fromisoformat(start).timestamp(), spec.timezone), len(expected)
+    )
     assert [datetime.fromtimestamp(time, spec.timezone).strftime("%d %H:%M %Z") for time in times] == expected

@@ -7,8 +7,10 @@ import pytest
 from pump import Kind, Pump, Settings
 from pump.announcement import Message
 from pump.config.endpoint import Endpoint
-from pump.flow.lanes import BY_OPERATOR
-from tests.brokers.conftest import broker_at, publish
+from pump.flow.origins.scheduler import BY_OPERATOR
+from pump.service.pump import runtime_of
+from pump.testing.contracts.brokers import publish
+from tests.brokers.conftest import broker_at
 from tests.support.feed import File, v03
 from tests.support.waiting import eventually_async
 
@@ -33,13 +35,13 @@ class Waiting:
         await self._released.wait()
 
     async def fill(self, url):
-        self._lanes = self.pump.runtime.pipelines["f"].lanes
-        self._lanes.halt(BY_OPERATOR, self._wait == "pause")
+        self._scheduler = runtime_of(self.pump).pipelines["f"]._scheduler
+        self._scheduler.halt(BY_OPERATOR, self._wait == "pause")
         bodies = [v03(File.of(f"f{n}", b"x"), "https://origin.invalid/").body for n in range(COUNT)]
         await publish(broker_at(url), [Message(body, ("v03",)) for body in bodies])
 
     def release(self):
-        self._lanes.halt(BY_OPERATOR, False)
+        self._scheduler.halt(BY_OPERATOR, False)
         self._released.set()
 
     def count(self, kind):
@@ -51,7 +53,7 @@ class Waiting:
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr("pump.flow.intake.KEEP_ALIVE_INTERVAL", 0.02)
+    monkeypatch.setattr("pump.flow.stages.intake.KEEP_ALIVE_INTERVAL", 0.02)
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -65,9 +67,9 @@ async def test_a_lost_link_is_reported_and_mended_while_intake_waits(
     flow = Waiting(tmp_path, stack, url.replace(f":{port}", f":{link.port}"), wait)
     async with flow.pump:
         await flow.fill(url)
-        [inlet] = flow.pump.runtime.pipelines["f"].intake.inlets
+        [state] = runtime_of(flow.pump).pipelines["f"]._intake.sources
         await asyncio.sleep(0.3)
-        await eventually_async(lambda: inlet.asking_since is None)
+        await eventually_async(lambda: state.asking_since is None)
         link.cut()
         await flow.until(Kind.DISCONNECTED, 1)
         await flow.until(Kind.CONNECTED, 2)

@@ -7,7 +7,8 @@ import stat
 import pytest
 
 from pump import Kind, Reject
-from pump.journal.retries import Selection
+from pump.journal.items.admin import Selection
+from pump.service.pump import runtime_of
 from tests.flow.conftest import identity
 from tests.support.feed import File, listing, missing
 
@@ -87,8 +88,10 @@ async def test_duplicates(world, duplicates, deliveries):
     file = world.post("x")
     world.announce(file)
     world.announce(file)
-    await world.pump(duplicates=duplicates, max_messages=deliveries, batch=3).run()
+    async with world.pump(duplicates=duplicates, batch=3) as pump:
+        await pump.drain()
     assert len(world.of_kind(Kind.DELIVERED)) == deliveries
+    assert len(world.of_kind(Kind.DUPLICATE)) == 3 - deliveries
 
 
 async def test_a_relay_passes_announcements_on_as_they_came(world):
@@ -162,10 +165,10 @@ async def test_a_bad_message_is_kept_and_can_be_judged_again(world):
     world.post("x")
     async with world.pump(origins="https://elsewhere.example/") as pump:
         await world.until(Kind.REFUSED, 2)
-        retries = pump.runtime.context.journal.retries
+        retries = runtime_of(pump).context.journal.admin
         assert (await retries.find(Selection(), 10))[0].message == "{not json"
     async with world.pump() as pump:
-        await pump.runtime.context.journal.retries.revive(Selection(), 0)
+        await runtime_of(pump).context.journal.admin.revive(Selection(), 0)
         await world.until()
     assert listing(world.data) == {"x"}
 

@@ -8,8 +8,9 @@ import pytest
 
 from pump import Announcement, Kind, PumpError
 from pump.item import Refusal
-from pump.journal.admission import Refused
+from pump.journal.items.admission import RefusedArrival
 from pump.routing.origins import Trust
+from pump.service.pump import runtime_of
 from tests.servers.base import PROJECT
 from tests.support.feed import File, listing
 from tests.support.waiting import eventually_async
@@ -39,8 +40,10 @@ async def test_max_messages_stops_when_each_item_has_failed_once(world):
 async def test_max_messages_does_not_answer_for_what_another_pump_has_admitted(world):
     class Neighbour:
         async def after_work(self, item):
-            items = pump.runtime.context.journal.items(pump.settings.flow[0])
-            await items.admit([], [Refused(Refusal(Trust.OWN), "theirs", "it is no message")], time.time())
+            items = runtime_of(pump).context.journal.items(pump.settings.flow[0])
+            await items.admit(
+                [], [RefusedArrival(Refusal(Trust.OWN), "theirs", "it is no message")], time.time()
+            )
 
     world.post("ours")
     pump = world.pump(Neighbour(), max_messages=1)

@@ -1,13 +1,15 @@
-"""A feed that names more origins than a flow has lanes for. No request leaves the process."""
+"""A feed that names more origins than a flow has pools for. No request leaves the process."""
 
 import asyncio
 import collections
+import time
 
 import pytest
 
 from pump import Kind
 from pump.errors import UnavailableError
-from pump.flow import lanes
+from pump.flow.origins import scheduler
+from pump.service.pump import runtime_of
 from pump.transfer.http.client import HttpClient
 from tests.support.feed import File, missing
 from tests.support.waiting import eventually_async
@@ -44,8 +46,8 @@ class Servers:
 @pytest.fixture
 def servers(world, monkeypatch):
     servers = Servers(world, 60)
-    monkeypatch.setattr(lanes, "CROWD", 4)
-    monkeypatch.setattr(lanes, "MOST_LANES", 20)
+    monkeypatch.setattr(scheduler, "MANY_POOLS", 4)
+    monkeypatch.setattr(scheduler, "MOST_POOLS", 20)
     monkeypatch.setattr(HttpClient, "fetch", servers.fetch)
     return servers
 
@@ -71,12 +73,14 @@ async def test_a_crowd_of_absent_origins_holds_up_no_other_and_is_caught_up(worl
     assert len(world.of_kind(Kind.ORIGIN_PAUSED)) == 60
 
 
-async def test_an_origin_without_a_lane_is_still_left_alone_for_as_long_as_it_asked(world, servers):
+async def test_an_origin_without_a_pool_is_still_left_alone_for_as_long_as_it_asked(world, servers):
     servers.refusal = UnavailableError("429", retry_after=600)
     servers.announce()
     async with world.pump(origins=servers.origins) as pump:
         await world.until(Kind.ORIGIN_PAUSED, 60)
-        await eventually_async(lambda: len(pump.runtime.pipelines["f"].lanes.by_origin) <= 4)
+        await eventually_async(lambda: len(runtime_of(pump).pipelines["f"]._scheduler._pools) <= 4)
         world.post("healthy")
         await world.until()
+        breakers = runtime_of(pump).pipelines["f"]._scheduler._idle_breakers.values()
+        assert min(breaker.next_probe for breaker in breakers) > time.monotonic() + 500
     assert set(servers.asked.values()) == {1}

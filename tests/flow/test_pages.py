@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from pump.flow.pages import identify
+from pump.flow.download.pages import identify
 
 PAGE = b"<html><body>Back soon</body></html>"
 HTML, BYTES = "text/html", "application/octet-stream"
@@ -25,7 +25,7 @@ LOGIN = b"<!doctype html><title>Earth Login</title>"
         ("a.txt", HTML, b"<pre><a href='b'>b</a></pre>", False),
         ("a.txt", HTML, b"Warning: no database\n" + PAGE, False),
         ("a.txt", HTML, b"Service Unavailable", False),
-        ("a.gz", HTML, gzip.compress(PAGE), False),
+        ("a.gz", HTML, gzip.compress(PAGE, mtime=0), False),
         ("a.xml", "application/xml", S3_ERROR, False),
         ("a.nc", "", b"<ows:ExceptionReport xmlns:ows='x'/>", False),
         ("a.nc", "application/json", b'{"error": "quota"}', False),
@@ -44,13 +44,13 @@ def test_a_page_is_not_the_file(name, label, body, sized):
         ("a.html", HTML, PAGE, False),
         ("a.HTM", HTML, b"<title>Error analysis</title><h1>Index of refraction</h1>", False),
         ("a.html", HTML, LOGIN, True),
-        ("a.html.gz", HTML, gzip.compress(PAGE), False),
+        ("a.html.gz", HTML, gzip.compress(PAGE, mtime=0), False),
         ("site/login.html", HTML, LOGIN, False),
         ("account.php", "", LOGIN, True),
         ("bulletin", "", PAGE, True),
         ("a.csv", HTML, b"station,error\nCYVR,<b>1</b>\n", False),
         ("a.grib2", HTML, b"GRIB\0\0\xff", False),
-        ("a.gz", HTML, gzip.compress(b"1,2\n"), False),
+        ("a.gz", HTML, gzip.compress(b"1,2\n", mtime=0), False),
         ("a.json", HTML, b'{"error": null, "text": "<html> <body>"}', False),
         ("a.xml", HTML, b'<?xml version="1.0"?><table><body>1</body></table>', False),
         ("a.xml", "text/xml", b"<meta><html/></meta>", False),

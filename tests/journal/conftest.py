@@ -3,10 +3,10 @@ import hashlib
 import pytest
 
 from pump import Announcement, Checksum, Flow, Settings
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.item import LAND
 from pump.journal import open_journal
-from pump.journal.progress import End, Outcome
+from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.routing.origins import Trust
 
 NOW = 1_000_000.0
@@ -42,8 +42,8 @@ class Desk:
             checksum=checksum,
             content=content.encode() if inline else None,
         )
-        screened = Screen(self.flow).judge(announcement, Trust.PRIVATE, self.now)
-        [verdict], _ = await self.items.admit(screened.candidates, [], self.now)
+        filtered = Filter(self.flow).judge(announcement, Trust.PRIVATE, self.now)
+        [verdict], _ = await self.items.admit(filtered.candidates, [], self.now)
         return verdict.kind
 
     async def claim(self, origin=ORIGIN, limit=100):
@@ -51,18 +51,18 @@ class Desk:
         return fresh + retried
 
     async def hold(self, item):
-        [grant] = await self.items.hold([item], self.now)
+        [grant] = await self.items.lock_paths([item], self.now)
         return grant
 
     def land(self, item):
-        item.target = item.location
+        item.landed_path = item.location
         item.done.add(LAND)
 
-    async def end(self, item, end=End.FINISH, wait=10, **more):
-        if end in (End.RETRY, End.BURY):
+    async def end(self, item, end=ClaimEnd.FINISH, wait=10, **more):
+        if end in (ClaimEnd.RETRY, ClaimEnd.DEAD):
             item.attempts += 1
-        due = self.now + wait if end is End.RETRY else None
-        [result] = await self.items.settle([Outcome(item, end, LAND, "it failed", due, **more)], self.now)
+        due = self.now + wait if end is ClaimEnd.RETRY else None
+        [result] = await self.items.settle([ClaimResult(item, end, LAND, "it failed", due, **more)], self.now)
         return result
 
 

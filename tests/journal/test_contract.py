@@ -9,11 +9,11 @@ import pytest
 from pump import Kind, Pump, PumpError
 from pump.item import LOCAL
 from pump.journal import open_journal
-from pump.journal.items import forget
-from pump.journal.progress import End
-from pump.journal.retries import Selection
-from pump.journal.schema import FORMAT
-from pump.routing.versions import Answer
+from pump.journal.items.admin import Selection
+from pump.journal.items.claims import ClaimEnd
+from pump.journal.items.store import prune
+from pump.journal.migrations import FORMAT
+from pump.routing.versions import LockResult
 from tests.journal.conftest import NOW, ORIGIN, Desk
 
 OTHER = "https://two"
@@ -25,9 +25,9 @@ async def test_an_item_has_one_claimant_at_a_time_and_leaves_when_it_is_done(des
     assert (item.url, item.location) == ("https://one/x", "/data/x")
     assert await desk.claim() == []
     assert await desk.items.count() == 1
-    assert await desk.end(item) is End.FINISH
+    assert await desk.end(item) is ClaimEnd.FINISH
     assert await desk.items.count() == 0
-    assert await desk.items.survey() == {}
+    assert await desk.items.next_due() == {}
 
 
 async def test_a_former_claimant_can_change_nothing(desk):
@@ -35,10 +35,10 @@ async def test_a_former_claimant_can_change_nothing(desk):
     [former] = await desk.claim()
     await desk.items.release_all()
     [present] = await desk.claim()
-    assert (await desk.hold(former)).answer is Answer.LOST
+    assert (await desk.hold(former)).result is LockResult.LOST
     assert not await desk.items.advance(former, NOW)
-    assert await desk.end(former) is End.LOST
-    assert await desk.end(present) is End.FINISH
+    assert await desk.end(former) is ClaimEnd.LOST
+    assert await desk.end(present) is ClaimEnd.FINISH
 
 
 async def test_a_retry_waits_until_it_is_due_and_keeps_its_progress(desk):
@@ -46,8 +46,8 @@ async def test_a_retry_waits_until_it_is_due_and_keeps_its_progress(desk):
     [item] = await desk.claim()
     desk.land(item)
     item.done.add("after_work Loader")
-    await desk.end(item, End.RETRY, wait=10)
-    assert await desk.items.survey() == {LOCAL: NOW + 10}
+    await desk.end(item, ClaimEnd.RETRY, wait=10)
+    assert await desk.items.next_due() == {LOCAL: NOW + 10}
     assert await desk.claim(LOCAL) == []
     desk.now += 10
     [again] = await desk.claim(LOCAL)
@@ -58,7 +58,7 @@ async def test_fresh_items_go_before_retried_ones_but_for_a_share(desk):
     for number in range(6):
         await desk.admit(f"old{number}")
     for item in await desk.claim():
-        await desk.end(item, End.RETRY, wait=0)
+        await desk.end(item, ClaimEnd.RETRY, wait=0)
     for number in range(6):
         await desk.admit(f"new{number}")
     fresh, retried = await desk.items.claim(ORIGIN, NOW, limit=4, retries=4, first=1)
@@ -70,7 +70,7 @@ async def test_a_duplicate_gives_its_url_as_a_fallback(desk):
     [item] = await desk.claim()
     assert await desk.admit(origin=OTHER) is Kind.DUPLICATE
     assert await desk.claim(OTHER) == []
-    await desk.end(item, End.RETRY)
+    await desk.end(item, ClaimEnd.RETRY)
     [again] = await desk.claim(OTHER)
     assert (again.id, again.url) == (item.id, "https://two/x")
 
@@ -84,26 +84,26 @@ async def test_a_duplicate_with_inline_content_adds_no_route_that_would_skip_the
 async def test_a_forbidden_url_does_not_kill_an_item_that_has_another(desk):
     await desk.admit()
     await desk.admit(origin=OTHER)
-    assert await desk.end((await desk.claim())[0], End.BURY, link_at_fault=True) is End.RETRY
-    assert await desk.end((await desk.claim(OTHER))[0], End.BURY, link_at_fault=True) is End.BURY
+    assert await desk.end((await desk.claim())[0], ClaimEnd.DEAD, link_at_fault=True) is ClaimEnd.RETRY
+    assert await desk.end((await desk.claim(OTHER))[0], ClaimEnd.DEAD, link_at_fault=True) is ClaimEnd.DEAD
 
 
 async def test_a_duplicate_revives_a_dead_item(desk, journal):
     await desk.admit()
-    await desk.end((await desk.claim())[0], End.BURY)
-    assert await journal.retries.counts() == {"f": (0, 1)}
+    await desk.end((await desk.claim())[0], ClaimEnd.DEAD)
+    assert await journal.admin.counts() == {"f": (0, 1)}
     assert await desk.claim() == []
     await desk.admit()
     assert len(await desk.claim()) == 1
 
 
-@pytest.mark.parametrize("end", [End.RETRY, End.BURY])
+@pytest.mark.parametrize("end", [ClaimEnd.RETRY, ClaimEnd.DEAD])
 async def test_a_newer_version_supersedes_only_once_it_has_landed(desk, end):
     await desk.admit(content="a", published=1)
     await desk.end((await desk.claim())[0], end)
     await desk.admit(content="b", published=2)
     [newer] = await desk.claim()
-    await desk.end(newer, End.RETRY, wait=0)
+    await desk.end(newer, ClaimEnd.RETRY, wait=0)
     assert await desk.claim(LOCAL) == []
     [newer] = await desk.claim()
     desk.land(newer)
@@ -116,13 +116,13 @@ async def test_an_item_holds_its_path_until_its_claim_ends(desk):
     await desk.admit(content="a", published=1)
     await desk.admit(content="b", published=2)
     first, second = await desk.claim()
-    assert [grant.answer for grant in await desk.items.hold([first, second], NOW)] == [
-        Answer.GRANTED,
-        Answer.BUSY,
+    assert [grant.result for grant in await desk.items.lock_paths([first, second], NOW)] == [
+        LockResult.GRANTED,
+        LockResult.BUSY,
     ]
     desk.land(first)
-    await desk.end(first, End.RETRY)
-    assert await desk.hold(second) == (Answer.GRANTED, None)
+    await desk.end(first, ClaimEnd.RETRY)
+    assert await desk.hold(second) == (LockResult.GRANTED, None)
 
 
 async def test_whoever_follows_a_claim_that_was_cut_short_deletes_its_temporary_file(desk):
@@ -140,7 +140,7 @@ async def test_finished_versions_are_forgotten_and_unfinished_ones_are_not(journ
     await desk.end((await desk.claim())[0])
     await desk.admit("waiting")
     desk.now += 101
-    await forget(journal.database, desk.now)
+    await prune(journal.database, desk.now)
     assert await journal.database.read(lambda t: t.execute("SELECT count(*) FROM versions")) == [(1,)]
     assert [await desk.admit("finished"), await desk.admit("waiting")] == [Kind.ACCEPTED, Kind.DUPLICATE]
 
@@ -149,12 +149,12 @@ async def test_an_operator_lists_revives_and_drops(desk, journal):
     for path in ("it's 100%", "b"):
         await desk.admit(path)
     for item in await desk.claim():
-        await desk.end(item, End.BURY)
-    [listed] = await journal.retries.find(Selection(text="it's 100%"), 10)
+        await desk.end(item, ClaimEnd.DEAD)
+    [listed] = await journal.admin.find(Selection(text="it's 100%"), 10)
     assert (listed.state, listed.error, listed.path) == ("dead", "it failed", "/data/it's 100%")
-    assert await journal.retries.revive(Selection(ids=(listed.id,)), NOW) == 1
+    assert await journal.admin.revive(Selection(ids=(listed.id,)), NOW) == 1
     dropped = []
-    assert await journal.retries.drop(Selection(state="dead"), dropped.append) == 1
+    assert await journal.admin.drop(Selection(state="dead"), dropped.append) == 1
     assert [item.rel_path for item in dropped + await desk.claim()] == ["b", "it's 100%"]
     assert await desk.admit("b") is Kind.ACCEPTED
 
@@ -163,13 +163,13 @@ async def test_all_outlasts_a_restart(settings):
     async with open_journal(settings) as journal:
         identity = journal.id
         await Desk(journal).admit()
-        await journal.notes("book").write({"ke\0pt": b"\0", "erased": b"1", "é" * 4000: b"2"})
-        await journal.notes("book").write({"erased": None})
+        await journal.store("book").write({"ke\0pt": b"\0", "erased": b"1", "é" * 4000: b"2"})
+        await journal.store("book").write({"erased": None})
     async with open_journal(settings) as journal:
         assert journal.id == identity
         assert len(await Desk(journal).claim()) == 1
-        assert await journal.notes("book").read() == {"ke\0pt": b"\0", "é" * 4000: b"2"}
-        assert await journal.notes("other").read() == {}
+        assert await journal.store("book").read() == {"ke\0pt": b"\0", "é" * 4000: b"2"}
+        assert await journal.store("other").read() == {}
 
 
 async def test_a_journal_from_a_newer_release_is_refused_by_name_and_left_as_it_is(settings, request):
@@ -191,14 +191,16 @@ async def test_a_journal_from_a_newer_release_is_refused_by_name_and_left_as_it_
 
 async def test_a_failed_transaction_leaves_nothing_and_spares_its_group(journal):
     def fail(transaction):
-        transaction.execute("INSERT INTO notes VALUES ('book', ?, ?, ?)", (b"k", b"half", b"v"))
+        transaction.execute(
+            "INSERT INTO notes (book, key, name, value) VALUES ('book', ?, ?, ?)", (b"k", b"half", b"v")
+        )
         raise ZeroDivisionError
 
     results = await asyncio.gather(
-        journal.database.run(fail), journal.notes("book").write({"whole": b"v"}), return_exceptions=True
+        journal.database.run(fail), journal.store("book").write({"whole": b"v"}), return_exceptions=True
     )
     assert isinstance(results[0], ZeroDivisionError)
-    assert await journal.notes("book").read() == {"whole": b"v"}
+    assert await journal.store("book").read() == {"whole": b"v"}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -229,7 +231,7 @@ async def _run_with_faults(desk, arrivals, chance):
             claimed = []
         elif action in ("proceed", "fail") and claimed:
             item = chance.choice(claimed)
-            if end := End.RETRY if action == "fail" else await _proceed(desk, item, holding, landings):
+            if end := ClaimEnd.RETRY if action == "fail" else await _proceed(desk, item, holding, landings):
                 await desk.end(item, end, wait=1)
                 claimed.remove(item)
     return landings
@@ -237,11 +239,11 @@ async def _run_with_faults(desk, arrivals, chance):
 
 async def _proceed(desk, item, holding, landings):
     if item not in holding:
-        answer = (await desk.hold(item)).answer
-        holding |= {item} if answer is Answer.GRANTED else set()
-        return {Answer.SUPERSEDED: End.FINISH, Answer.BLOCKED: End.RETRY}.get(answer)
+        answer = (await desk.hold(item)).result
+        holding |= {item} if answer is LockResult.GRANTED else set()
+        return {LockResult.SUPERSEDED: ClaimEnd.FINISH, LockResult.BLOCKED: ClaimEnd.RETRY}.get(answer)
     if item.landed:
-        return End.FINISH
+        return ClaimEnd.FINISH
     desk.land(item)
     landings.append(item)
     return None

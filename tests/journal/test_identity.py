@@ -1,8 +1,8 @@
 """The tables that tell files apart, on each engine."""
 
 from pump import Announcement, Flow
-from pump.flow.screen import Screen
-from pump.journal import datasets, variants
+from pump.flow.stages.filter import Filter
+from pump.journal.items import datasets, variants
 from pump.routing.origins import Trust
 from pump.routing.queries import Variant
 
@@ -23,7 +23,7 @@ async def test_each_dataset_keeps_its_own_key(journal):
         extra = {"properties": {"metadata_id": dataset}}
         announcement = Announcement(base_url="https://h/", rel_path="a", data_id="same", extra=extra)
         [(item, _)] = (
-            Screen(Flow(name="f", directory="/data")).judge(announcement, Trust.PUBLIC, 0).candidates
+            Filter(Flow(name="f", directory="/data")).judge(announcement, Trust.PUBLIC, 0).candidates
         )
         await journal.database.run(lambda t: datasets.assign_keys(t, "f", [item], 0, 10))
         return item.key

@@ -83,10 +83,10 @@ async def test_a_group_hears_of_a_silent_server_after_one_attempt(database, rela
     async with open_journal(Settings(state=tmp_path, journal=url)) as journal:
         link.cut()
         with pytest.raises(UnavailableError):
-            await journal.notes("book").read()
+            await journal.store("book").read()
         link.silence()
         with mock.patch.object(psycopg.Connection, "connect", wraps=psycopg.Connection.connect) as connect:
-            reads = [journal.notes("book").read() for _ in range(5)]
+            reads = [journal.store("book").read() for _ in range(5)]
             errors = await asyncio.gather(*reads, return_exceptions=True)
     assert all(isinstance(error, UnavailableError) and "timeout" in str(error) for error in errors)
     assert connect.call_count == 1

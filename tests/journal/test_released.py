@@ -14,13 +14,13 @@ import pytest
 
 from pump import Kind, Pump, PumpError, Settings
 from pump.journal import open_journal
-from pump.journal.retries import Selection
-from pump.service.commands.history import tell_stories
+from pump.journal.items.admin import Selection
+from pump.service.commands.history import file_histories
 from pump.service.commands.retries import list_items, revive_items
 from pump.service.commands.status import read_status
 from pump.service.commands.workflow import list_sets, read_checklist
-from pump.service.control import ask
-from tests.journal.released import at_home, install, migrations
+from pump.service.control import run_command
+from tests.journal.released import at_home, install, scripts
 from tests.journal.released.__main__ import announcement
 from tests.servers.base import PROJECT
 from tests.support.waiting import eventually_async
@@ -31,7 +31,7 @@ FROZEN = {1: "6e21d6e112a2d088184c8d696ef4f37ab0e0b4b02cb86679939013beafe24b1a"}
 
 @pytest.mark.parametrize("number", FROZEN)
 def test_a_released_migration_is_never_edited(number):
-    assert hashlib.sha256(b"".join(map(Path.read_bytes, migrations(number)))).hexdigest() == FROZEN[number]
+    assert hashlib.sha256(b"".join(map(Path.read_bytes, scripts(number)))).hexdigest() == FROZEN[number]
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -47,7 +47,7 @@ def released(request, tmp_path, database_url):
 
 
 async def unfinished(settings):
-    listed = await ask(settings, list_items, selection=Selection(), limit=100)
+    listed = await run_command(settings, list_items, selection=Selection(), limit=100)
     return {(each.url.rpartition("/")[2], each.state, each.step, each.attempts > 0) for each in listed}
 
 
@@ -61,16 +61,16 @@ async def test_each_record_of_a_released_journal_is_read(released):
         ("", "dead", "task fragile", True),
         ("", "waiting", "task patient", False),
     }
-    [run] = await ask(released, list_sets)
+    [run] = await run_command(released, list_sets)
     assert (run.key, run.state, run.members) == (
         {"date": "20250131"},
         "open",
         {"01": "done", "02": "under way"},
     )
-    assert await ask(released, read_checklist) == {"rivers": {"a": 1}}
-    [story] = await ask(released, tell_stories, text="20250131_01", flow=None, limit=10)
+    assert await run_command(released, read_checklist) == {"rivers": {"a": 1}}
+    [story] = await run_command(released, file_histories, text="20250131_01", flow=None, limit=10)
     assert story.outcome == "delivered"
-    flow = (await ask(released, read_status)).flows["feed"]
+    flow = (await run_command(released, read_status)).flows["feed"]
     assert (flow.received, flow.delivered, flow.waiting, flow.dead) == (6, 1, 3, 2)
 
 
@@ -85,7 +85,7 @@ async def test_the_work_in_a_released_journal_is_finished(released):
     async with Pump(released) as pump:
         [verdict] = await pump.announce(announcement("20250131_01"))
         assert verdict.kind is Kind.DUPLICATE
-        assert await ask(released, revive_items, selection=Selection()) >= 3
+        assert await run_command(released, revive_items, selection=Selection()) >= 3
         await eventually_async(only_the_refusal_is_left)
         assert (await pump.status()).flows["feed"].delivered == 5
     assert {file.name: file.read_text() for file in Path("data").iterdir()} == {
@@ -135,15 +135,15 @@ async def test_an_upgraded_journal_has_the_tables_of_a_new_one(released, databas
 KILLED_BEFORE_THE_COMMIT = """
 import asyncio, os, signal
 from pump import Settings
-from pump.journal import open_journal, schema
+from pump.journal import migrations, open_journal
 
-def prepare(engine, transaction, prepare=schema.prepare):
+def prepare(engine, transaction, prepare=migrations.prepare):
     prepare(engine, transaction)
     # More than SQLite's cache holds, so that uncommitted pages reach the disk.
     transaction.execute("UPDATE notes SET value = ?", (bytes(9_000_000),))
     os.kill(os.getpid(), signal.SIGKILL)
 
-schema.prepare = prepare
+migrations.prepare = prepare
 asyncio.run(open_journal(Settings.load("settings.toml")).__aenter__())
 """
 
@@ -173,7 +173,7 @@ async def test_the_upgrade_waits_for_each_pump_of_the_first_release_to_stop(tmp_
         install(1, settings, database.url)
         database.query("INSERT INTO pump.leases VALUES ('old', 'old-host /state', 1e12)")
         with pytest.raises(PumpError, match=r"while pump 0\.1\.0 runs on it \(old-host /state\)"):
-            await ask(settings, read_status)
+            await run_command(settings, read_status)
         pump, events = Pump(settings), []
         with pump.events.listening(events.append):
             run = asyncio.create_task(pump.run())
@@ -192,6 +192,6 @@ async def test_a_pump_of_the_first_release_that_slept_through_the_upgrade_cannot
         install(1, settings, database.url)
         old.execute("SET search_path = pump; SET enable_mergejoin = off")  # as that release does
         old.execute(claim)
-        await ask(settings, read_status)
+        await run_command(settings, read_status)
         with pytest.raises(psycopg.Error, match="upgrade this pump too"):
             old.execute(claim)

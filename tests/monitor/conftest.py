@@ -1,2 +1,2 @@
 from tests.flow.conftest import world  # noqa: F401
-from tests.operating.conftest import brisk  # noqa: F401
+from tests.service.conftest import brisk  # noqa: F401

@@ -3,6 +3,7 @@ import asyncio
 import aiohttp
 
 from pump import Kind
+from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
 MONITOR = {"monitor": "127.0.0.1:0"}
@@ -10,7 +11,7 @@ MONITOR = {"monitor": "127.0.0.1:0"}
 
 async def get(pump, path, method="GET", **options):
     """The status and text of an answer of the pump's monitor."""
-    async with aiohttp.request(method, pump.runtime.monitor_url + path, **options) as answer:
+    async with aiohttp.request(method, runtime_of(pump).monitor_url + path, **options) as answer:
         return answer.status, await answer.text()
 
 
@@ -27,7 +28,7 @@ async def becomes(pump, state):
 
 async def looks(pump, count):
     """Wait until the pump has looked at itself this many more times."""
-    samples = pump.runtime.watch.vitals["f"].samples
+    samples = runtime_of(pump).monitor.health["f"].samples
     goal = len(samples) + count
     await eventually_async(lambda: len(samples) >= goal)
 

@@ -8,12 +8,13 @@ from aiohttp import web
 
 from pump import Kind
 from pump.errors import UnavailableError
-from pump.journal.retries import Counts, Selection
-from pump.journal.sqlite import SQLite
+from pump.journal.engines.sqlite import SQLite
+from pump.journal.items.admin import Counts, Selection
 from pump.monitor.status import FlowStatus, Peer, Process, Snapshot, State, merge
-from pump.service.commands.history import tell_stories
+from pump.service.commands.history import file_histories
 from pump.service.commands.status import read_status
-from pump.service.control import ask
+from pump.service.control import run_command
+from pump.service.pump import runtime_of
 from tests.monitor.support import MONITOR, Gate, alarms, becomes, get, looks
 from tests.servers.base import free_port
 from tests.support.waiting import eventually_async
@@ -106,7 +107,7 @@ async def test_a_long_task_is_progress_and_the_status_lists_its_job_and_the_open
         await world.until(Kind.JOB_STARTED)
         await looks(pump, 15)
         status = await pump.status()
-        pump.runtime.workflow.stop()
+        runtime_of(pump).workflow.stop()
     assert status.state == "flowing"
     assert [(job.task, job.state) for job in status.jobs] == [("long", "running")]
     assert [(each.key, each.have, each.required) for each in status.sets] == [({"day": "20260101"}, 1, 3)]
@@ -140,7 +141,7 @@ async def test_one_failing_file_is_its_own_trouble_and_many_in_a_row_are_the_flo
         await becomes(pump, "flowing")
         await pump.announce(*(f"{world.feed.base_url}absent{n}" for n in range(10)))
         await eventually_async(
-            lambda: "11 files all failed" in pump.runtime.watch.snapshot().flows["f"].reason
+            lambda: "11 files all failed" in runtime_of(pump).monitor.snapshot().flows["f"].reason
         )
         world.post("present")
         await becomes(pump, "flowing")
@@ -173,7 +174,7 @@ async def test_a_growing_dead_list_is_one_alarm_until_it_is_cleared(world):
             await world.until(Kind.REFUSED, count)
             await looks(pump, 2)
         assert len(alarms(world, "dead list")) == 1
-        await pump.runtime.context.journal.retries.drop(Selection(), lambda _: None)
+        await runtime_of(pump).context.journal.admin.drop(Selection(), lambda _: None)
         await looks(pump, 1)
         assert (await pump.status()).flows["f"].dead == 0
         await looks(pump, 2)
@@ -198,7 +199,7 @@ async def test_status_and_history_answer_while_the_journal_cannot_be_written(wor
             world.post("a")
             assert "disk is full" in (await becomes(pump, "stuck")).reason
             assert await health(pump) == (503, "stuck")
-            [story] = await ask(pump.settings, tell_stories, text="junk", flow=None, limit=5)
+            [story] = await run_command(pump.settings, file_histories, text="junk", flow=None, limit=5)
             assert story.outcome == "rejected"
         await world.until()
         await becomes(pump, "flowing")
@@ -211,7 +212,7 @@ async def test_counts_outlast_a_stop_and_go_on_from_there(world):
             world.announce(world.post(f"file{run}"))
             await world.until(Kind.DELIVERED, run)
             await world.until(Kind.DUPLICATE, run)
-        status = await ask(pump.settings, read_status)
+        status = await run_command(pump.settings, read_status)
         flow = status.flows["f"]
         assert (status.running, status.healthy, flow.state) == (False, False, "stopped")
         assert (flow.received, flow.rejected, flow.duplicate, flow.delivered) == (3 * run, run, run, run)
@@ -219,9 +220,9 @@ async def test_counts_outlast_a_stop_and_go_on_from_there(world):
 
 
 def test_the_snapshots_of_several_pumps_add_up():
-    def pump(state, running=True, **figures):
+    def pump(state, running=True, **counters):
         process = Process(host="h", pid=1, started_at=0) if running else None
-        return Snapshot(process, {"f": FlowStatus(state=state, delivered=10, **figures)})
+        return Snapshot(process, {"f": FlowStatus(state=state, delivered=10, **counters)})
 
     status = merge(
         [

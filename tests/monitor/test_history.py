@@ -8,19 +8,19 @@ import pytest
 from pump import Event, Kind, PumpError, Reject, Settings
 from pump.errors import UnavailableError
 from pump.journal import open_journal
-from pump.journal.history import Pages
+from pump.journal.history import HistoryPages
 from pump.monitor import history as module
 from pump.monitor.history import PASSED, TAKEN, History
-from pump.service.commands.history import replay_files, tell_stories
-from pump.service.control import ask
+from pump.service.commands.history import file_histories, replay_files
+from pump.service.control import run_command
 
 
 async def why(pump, text, limit=20):
-    return await ask(pump.settings, tell_stories, text=text, flow=None, limit=limit)
+    return await run_command(pump.settings, file_histories, text=text, flow=None, limit=limit)
 
 
 async def replay(pump, text, several=False):
-    return await ask(pump.settings, replay_files, text=text, flow=None, several=several)
+    return await run_command(pump.settings, replay_files, text=text, flow=None, several=several)
 
 
 class Recorder:
@@ -220,7 +220,7 @@ async def test_memory_is_bounded_while_the_journal_cannot_be_written(journal, tm
 
     history = History(journal, Settings(state=tmp_path))
     with monkeypatch.context() as patch:
-        patch.setattr(Pages, "add", refuse)
+        patch.setattr(HistoryPages, "add", refuse)
         patch.setattr(module, "MOST_UNSAVED", 100_000)
         for wave in range(10):
             flood(history, Kind.REJECTED, 1000, f"wave{wave}")

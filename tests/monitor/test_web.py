@@ -10,7 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pump import Kind, PumpError
-from pump.journal import checklist
+from pump.journal.workflow import checklist
+from pump.service.pump import runtime_of
 from tests.monitor.support import MONITOR, get
 from tests.servers.base import PROJECT, program
 from tests.support.waiting import eventually_async
@@ -41,9 +42,9 @@ async def test_the_page_shows_everything_with_names_as_text_and_no_secret(world,
         await pump.announce("https://user:hush@elsewhere.example/far?key=hush")
         await world.until(count=2)
         report = {"file": name, "password": "hush", "from": "sftp://u:hush@example.org/"}
-        await pump.runtime.context.journal.database.run(lambda t: checklist.merge(t, "ocean", report))
-        await eventually_async(lambda: len(pump.runtime.watch.vitals["f"].samples) > 3)
-        page = await rendered(f"{pump.runtime.monitor_url}?file=onerror", tmp_path / "browser")
+        await runtime_of(pump).context.journal.database.run(lambda t: checklist.merge(t, "ocean", report))
+        await eventually_async(lambda: len(runtime_of(pump).monitor.health["f"].samples) > 3)
+        page = await rendered(f"{runtime_of(pump).monitor_url}?file=onerror", tmp_path / "browser")
 
     def part(id):
         return re.search(rf'<div id="{id}"[^>]*>(.*?)(<div id=|</main>)', page, re.DOTALL)[1]

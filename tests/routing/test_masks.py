@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pump import Announcement, Flow, Kind
-from pump.flow.screen import Screen
+from pump.flow.stages.filter import Filter
 from pump.routing.origins import Trust
 
 NOW = datetime(2024, 1, 5, 12, tzinfo=UTC).timestamp()
@@ -14,14 +14,14 @@ NOW = datetime(2024, 1, 5, 12, tzinfo=UTC).timestamp()
 
 def judge(rel_path="a/b/c.txt", *, announced=None, trust=Trust.PRIVATE, **flow):
     fields = {"base_url": "https://example.org/", "rel_path": rel_path, "published": NOW} | (announced or {})
-    return Screen(Flow(**{"name": "f", "directory": "/data"} | flow)).judge(
+    return Filter(Flow(**{"name": "f", "directory": "/data"} | flow)).judge(
         Announcement(**fields), trust, NOW
     )
 
 
 def lands_at(*arguments, **options):
-    screened = judge(*arguments, **options)
-    return screened.candidates[0].item.location if screened.candidates else screened.kind
+    filtered = judge(*arguments, **options)
+    return filtered.candidates[0].item.location if filtered.candidates else filtered.kind
 
 
 @pytest.mark.parametrize(
@@ -96,9 +96,9 @@ def test_age_limits():
     ],
 )
 def test_an_unsafe_announcement_is_refused_and_never_repaired(options, cause):
-    screened = judge(**options)
-    assert screened.kind is Kind.REFUSED
-    assert cause in screened.detail
+    filtered = judge(**options)
+    assert filtered.kind is Kind.REFUSED
+    assert cause in filtered.detail
 
 
 def test_the_key_ignores_the_host_and_what_is_stripped():
@@ -128,9 +128,9 @@ TEXT = st.lists(PIECES, max_size=8).map("".join)
 )
 def test_nothing_lands_outside_the_root(path, rename, source, **placement):
     announced = {"rename": rename, "extra": {"source": source}, "topic": tuple(source.split("a"))}
-    screened = judge(path, announced=announced, mask={"accept": "org/(.{0,3})(.*)", **placement})
-    assert screened.kind in (Kind.ACCEPTED, Kind.REFUSED)
-    for item, _ in screened.candidates:
+    filtered = judge(path, announced=announced, mask={"accept": "org/(.{0,3})(.*)", **placement})
+    assert filtered.kind in (Kind.ACCEPTED, Kind.REFUSED)
+    for item, _ in filtered.candidates:
         assert item.location.startswith("/data/")
         assert os.path.normpath(item.location) == item.location
         assert "\0" not in item.location

@@ -1,12 +1,12 @@
 import pytest
 
 from pump import Announcement, Checksum, Kind, Operation
-from pump.routing.versions import Answer, Mark, Tenure, Version, contest, judge, rank
+from pump.routing.versions import Fingerprint, HolderState, LockResult, Version, contest, judge, rank
 
 
 def mark(published=1.0, digest=None, method="md5", **fields):
     checksum = Checksum(method, digest) if digest else None
-    return Mark.of(
+    return Fingerprint.of(
         Announcement(base_url="http://a", rel_path="x", published=published, checksum=checksum, **fields)
     )
 
@@ -65,19 +65,19 @@ def test_one_time_in_the_future_does_not_block_a_right_clock(ahead):
 
 
 @pytest.mark.parametrize(
-    ("published", "content", "tenure", "answer"),
+    ("published", "content", "holder_state", "answer"),
     [
-        (3, b"b", Tenure.LANDED, Answer.GRANTED),
-        (3, b"b", Tenure.IN_DOUBT, Answer.GRANTED),
-        (3, b"b", Tenure.HOLDING, Answer.BUSY),
-        (1, b"b", Tenure.LANDED, Answer.SUPERSEDED),
-        (1, b"b", Tenure.IN_DOUBT, Answer.BLOCKED),
-        (1, b"a", Tenure.LANDED, Answer.GRANTED),
+        (3, b"b", HolderState.LANDED, LockResult.GRANTED),
+        (3, b"b", HolderState.IN_DOUBT, LockResult.GRANTED),
+        (3, b"b", HolderState.HOLDING, LockResult.BUSY),
+        (1, b"b", HolderState.LANDED, LockResult.SUPERSEDED),
+        (1, b"b", HolderState.IN_DOUBT, LockResult.BLOCKED),
+        (1, b"a", HolderState.LANDED, LockResult.GRANTED),
     ],
 )
-def test_an_item_never_replaces_what_a_later_one_landed(published, content, tenure, answer):
+def test_an_item_never_replaces_what_a_later_one_landed(published, content, holder_state, answer):
     there = Version(mark(2, b"a"), 2, 1)
-    found, after = contest(there, tenure, Version(mark(published, content), published, 2))
+    found, after = contest(there, holder_state, Version(mark(published, content), published, 2))
     assert found is answer
     assert after.rank >= there.rank
 

@@ -12,11 +12,13 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 HOST = "127.0.0.1"
 ROOT = os.geteuid() == 0
 PROJECT = Path(__file__).resolve().parents[2]
 START_TIMEOUT = 180
+FROM_CONDA = ("weed", "docker-compose")
 
 _reservations = []
 
@@ -48,6 +50,8 @@ def program(name, *places):
     """The path of an installed program, looked for in `places` first."""
     path = [*places, PROJECT / ".venv/tools/bin", os.environ["PATH"], "/usr/sbin"]
     found = shutil.which(name, path=os.pathsep.join(map(str, path)))
+    if found is None and name in FROM_CONDA:
+        pytest.skip(f"{name} is not installed: `make test-all` gets it from conda-forge")
     if found is None:
         raise FileNotFoundError(f"{name} is not installed: `make test` installs what the tests need")
     return found
@@ -109,6 +113,8 @@ class Server:
     stop_signal = signal.SIGTERM
 
     def __init__(self):
+        if os.environ.get("PUMP_TEST_NO_SERVERS"):
+            pytest.skip("needs a server")
         self.home = Path(tempfile.mkdtemp(prefix=f"pump-{type(self).__name__.lower()}-"))
         self.port = free_port()
         self.child = None

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from pump import Kind
-from pump.config.places import ScheduleSource
+from pump.config.sources import ScheduleSettings
 from pump.sources.schedule import announcement_at, name_of, times_due
 from tests.sources.support import snapshot, write
 
@@ -13,7 +13,7 @@ HOUR = 3600
 
 
 def hourly(url="https://h.example/a", **more):
-    return ScheduleSource(url=url, schedule="0 * * * *", **more)
+    return ScheduleSettings(url=url, schedule="0 * * * *", **more)
 
 
 @pytest.mark.parametrize(

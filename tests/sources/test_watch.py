@@ -10,7 +10,7 @@ import pytest
 
 from pump import Kind, MemoryBroker, Operation, SettingsError
 from pump.announcement import decode
-from pump.sources import sources_of
+from pump.sources import SourceContext, sources_of
 from tests.sources.support import EVERYTHING, OLD, snapshot, write
 
 
@@ -30,7 +30,9 @@ def feed(site):
     @contextlib.asynccontextmanager
     async def feed():
         unused = dict.fromkeys(("remotes", "clients", "journal_id", "instance"))
-        [source] = sources_of(pump.settings.flow[0], notebook=lambda _: book, events=pump.events, **unused)
+        [source] = sources_of(
+            SourceContext(flow=pump.settings.flow[0], store=lambda _: book, events=pump.events, **unused)
+        )
         async with asyncio.timeout(60), source.open() as feed:
             yield feed
 
@@ -160,10 +162,10 @@ async def test_by_default_a_renamed_file_is_a_new_one_and_only_files_are_announc
 
 
 async def test_rescans_find_what_the_system_does_not_report(site, monkeypatch):
-    def exhausted(*arguments):
+    def exhausted(*arguments, **options):
         raise OSError("OS file watch limit reached")
 
-    monkeypatch.setattr("watchfiles._rust_notify.RustNotify", exhausted)
+    monkeypatch.setattr("watchfiles.watch", exhausted)
     async with site.watching(watch={"rescan": "50ms"}):
         await site.until(Kind.CONNECTED)
         write(site.inbox / "a")

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pump.config.remote import Remote, Remotes
+from pump.config.remote import Remotes, remote_model
 from pump.transfer import Clients
 from tests.servers.base import HOST
 from tests.transfer.support import Scripted
@@ -21,7 +21,7 @@ async def connect():
     made = []
 
     def connect(*remotes):
-        made.append(Clients(Remotes(Remote(**remote) for remote in remotes)))
+        made.append(Clients(Remotes(remote_model(remote)(**remote) for remote in remotes)))
         return made[-1]
 
     yield connect

@@ -1,48 +1,6 @@
-"""A sink in memory, and a scripted HTTP server for answers that nginx will not give."""
+"""Upload bodies, and a scripted HTTP server for answers that nginx will not give."""
 
 import asyncio
-
-from pump.config.endpoint import Endpoint
-from pump.routing.origins import Guard
-
-OLD = 1_700_000_000
-TRUSTED = Guard()
-
-
-class Memory:
-    def __init__(self, on_write=None):
-        self.content = bytearray()
-        self.version = None
-        self.mtime = None
-        self.starts = []
-        self.on_write = on_write
-
-    @property
-    def offset(self):
-        return len(self.content)
-
-    async def start(self, *, offset, version, mtime, media_type=""):
-        assert offset in (0, self.offset)
-        del self.content[offset:]
-        self.starts.append(offset)
-        self.version, self.mtime = version, mtime
-
-    async def write(self, chunk):
-        self.content += chunk
-        if self.on_write:
-            action, self.on_write = self.on_write, None
-            action()
-
-
-async def fetch(clients, url, sink=None, guard=TRUSTED, **options):
-    sink = sink or Memory()
-    await clients.get(Endpoint.parse(url)).fetch(url, sink, guard, **options)
-    return sink.content
-
-
-async def listing(clients, url, recursive=True):
-    entries = clients.get(Endpoint.parse(url)).list(url, recursive=recursive)
-    return {entry.path: entry async for entry in entries}
 
 
 async def chunks(*pieces):

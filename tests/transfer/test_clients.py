@@ -7,10 +7,11 @@ import weakref
 
 import pytest
 
+from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import PermanentError, SettingsError
-from pump.transfer import Throttle, require, throttle
+from pump.transfer import Throttle, throttle
 from pump.transfer.clients import REMEMBERED
 
 
@@ -46,7 +47,7 @@ async def test_ever_new_hosts_are_forgotten_but_not_one_that_is_in_use(connect):
 async def test_a_missing_library_names_its_extra(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "aioftp", None)
     with pytest.raises(SettingsError, match=r"\[ftp\]"):
-        require("ftps")
+        registry.TRANSFERS.get("ftps").require("ftps://")
     with pytest.raises(PermanentError, match=r"\[ftp\]"):
         connect().get(Endpoint("ftp", "a.example", 21))
 

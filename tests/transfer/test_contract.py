@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import errno
 import os
-import random
 import uuid
 from urllib.parse import quote
 
@@ -12,16 +10,15 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
-from pump.routing.origins import Guard, Trust
-from pump.transfer import Destination
+from pump.testing.contracts.transfers import LARGE, OLD, MemorySink, TransferContract, fail, fetch, listing
+from pump.transfer import Uploads
 from pump.transfer.files import temporary_for
 from tests.servers.base import free_port
 from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSSH
 from tests.servers.vsftpd import Vsftpd
-from tests.transfer.support import OLD, Memory, chunks, fetch, listing
+from tests.transfer.support import chunks
 
-LARGE = random.Random(1).randbytes(9 * 2**20 + 1)
 HUGE = LARGE * 5  # more than all the buffers between a server and a client
 NAMES = ["a b.csv", "a%20b", "a#b", "a?b", "a+b", "X:Y:Z", "é.xml", "voilà", "a&b;c=d", "[a]*", " edges "]
 NAMES += ["-rf", "x" * 255]
@@ -128,15 +125,9 @@ def names_for(scheme):
     return NAMES if scheme == "s3" else [*NAMES, NOT_UTF8]
 
 
-def fail():
-    raise OSError(errno.ENOSPC, "No space left on device")
-
-
 @everywhere
-async def test_files_of_every_size_arrive_whole(place, clients):
-    for size in (0, 1, 9300, 2**15, 2**15 + 1, 2**20, len(LARGE)):
-        place.put(f"f{size}", LARGE[:size])
-        assert await fetch(clients, place.url(f"f{size}"), size=100) == LARGE[:size]
+class TestContract(TransferContract):
+    pass
 
 
 @everywhere
@@ -149,18 +140,10 @@ async def test_odd_names_are_listed_and_fetched_unchanged(scheme, place, clients
         assert await fetch(clients, place.url(f"d #é/{name}")) == os.fsencode(name)
 
 
-@everywhere
-async def test_transfers_at_once_do_not_mix(place, clients):
-    contents = [LARGE[n : n + 50_000] for n in range(12)]
-    for n, content in enumerate(contents):
-        place.put(f"f{n}", content)
-    assert await asyncio.gather(*(fetch(clients, place.url(f"f{n}")) for n in range(12))) == contents
-
-
 @pytest.mark.parametrize("scheme", [scheme for scheme in EVERY if scheme != "s3"])
 async def test_the_sink_is_told_the_time_of_the_file(place, clients):
     place.put("a", b"a")
-    await fetch(clients, place.url("a"), sink := Memory())
+    await fetch(clients, place.url("a"), sink := MemorySink())
     assert sink.mtime == OLD
 
 
@@ -168,65 +151,29 @@ async def test_the_sink_is_told_the_time_of_the_file(place, clients):
 async def test_the_sink_is_told_a_size_that_was_not_announced(place, clients):
     for size in (5, 2**20 + 1):
         place.put("a", LARGE[:size])
-        sink, told = Memory(), []
+        sink, told = MemorySink(), []
         sink.expect = told.append
         await fetch(clients, place.url("a"), sink)
         assert told == [size]
 
 
 @everywhere
-async def test_a_missing_file_fails_alone(place, clients):
-    with pytest.raises(TransientError, match="missing") as raised:
-        await fetch(clients, place.url("missing"), sink := Memory())
-    assert not isinstance(raised.value, UnavailableError | CutError)
-    assert sink.starts == []
-    place.put("there", b"there")
-    assert await fetch(clients, place.url("there")) == b"there"
-
-
-@everywhere
 async def test_the_sinks_own_error_passes_through_and_the_transfer_resumes(place, clients):
     place.put("a", LARGE)
     with pytest.raises(OSError, match="No space"):
-        await fetch(clients, place.url("a"), sink := Memory(fail))
+        await fetch(clients, place.url("a"), sink := MemorySink(fail))
     held = sink.offset
     assert await fetch(clients, place.url("a"), sink) == LARGE
     assert sink.starts == [0, held]
     assert 0 < held < len(LARGE)
 
 
-@everywhere
-async def test_another_version_is_never_joined_to_the_old_bytes(place, clients):
-    place.put("a", LARGE)
-    with pytest.raises(OSError, match="No space"):
-        await fetch(clients, place.url("a"), sink := Memory(fail))
-    place.put("a", LARGE[::-1], OLD + 1)
-    assert await fetch(clients, place.url("a"), sink) == LARGE[::-1]
-
-
-@everywhere
-async def test_a_sink_that_already_holds_everything_ends_with_the_file(place, clients):
-    place.put("a", b"abc")
-    await fetch(clients, place.url("a"), sink := Memory())
-    assert await fetch(clients, place.url("a"), sink) == b"abc"
-
-
 @on_a_disk
 async def test_a_file_that_changes_while_it_is_read_fails(place, clients):
     place.put("a", HUGE)
-    sink = Memory(lambda: os.truncate(place.directory / "a", len(LARGE)))
+    sink = MemorySink(lambda: os.truncate(place.directory / "a", len(LARGE)))
     with pytest.raises(TransientError):
         await fetch(clients, place.url("a"), sink)
-
-
-@everywhere
-async def test_a_cancelled_transfer_leaves_the_client_working(place, clients):
-    place.put("a", LARGE)
-    place.put("b", b"b")
-    task = asyncio.create_task(fetch(clients, place.url("a"), Memory(lambda: task.cancel())))
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert await fetch(clients, place.url("b")) == b"b"
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "sftp", "s3"])
@@ -235,7 +182,7 @@ async def test_a_cut_link_is_a_cut_and_the_rest_follows(place, connect, relay):
     place.move_to((link := relay(place.port)).port)
     clients = connect(place.remote)
     with pytest.raises(CutError):
-        await fetch(clients, place.url("a"), sink := Memory(link.cut))
+        await fetch(clients, place.url("a"), sink := MemorySink(link.cut))
     assert await fetch(clients, place.url("a"), sink) == HUGE
     assert sink.starts[1] > 0
 
@@ -245,7 +192,7 @@ async def test_a_silent_server_meets_a_deadline_at_every_stage(place, connect, r
     place.put("a", HUGE)
     place.move_to((link := relay(place.port)).port)
     clients = connect(place.remote | {"timeout": 0.5})
-    sink = Memory(link.silence)
+    sink = MemorySink(link.silence)
     while not sink.offset:  # a loaded machine may miss so short a deadline
         with pytest.raises(TransientError) as midway:
             await fetch(clients, place.url("a"), sink)
@@ -282,46 +229,12 @@ async def test_an_unknown_certificate_is_refused(place, connect):
 
 
 @pytest.mark.parametrize("scheme", ["ftp", "ftps", "s3"])
-async def test_a_refused_login_is_unavailable_and_keeps_the_secret(place, connect):
-    clients = connect(place.remote | {"password": "wrong-secret", "secret_key": "wrong-secret"})
+async def test_a_refused_login_is_unavailable_and_keeps_the_secret(scheme, place, connect):
+    clients = connect(place.remote | {"secret_key" if scheme == "s3" else "password": "wrong-secret"})
     for call in (fetch(clients, place.url("a")), clients.get(Endpoint.parse(place.base)).probe()):
         with pytest.raises(UnavailableError) as raised:
             await call
         assert "wrong-secret" not in str(raised.value)
-
-
-@everywhere
-async def test_a_public_broker_cannot_name_a_private_place_even_if_it_is_connected(place, clients):
-    place.put("a", b"a")
-    for _ in ("new", "connected"):
-        with pytest.raises(PermanentError, match="origins"):
-            await fetch(clients, place.url("a"), guard=Guard(Trust.PUBLIC))
-        assert await fetch(clients, place.url("a")) == b"a"
-
-
-@everywhere
-async def test_only_what_lies_under_the_origins_is_fetched(place, clients):
-    place.put("in/a", b"in")
-    place.put("out/a", b"out")
-    guard = Guard(Trust.PUBLIC, (Endpoint.parse(place.url("in/")),))
-    assert await fetch(clients, place.url("in/a"), guard=guard) == b"in"
-    for path in ("out/a", "in/../out/a", "in/%2e%2e/out/a", "in%2F..%2Fout/a"):
-        with pytest.raises(PermanentError, match="origins"):
-            await fetch(clients, place.base + path, guard=guard)
-
-
-@everywhere
-async def test_a_listing_goes_down_only_if_asked_and_shows_changes(place, clients):
-    for name in ("a", "same", "d/b", "d/e/c"):
-        place.put(name, b"123")
-    assert set(await listing(clients, place.base, recursive=False)) == {"a", "same"}
-    assert set(await listing(clients, place.url("d"))) == {"b", "e/c"}
-    before = await listing(clients, place.base)
-    assert {entry.size for entry in before.values()} == {3}
-    place.put("a", b"1234")
-    place.put("d/b", b"321", OLD - 60)
-    after = await listing(clients, place.base)
-    assert {name for name in after if after[name] != before[name]} == {"a", "d/b"}
 
 
 @pytest.mark.parametrize("scheme", [scheme for scheme in EVERY if scheme != "s3"])
@@ -343,7 +256,7 @@ async def test_a_listing_has_hidden_files_and_links_to_files_but_follows_no_loop
 
 @writable
 async def test_uploads_make_directories_and_leave_nothing_else(scheme, place, client):
-    assert isinstance(client, Destination)
+    assert isinstance(client, Uploads)
     wanted = {f"new dir/é/{name}": os.fsencode(name) for name in names_for(scheme)}
     wanted |= {"empty": b"", "large": LARGE}
     uploads = (client.upload(place.url(n), chunks(c[:5], c[5:]), mtime=None) for n, c in wanted.items())

@@ -2,10 +2,11 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PermanentError, TransientError
+from pump.testing.contracts.transfers import OLD, fetch
 from pump.transfer.ftp import session
 from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd
 from tests.servers.vsftpd import Vsftpd
-from tests.transfer.support import OLD, chunks, fetch
+from tests.transfer.support import chunks
 
 
 def remote_for(server, url=None):

@@ -8,13 +8,14 @@ import trustme
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing import origins
-from pump.routing.origins import Guard, Trust
+from pump.routing.origins import Trust, UrlPolicy
+from pump.testing.contracts.transfers import MemorySink, fetch, listing
 from pump.transfer import Entry
 from pump.transfer.http import index
 from tests.servers.nginx import Nginx
 from tests.servers.tinyproxy import Tinyproxy
 from tests.support.waiting import eventually
-from tests.transfer.support import Memory, answer, fetch, listing
+from tests.transfer.support import answer
 
 NOON = "Tue, 14 Nov 2023 12:00:00 GMT"
 LATER = "Tue, 14 Nov 2023 12:01:00 GMT"
@@ -27,7 +28,7 @@ def cut(**headers):
 
 async def half_fetched(clients, url):
     with pytest.raises(CutError):
-        await fetch(clients, url, sink := Memory())
+        await fetch(clients, url, sink := MemorySink())
     assert sink.content == b"abc"
     return sink
 
@@ -80,7 +81,7 @@ async def test_a_url_cannot_add_to_the_request(scripted, connect):
 async def test_each_failure_says_what_the_caller_should_do(scripted, connect, reply, kind, retry_after):
     server = await scripted(reply)
     with pytest.raises(kind) as raised:
-        await fetch(connect(), server.url + "a?signature=secret", sink := Memory())
+        await fetch(connect(), server.url + "a?signature=secret", sink := MemorySink())
     assert type(raised.value) is kind
     assert getattr(raised.value, "retry_after", None) == retry_after
     assert "secret" not in str(raised.value)
@@ -89,7 +90,7 @@ async def test_each_failure_says_what_the_caller_should_do(scripted, connect, re
 
 async def test_an_impossible_modification_time_is_ignored(scripted, connect):
     server = await scripted(answer(200, b"a", Last_Modified=f"Thu, {10**22} Jan 2020 00:00:00 GMT"))
-    await fetch(connect(), server.url, sink := Memory())
+    await fetch(connect(), server.url, sink := MemorySink())
     assert (sink.content, sink.mtime) == (b"a", None)
 
 
@@ -105,7 +106,7 @@ async def test_a_server_that_never_answers_meets_the_deadline(scripted, connect)
 
 
 async def test_a_slow_sink_is_not_taken_for_a_stalled_server(nginx, connect):
-    class Slow(Memory):
+    class Slow(MemorySink):
         async def start(self, **details):
             await asyncio.sleep(2)
 
@@ -175,7 +176,7 @@ async def test_each_prefix_has_its_own_login(nginx, connect):
     )
     client = clients.get(Endpoint.parse(nginx.url + "basic/a"))
     for path in ("basic/a", "token/a", "a", "basic/../a", "token/%2e%2e/a"):
-        await client.fetch(nginx.url + path, Memory(), Guard())
+        await client.fetch(nginx.url + path, MemorySink(), UrlPolicy())
     eventually(lambda: len(nginx.requests()) == 5)
     assert [r.authorization.partition(" ")[0] for r in nginx.requests()] == ["Basic", "Bearer", "", "", ""]
 
@@ -232,7 +233,9 @@ async def test_a_redirect_stays_within_the_origins_and_within_http(scripted, con
     server = await scripted(answer(302, Location="/out"), answer(302, Location=f"file://{tmp_path}/a"))
     with pytest.raises(PermanentError, match="origins"):
         await fetch(
-            connect(), server.url + "in/a", guard=Guard(Trust.PRIVATE, (Endpoint.parse(server.url + "in"),))
+            connect(),
+            server.url + "in/a",
+            policy=UrlPolicy(Trust.PRIVATE, (Endpoint.parse(server.url + "in"),)),
         )
     with pytest.raises(PermanentError, match="file:"):
         await fetch(connect(), server.url)
@@ -264,7 +267,7 @@ async def test_a_public_origin_cannot_redirect_to_a_name_with_a_private_address(
     verdicts = [True]  # only the first hop passes for public
     monkeypatch.setattr(origins, "is_public", lambda address: bool(verdicts and verdicts.pop()))
     with pytest.raises(PermanentError, match="localhost"):
-        await fetch(clients, public.url, guard=Guard(Trust.PUBLIC))
+        await fetch(clients, public.url, policy=UrlPolicy(Trust.PUBLIC))
     assert (len(public.requests), len(private.requests)) == (1, 1)
 
 
@@ -272,7 +275,7 @@ async def test_a_public_origin_cannot_redirect_to_a_name_with_a_private_address(
 async def test_other_spellings_of_a_private_address_are_refused_too(scripted, connect, host):
     server = await scripted(answer())
     with pytest.raises(PermanentError):
-        await fetch(connect(), server.url.replace("127.0.0.1", host), guard=Guard(Trust.PUBLIC))
+        await fetch(connect(), server.url.replace("127.0.0.1", host), policy=UrlPolicy(Trust.PUBLIC))
     assert server.requests == []
 
 
@@ -284,7 +287,7 @@ async def test_a_proxy_carries_both_schemes_and_does_not_lift_the_guard(stack, n
         clients = connect(remote)
         assert [await fetch(clients, url + "a") for _ in range(2)] == [b"a", b"a"]
         with pytest.raises(PermanentError):
-            await fetch(clients, url + "a", guard=Guard(Trust.PUBLIC))
+            await fetch(clients, url + "a", policy=UrlPolicy(Trust.PUBLIC))
     with pytest.raises(UnavailableError, match="proxy") as raised:
         await fetch(connect(remote | {"proxy": proxy.url.replace("//", "//name:wrong@")}), url + "a")
     assert "wrong" not in str(raised.value)

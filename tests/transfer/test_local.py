@@ -4,9 +4,10 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PermanentError, TransientError
-from pump.routing.origins import Guard, Trust
+from pump.routing.origins import Trust, UrlPolicy
+from pump.testing.contracts.transfers import fetch
 from pump.transfer import local
-from tests.transfer.support import chunks, fetch
+from tests.transfer.support import chunks
 
 
 @pytest.fixture
@@ -18,28 +19,28 @@ def inside(tmp_path):
 
 
 def only(directory):
-    return Guard(Trust.PRIVATE, (Endpoint.parse(directory.as_uri()),))
+    return UrlPolicy(Trust.PRIVATE, (Endpoint.parse(directory.as_uri()),))
 
 
 async def test_a_link_may_lead_anywhere_within_the_origins_and_nowhere_else(inside, connect):
     for name, to in {"near": "a", "file": "../outside/a", "directory": "../outside"}.items():
         (inside / name).symlink_to(to)
-    assert await fetch(connect(), f"{inside.as_uri()}/near", guard=only(inside)) == b"inside"
+    assert await fetch(connect(), f"{inside.as_uri()}/near", policy=only(inside)) == b"inside"
     for path in ("file", "directory/a"):
         with pytest.raises(PermanentError, match="leads out"):
-            await fetch(connect(), f"{inside.as_uri()}/{path}", guard=only(inside))
+            await fetch(connect(), f"{inside.as_uri()}/{path}", policy=only(inside))
 
 
 async def test_an_origin_may_itself_be_a_link(inside, connect):
     (alias := inside.with_name("alias")).symlink_to(inside)
-    assert await fetch(connect(), f"{alias.as_uri()}/a", guard=only(alias)) == b"inside"
+    assert await fetch(connect(), f"{alias.as_uri()}/a", policy=only(alias)) == b"inside"
 
 
 async def test_a_link_put_in_place_after_the_check_is_not_followed(inside, connect, monkeypatch):
     (inside / "d").symlink_to("../outside")
     monkeypatch.setattr(local, "_real", lambda endpoint: endpoint)
     with pytest.raises(TransientError):
-        await fetch(connect(), f"{inside.as_uri()}/d/a", guard=only(inside))
+        await fetch(connect(), f"{inside.as_uri()}/d/a", policy=only(inside))
 
 
 async def test_only_regular_files_on_this_machine_are_read(inside, connect):

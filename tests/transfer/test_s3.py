@@ -5,10 +5,11 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import PermanentError, ServerError, TransientError, UnavailableError
+from pump.testing.contracts.transfers import fetch
 from pump.transfer.s3 import PART
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
-from tests.transfer.support import answer, chunks, fetch
+from tests.transfer.support import answer, chunks
 
 OBJECT = answer(200, b"a", ETag='"1"', Last_Modified="Tue, 14 Nov 2023 12:00:00 GMT")
 

@@ -6,10 +6,10 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, UnavailableError
+from pump.testing.contracts.transfers import MemorySink, fetch
 from pump.transfer import network
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
-from tests.transfer.support import Memory, fetch
 
 PASSWORD = "p/a?s#s@%3F"
 
@@ -139,7 +139,7 @@ async def test_a_size_that_is_too_small_does_not_shorten_the_file(serve, connect
 async def test_a_file_written_this_second_has_no_version_to_resume(openssh, remote, connect, monkeypatch):
     written = (openssh.directory / "a").stat().st_mtime
     monkeypatch.setattr("time.time", lambda: written)
-    await fetch(connect(remote), openssh.url + "a", sink := Memory())
+    await fetch(connect(remote), openssh.url + "a", sink := MemorySink())
     assert sink.version is None
 
 

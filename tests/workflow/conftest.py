@@ -10,7 +10,8 @@ import textwrap
 import pytest
 
 from pump import Announcement, Pump, Settings
-from pump.service.control import ask
+from pump.service.control import run_command
+from pump.service.pump import runtime_of
 from tests.support.process import PumpProcess, run_pump
 from tests.support.waiting import eventually_async
 
@@ -82,10 +83,10 @@ class Site:
         return self.seen(kind)
 
     async def idle(self):
-        await self.pump.runtime.workflow.idle()
+        await runtime_of(self.pump).workflow.idle()
 
-    async def ask(self, function, **arguments):
-        return await ask(self.settings, function, **arguments)
+    async def run_command(self, function, **arguments):
+        return await run_command(self.settings, function, **arguments)
 
     @property
     def notes(self):

@@ -5,7 +5,9 @@ from pump.service.commands.workflow import start_task
 
 async def start(site, name, *, alone=False, again=False, **key):
     """Start a task in the running pump, and wait for all that comes of it."""
-    await site.ask(start_task, name=name, key=key or {"date": "20250131"}, files=[], alone=alone, again=again)
+    await site.run_command(
+        start_task, name=name, key=key or {"date": "20250131"}, files=[], alone=alone, again=again
+    )
     await site.idle()
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from pump import Kind
 from pump.journal import open_journal
-from pump.journal.job_list import Jobs
-from pump.journal.retries import Selection
+from pump.journal.items.admin import Selection
+from pump.journal.workflow.job_admin import JobAdmin
 from pump.service.commands.retries import drop_items, revive_items
-from pump.workflow.chain import Chain
+from pump.workflow.graph import TaskGraph
 from pump.workflow.schedules import Schedules
 from tests.workflow.support import start
 
@@ -66,7 +66,7 @@ async def test_after_waits_for_every_job_and_never_takes_a_crash_for_success(sit
         await start(site, "weather", date="20250101", run="00")
         assert site.notes == ["rescue 20250101"]
         dry.unlink()
-        await site.ask(revive_items, selection=Selection())
+        await site.run_command(revive_items, selection=Selection())
         await site.idle()
     assert site.notes[1:] == ["model 20250101 00"]
 
@@ -77,9 +77,9 @@ async def test_dropping_a_dead_job_does_not_make_its_run_a_success(site):
     async with site.running(JOIN):
         await start(site, "weather", date="20250101", run="00")
         await start(site, "runoff", date="20250101")
-        await site.ask(drop_items, selection=Selection(text="nass"))
+        await site.run_command(drop_items, selection=Selection(text="nass"))
         dry[0].unlink()
-        assert await site.ask(revive_items, selection=Selection()) == 1
+        assert await site.run_command(revive_items, selection=Selection()) == 1
         await site.idle()
     assert site.notes == ["rescue 20250101"]
 
@@ -123,8 +123,8 @@ async def subjects_after(settings, *times):
     """Each time is a new pump's."""
     async with open_journal(settings) as journal:
         for now in times:
-            await Schedules(Chain(settings, journal.database)).tend(now)
-        return [job.subject for job in reversed(await Jobs(journal.database).latest(None, 99))]
+            await Schedules(TaskGraph(settings, journal.database)).tick(now)
+        return [job.subject for job in reversed(await JobAdmin(journal.database).latest(None, 99))]
 
 
 async def test_missed_times_are_made_up_for_once_for_each_key_within_catch_up(site):
@@ -143,13 +143,13 @@ async def test_a_schedule_fires_once_though_two_pumps_see_it_due(site):
         schedule = "0 * * * *"
     """)
     async with open_journal(settings) as journal:
-        pumps = [Schedules(Chain(settings, journal.database)) for _ in range(2)]
-        await pumps[0].tend(at(1, 5))
-        await asyncio.gather(*(pump.tend(at(1, 6)) for pump in pumps))
-        await Jobs(journal.database).drop(Selection(), at(1, 6))  # so that it does not hold back another
+        pumps = [Schedules(TaskGraph(settings, journal.database)) for _ in range(2)]
+        await pumps[0].tick(at(1, 5))
+        await asyncio.gather(*(pump.tick(at(1, 6)) for pump in pumps))
+        await JobAdmin(journal.database).drop(Selection(), at(1, 6))  # so that it does not hold back another
         for pump in pumps:
-            await pump.tend(at(1, 6))
-        assert len(await Jobs(journal.database).latest(None, 9)) == 1
+            await pump.tick(at(1, 6))
+        assert len(await JobAdmin(journal.database).latest(None, 9)) == 1
 
 
 async def test_a_schedule_does_not_pile_runs_on_one_that_is_unfinished(site):

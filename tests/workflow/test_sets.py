@@ -2,6 +2,7 @@ import asyncio
 
 from pump import Kind
 from pump.service.commands.workflow import backfill_set, list_sets
+from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
 TASKS = """
@@ -41,7 +42,7 @@ async def test_overlapping_cycles_complete_once_each_by_name_across_a_restart(si
         await site.sees(Kind.DELIVERED, 5)
         await site.deliver(*names(20250101, 1), content="a newer version")
         await site.sees(Kind.DELIVERED, 6)
-        views = {view.key["date"]: view for view in await site.ask(list_sets)}
+        views = {view.key["date"]: view for view in await site.run_command(list_sets)}
         assert (views["20250101"].missing, views["20250102"].missing) == (["t/03"], ["t/01", "t/02"])
         assert (
             list(views["20250101"].members.values()) == ["done"] * 2 + ["missing", "done"] + ["optional"] * 2
@@ -63,7 +64,7 @@ async def test_a_member_counts_only_when_its_tasks_are_done_and_is_not_fetched_m
         await site.deliver(*names(20250101, 1, 2))
         await site.sees(Kind.DEAD)
         await site.sees(Kind.DELIVERED, 2)
-        [view] = await site.ask(list_sets)
+        [view] = await site.run_command(list_sets)
     assert view.members == {"t/01": "done", "t/02": "failed", "t/03": "done"}
     assert [event.detail for event in site.seen(Kind.SET_FETCHING)] == ["1 that had no item: t/03"]
 
@@ -127,7 +128,7 @@ async def test_asking_for_fewer_members_completes_a_set_at_a_reload(site):
     async with site.running(TASKS + SET) as pump:
         await site.deliver(*names(20250101, 1, 2))
         await site.sees(Kind.DELIVERED, 2)
-        pump.runtime.workflow.reconfigure(site.configure(TASKS + SET.replace("01..03", "01..02")))
+        runtime_of(pump).workflow.reconfigure(site.configure(TASKS + SET.replace("01..03", "01..02")))
         await site.sees(Kind.SET_COMPLETE)
 
 
@@ -143,7 +144,7 @@ async def test_a_key_is_backfilled_and_shown_from_the_command_line(site):
     assert shown.stdout.endswith("t/01 t/02 t/03\n")
     async with site.running():
         await site.sees(Kind.SET_COMPLETE)
-        assert not await site.ask(backfill_set, name="run", key={"date": "20250101"})
+        assert not await site.run_command(backfill_set, name="run", key={"date": "20250101"})
     assert len(site.seen(Kind.LANDED)) == 3
 
 
@@ -161,7 +162,7 @@ async def test_a_drain_fetches_for_a_quiet_set_however_short_the_run(site):
     """) as pump:
         await site.deliver("1-a")
         await site.sees(Kind.DELIVERED)
-        await pump.runtime.workflow.chain.commit(lambda t: t.execute("UPDATE sets SET fetch_due = 1"))
+        await runtime_of(pump).workflow.chain.commit(lambda t: t.execute("UPDATE sets SET fetch_due = 1"))
         await pump.drain()
         await pump._task
     assert site.seen(Kind.SET_COMPLETE)

@@ -6,11 +6,12 @@ import time
 import pytest
 
 from pump import Kind
-from pump.journal.job_list import Jobs
-from pump.journal.retries import Selection
+from pump.journal.items.admin import Selection
+from pump.journal.workflow.job_admin import JobAdmin
 from pump.service.commands.retries import drop_items, list_items, revive_items
 from pump.service.commands.workflow import latest_jobs, start_task
-from pump.workflow.forgetting import forget
+from pump.service.pump import runtime_of
+from pump.workflow.retention import prune
 from tests.support.waiting import eventually, eventually_async
 from tests.workflow.support import is_alive, start
 
@@ -180,10 +181,10 @@ async def test_a_task_that_keeps_failing_leaves_its_item_dead_until_it_is_retrie
     """):
         await site.deliver("a.txt")
         await site.sees(Kind.DEAD)
-        [listed] = await site.ask(list_items, selection=Selection(), limit=10)
+        [listed] = await site.run_command(list_items, selection=Selection(), limit=10)
         assert (listed.state, listed.step, listed.error) == ("dead", "task bad", "exit code 1")
         (site.directory / "trouble").unlink()
-        await site.ask(revive_items, selection=Selection())
+        await site.run_command(revive_items, selection=Selection())
         await site.sees(Kind.DELIVERED)
     assert site.notes == ["good", "trouble", "trouble", "trouble"]
 
@@ -201,7 +202,7 @@ async def test_a_task_that_keeps_failing_leaves_its_item_dead_until_it_is_retrie
 async def test_only_exit_0_is_success_unless_more_is_said(site, lines, outcome, error):
     async with site.running(f'[[task]]\nname = "one"\nattempts = 1\n{lines}'):
         await start(site, "one")
-        [job] = await site.ask(latest_jobs, task="one", limit=5)
+        [job] = await site.run_command(latest_jobs, task="one", limit=5)
     assert job.outcome == outcome
     assert error in job.error
 
@@ -210,13 +211,13 @@ async def test_the_end_of_a_long_output_is_kept(site):
     site.program("chatty", "seq 200000; echo last > /dev/stderr")
     async with site.running('[[task]]\nname = "one"\ncommand = ["./chatty"]'):
         await start(site, "one")
-        [job] = await site.ask(latest_jobs, task="one", limit=5)
+        [job] = await site.run_command(latest_jobs, task="one", limit=5)
     assert job.output.endswith("200000\nlast\n")
     assert len(job.output) <= 16 * 1024
 
 
 async def test_the_time_limit_ends_the_whole_process_group(site, monkeypatch):
-    monkeypatch.setattr("pump.workflow.process.PATIENCE", 0.2)
+    monkeypatch.setattr("pump.workflow.launcher.KILL_TIMEOUT", 0.2)
     site.program("stubborn", "trap '' TERM; sleep 600 & echo $! $$ > notes; wait")
     async with site.running('[[task]]\nname = "one"\ncommand = ["./stubborn"]\ntimeout = "1s"\nattempts = 1'):
         await start(site, "one")
@@ -232,11 +233,11 @@ async def test_no_more_jobs_run_than_the_concurrency_allows(site):
         for_each = "1..5"
         concurrency = 2
     """) as pump:
-        await site.ask(start_task, name="one", key={}, files=[], alone=False, again=False)
+        await site.run_command(start_task, name="one", key={}, files=[], alone=False, again=False)
         await eventually_async(lambda: len(site.notes) == 2)
-        counts = await Jobs(pump.runtime.context.journal.database).counts()
+        counts = await JobAdmin(runtime_of(pump).context.journal.database).counts()
         assert counts == {"one": {"waiting": 3, "running": 2, "dead": 0}}
-        states = sorted(job.state for job in await site.ask(latest_jobs, task="one", limit=9))
+        states = sorted(job.state for job in await site.run_command(latest_jobs, task="one", limit=9))
         assert states == ["running"] * 2 + ["waiting"] * 3
         site.write("open-all")
         await site.sees(Kind.JOB_DONE, 5)
@@ -265,21 +266,25 @@ async def test_a_dead_job_without_an_item_is_in_the_dead_list(site):
     """):
         await start(site, "one")
         await start(site, "one")  # the same work again takes the place of the dead
-        first, second = await site.ask(list_items, selection=Selection(state="dead", text="one"), limit=9)
+        first, second = await site.run_command(
+            list_items, selection=Selection(state="dead", text="one"), limit=9
+        )
         assert (first.step, first.url) == ("task one", "date=20250131 each=a")
-        assert await site.ask(drop_items, selection=Selection(ids=(second.id,))) == 1
+        assert await site.run_command(drop_items, selection=Selection(ids=(second.id,))) == 1
         (site.directory / "trouble").unlink()
-        assert await site.ask(revive_items, selection=Selection()) == 1
+        assert await site.run_command(revive_items, selection=Selection()) == 1
         await site.sees(Kind.JOB_DONE)
-        assert await site.ask(list_items, selection=Selection(), limit=9) == []
+        assert await site.run_command(list_items, selection=Selection(), limit=9) == []
     assert site.notes[4:] == ["trouble a"]
 
 
 async def test_a_job_whose_claim_is_taken_away_is_ended_and_run_again(site):
     async with site.running('[[task]]\nname = "one"\ncommand = ["./gate", "a"]\nattempts = 1') as pump:
-        await site.ask(start_task, name="one", key={}, files=[], alone=False, again=False)
+        await site.run_command(start_task, name="one", key={}, files=[], alone=False, again=False)
         await eventually_async(lambda: site.notes)
-        await pump.runtime.context.journal.database.run(lambda t: t.execute("UPDATE jobs SET owner = NULL"))
+        await runtime_of(pump).context.journal.database.run(
+            lambda t: t.execute("UPDATE jobs SET owner = NULL")
+        )
         await eventually_async(lambda: len(site.notes) == 2)
         site.write("open-a")
         await site.idle()
@@ -290,9 +295,11 @@ async def test_a_reload_lets_a_running_job_go_on_and_decides_what_follows_it(sit
     one = '[[task]]\nname = "one"\ncommand = ["./gate", "a"]\n'
     two = '[[task]]\nname = "two"\ncommand = ["./note", "new"]\nafter = "one:success"'
     async with site.running(one) as pump:
-        await site.ask(start_task, name="one", key={"date": "20250131"}, files=[], alone=False, again=False)
+        await site.run_command(
+            start_task, name="one", key={"date": "20250131"}, files=[], alone=False, again=False
+        )
         await eventually_async(lambda: site.notes)
-        pump.runtime.workflow.reconfigure(site.configure(one + two))
+        runtime_of(pump).workflow.reconfigure(site.configure(one + two))
         site.write("open-a")
         await site.idle()
     assert site.notes == ["start a", "end a", "new"]
@@ -317,7 +324,7 @@ async def test_a_task_runs_on_a_watched_file_where_it_is(site):
 
 
 async def test_a_stop_does_not_count_as_an_attempt(site, monkeypatch):
-    monkeypatch.setattr("pump.workflow.runner.GRACE", 0.01)
+    monkeypatch.setattr("pump.workflow.runner.STOP_TIMEOUT", 0.01)
     async with site.running("""
         FLOW
         tasks = ["one"]
@@ -363,8 +370,8 @@ def test_after_kill_9_a_job_is_run_again_alone_and_those_that_were_done_are_not(
 
 async def test_a_job_waits_for_a_process_that_has_outlived_a_crash(site):
     site.configure('[[task]]\nname = "one"\ncommand = ["./note", "job"]')
-    await site.ask(start_task, name="one", key={}, files=[], alone=False, again=False)
-    [job] = await site.ask(latest_jobs, task="one", limit=1)
+    await site.run_command(start_task, name="one", key={}, files=[], alone=False, again=False)
+    [job] = await site.run_command(latest_jobs, task="one", limit=1)
     lock = site.write(f"settings.state/jobs/{job.id}.lock")
     orphan = await asyncio.create_subprocess_exec("flock", lock, "./gate", "a", cwd=site.directory)
     await eventually_async(lambda: site.notes)
@@ -505,7 +512,7 @@ async def test_a_plugins_exception_or_odd_code_is_never_success(site):
     async with site.running(text):
         for number in range(len(codes)):
             await start(site, f"t{number}")
-        jobs = await site.ask(latest_jobs, task=None, limit=9)
+        jobs = await site.run_command(latest_jobs, task=None, limit=9)
     assert [job.outcome for job in reversed(jobs)] == list(codes.values())
     assert "ZeroDivisionError" in jobs[0].error
 
@@ -567,8 +574,8 @@ async def test_finished_work_is_forgotten_but_dead_jobs_and_the_stamps_of_presen
         await site.sees(Kind.DELIVERED, 2)
         await site.idle()
         (site.data / "1a").unlink()
-        chain = pump.runtime.workflow.chain
-        await forget(chain, time.time() + 8 * 86_400)
+        chain = runtime_of(pump).workflow.chain
+        await prune(chain, time.time() + 8 * 86_400)
         tables = ("jobs", "stamps", "sets", "members", "outcomes")
         left = await chain.commit(lambda t: [len(t.execute(f"SELECT 1 FROM {table}")) for table in tables])
     assert left == [1, 1, 0, 0, 0]

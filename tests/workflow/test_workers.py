@@ -93,7 +93,7 @@ async def test_a_worker_gets_its_arguments_and_config_and_its_checklist_is_durab
         await start(site, "collect")
     assert site.notes == ["success 20250131"]
     entry = ["2025-01-31T00:00:00+00:00", "1/g"]
-    assert await site.ask(read_checklist) == {"rivers": {"fraser": entry, "nass": entry}}
+    assert await site.run_command(read_checklist) == {"rivers": {"fraser": entry, "nass": entry}}
     info, debug = (
         (site.directory / "settings.state/logs" / n).read_text() for n in ("nowcast.log", "nowcast.debug.log")
     )
@@ -103,7 +103,7 @@ async def test_a_worker_gets_its_arguments_and_config_and_its_checklist_is_durab
         True,
     )
     assert "fraser" in (await asyncio.to_thread(site.command, "checklist", "--clear")).stdout
-    assert await site.ask(read_checklist) == {}
+    assert await site.run_command(read_checklist) == {}
 
 
 async def test_each_way_of_ending_has_its_outcome_after_one_attempt(site):
@@ -116,7 +116,7 @@ async def test_each_way_of_ending_has_its_outcome_after_one_attempt(site):
     }
     async with site.running(rivers(*endings)):
         await start(site, "collect")
-        jobs = await site.ask(latest_jobs, task="collect", limit=9)
+        jobs = await site.run_command(latest_jobs, task="collect", limit=9)
     for job, (outcome, error) in zip(reversed(jobs), endings.values(), strict=True):
         assert (job.state, job.attempts, job.outcome) == ("dead", 1, outcome)
         assert error in job.error
@@ -126,7 +126,7 @@ async def test_each_way_of_ending_has_its_outcome_after_one_attempt(site):
 async def test_messages_reach_the_checklist_and_start_tasks_once(site):
     async with site.running(rivers("talk", "typed")):
         await start(site, "collect")
-        checklist = await site.ask(read_checklist)
+        checklist = await site.run_command(read_checklist)
     assert checklist["rivers"]["heard"]["step"] == 2
     assert sorted(site.notes) == ["halfway 20250131", "success 20250131", "success typed 20250131"]
     assert [event.detail for event in site.seen(Kind.JOB_PROGRESS)] == ["halfway"] * 2

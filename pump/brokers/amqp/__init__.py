@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pump.brokers.amqp.outlet import open_outlet
+from pump.brokers.amqp.publish import open_publish_channel
 from pump.brokers.amqp.subscription import subscribe
 from pump.brokers.base import Publisher, Queue, Subscription
 from pump.brokers.login import exchange_of
@@ -15,7 +15,10 @@ from pump.config.remote import Remote
 
 @dataclass(frozen=True, slots=True)
 class AmqpBroker:
-    """Each subscription and publisher has its own connection: an alarm stalls all of one that publishes."""
+    """An AMQP 0.9.1 broker, such as RabbitMQ.
+
+    Each subscription and publisher has its own connection: an alarm stalls all of one that publishes.
+    """
 
     url: Endpoint
     remote: Remote
@@ -26,7 +29,9 @@ class AmqpBroker:
         return subscribe(self.url, self.remote, queue)
 
     def publisher(self, exchange: str | None) -> Publisher:
-        return ReconnectingPublisher(partial(open_outlet, self.url, self.remote, self._exchange(exchange)))
+        return ReconnectingPublisher(
+            partial(open_publish_channel, self.url, self.remote, self._exchange(exchange))
+        )
 
     def _exchange(self, exchange: str | None) -> str:
         return exchange_of(self.url, self.remote, exchange) or ""

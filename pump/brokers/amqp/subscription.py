@@ -11,7 +11,7 @@ from pamqp.common import FieldTable
 
 from pump.announcement import Message
 from pump.brokers.amqp import frames
-from pump.brokers.amqp.link import Link, Refused, open_link
+from pump.brokers.amqp.connection import AmqpConnection, BrokerRefusedError, open_connection
 from pump.brokers.base import Queue
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
@@ -24,9 +24,9 @@ class AmqpSubscription:
 
     _consumed: AbstractQueue
 
-    def __init__(self, link: Link, queue: Queue) -> None:
-        self._link = link
-        self._wire = link.wire
+    def __init__(self, connection: AmqpConnection, queue: Queue) -> None:
+        self._broker_connection = connection
+        self._wire = connection.wire
         self._queue = queue
         self._spare: AbstractChannel | None = None
         self._prefetch = 0
@@ -35,7 +35,7 @@ class AmqpSubscription:
         self.created = False
         self.found = 0
         self.clash: str | None = None
-        self.public = is_public(link.wire.transport.get_extra_info("peername")[0])
+        self.public = is_public(connection.wire.transport.get_extra_info("peername")[0])
 
     async def take(self, limit: int) -> list[Message]:
         await self._set_prefetch(self._queue.prefetch)
@@ -63,18 +63,18 @@ class AmqpSubscription:
     async def start(self) -> None:
         self.created = self._queue.temporary or not await self._exists()
         await self._declare()
-        channel = await self._link.channel()
+        channel = await self._broker_connection.channel()
         queue = await channel.get_queue(self._queue.name, ensure=False)
         await self._bind(queue)
         self._wire.channel = channel.number or 0
         self._consumed, self._prefetch = queue, self._queue.prefetch
-        await self._link.ask(self._replace_consumer(self._prefetch))
+        await self._broker_connection.ask(self._replace_consumer(self._prefetch))
 
     async def _set_prefetch(self, prefetch: int) -> None:
         if prefetch != self._prefetch and not self._wire.inbox.lost:
             self._prefetch = prefetch
             with suppress(UnavailableError):  # the inbox says why, once it has handed over what it holds
-                await self._link.ask(self._replace_consumer(prefetch))
+                await self._broker_connection.ask(self._replace_consumer(prefetch))
 
     async def _replace_consumer(self, prefetch: int) -> None:
         """Start a consumer with this prefetch, which is fixed for its life, and then cancel the old one.
@@ -90,17 +90,17 @@ class AmqpSubscription:
     async def _spare_channel(self) -> AbstractChannel:
         """For requests that may be refused, since a refusal closes its channel."""
         if self._spare is None or self._spare.is_closed:
-            self._spare = await self._link.channel()
+            self._spare = await self._broker_connection.channel()
         return self._spare
 
     async def _find(self) -> AbstractQueue:
         channel = await self._spare_channel()
-        return await self._link.ask(channel.declare_queue(self._queue.name, passive=True))
+        return await self._broker_connection.ask(channel.declare_queue(self._queue.name, passive=True))
 
     async def _exists(self) -> bool:
         try:
             self.found = (await self._find()).declaration_result.message_count or 0
-        except Refused as refusal:
+        except BrokerRefusedError as refusal:
             self._spare = None
             if refusal.not_found:
                 return False
@@ -113,10 +113,10 @@ class AmqpSubscription:
         channel = await self._spare_channel()
         arguments = _arguments(self._queue)
         try:
-            await self._link.ask(
+            await self._broker_connection.ask(
                 channel.declare_queue(name, durable=not temporary, exclusive=temporary, arguments=arguments)
             )
-        except Refused as refusal:
+        except BrokerRefusedError as refusal:
             self._spare = None
             if self.created:
                 raise self._explain(refusal) from None
@@ -131,8 +131,8 @@ class AmqpSubscription:
         wanted = [(binding.exchange, binding.topic) for binding in self._queue.bindings]
         for exchange, topic in wanted:
             try:
-                await self._link.ask(queue.bind(exchange or "", topic))
-            except Refused as refusal:
+                await self._broker_connection.ask(queue.bind(exchange or "", topic))
+            except BrokerRefusedError as refusal:
                 raise UnavailableError(
                     f'the broker refused to bind queue "{queue.name}" to exchange "{exchange}": '
                     f"check the source's exchange ({refusal})"
@@ -143,13 +143,15 @@ class AmqpSubscription:
 
     async def _unbind(self, exchange: str, topic: str) -> None:
         queue = await (await self._spare_channel()).get_queue(self._queue.name, ensure=False)
-        with suppress(Refused):  # the exchange is gone or was never ours, so neither is the binding
-            await self._link.ask(queue.unbind(exchange, topic))
+        with suppress(
+            BrokerRefusedError
+        ):  # the exchange is gone or was never ours, so neither is the binding
+            await self._broker_connection.ask(queue.unbind(exchange, topic))
             return
         self._spare = None
 
-    def _explain(self, refusal: Refused) -> UnavailableError:
-        name, prefix = self._queue.name, f"q_{self._link.user}"
+    def _explain(self, refusal: BrokerRefusedError) -> UnavailableError:
+        name, prefix = self._queue.name, f"q_{self._broker_connection.user}"
         cause = str(refusal)
         if cause.startswith("ACCESS_REFUSED") and not name.startswith(prefix):
             cause = f'this account may not declare it; try a name that starts with "{prefix}"'
@@ -158,8 +160,8 @@ class AmqpSubscription:
 
 @asynccontextmanager
 async def subscribe(url: Endpoint, remote: Remote, queue: Queue) -> AsyncIterator[AmqpSubscription]:
-    async with open_link(url, remote) as link:
-        subscription = AmqpSubscription(link, queue)
+    async with open_connection(url, remote) as connection:
+        subscription = AmqpSubscription(connection, queue)
         await subscription.start()
         yield subscription
 

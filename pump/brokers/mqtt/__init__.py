@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pump.brokers.base import Publisher, Queue, Subscription
-from pump.brokers.mqtt.outlet import open_outlet
+from pump.brokers.mqtt.publish import open_publish_channel
 from pump.brokers.mqtt.subscription import subscribe
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
@@ -14,7 +14,7 @@ from pump.config.remote import Remote
 
 @dataclass(frozen=True, slots=True)
 class MqttBroker:
-    """An exchange is the first level of a topic here, as it is for Sarracenia."""
+    """An MQTT broker. An exchange is the first level of a topic here, as it is for Sarracenia."""
 
     url: Endpoint
     remote: Remote
@@ -24,4 +24,6 @@ class MqttBroker:
         return subscribe(self.url, self.remote, self.version, queue)
 
     def publisher(self, exchange: str | None) -> Publisher:
-        return ReconnectingPublisher(partial(open_outlet, self.url, self.remote, self.version, exchange))
+        return ReconnectingPublisher(
+            partial(open_publish_channel, self.url, self.remote, self.version, exchange)
+        )

@@ -23,7 +23,7 @@ _MAX_PACKET = 2 * MAX_MESSAGE  # with the topic and the properties
 
 
 class Pipe:
-    """What paho takes for its socket."""
+    """A buffer that stands in for paho's socket. What paho takes for its socket."""
 
     def __init__(self) -> None:
         self.incoming = io.BytesIO()
@@ -54,8 +54,8 @@ class Pipe:
         """The stream's owner closes it."""
 
 
-class Client(paho.Client):
-    """Takes bytes in `feed`, and leaves bytes in `pipe`."""
+class PahoClient(paho.Client):
+    """The paho client, with no I/O of its own. Takes bytes in `feed`, and leaves bytes in `pipe`."""
 
     def __init__(self, client_id: str, version: str, *, clean: bool) -> None:
         self.five = version == "5"
@@ -67,7 +67,7 @@ class Client(paho.Client):
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        self.max_inflight_messages = 0  # the outlet keeps to the broker's limit, which paho ignores
+        self.max_inflight_messages = 0  # the publisher keeps to the broker's limit, which paho ignores
         self.pipe = Pipe()
         self.on_delivery: Callable[[int, Message], None] | None = None  # the packet's id is 0 at QoS 0
         self.exchange: str | None = None

@@ -14,6 +14,8 @@ from pump.config.remote import Remote
 
 @dataclass(frozen=True, slots=True)
 class Stream:
+    """The bytes of one connection to an MQTT broker."""
+
     address: str  # the broker's
     read: Callable[[], Awaitable[bytes]]  # empty at the end
     write: Callable[[bytes], Awaitable[None]]

@@ -10,8 +10,8 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from pump.announcement import Message
 from pump.brokers.base import Binding, Queue
 from pump.brokers.inbox import Inbox
-from pump.brokers.mqtt.client import Client
-from pump.brokers.mqtt.link import Link, open_link
+from pump.brokers.mqtt.client import PahoClient
+from pump.brokers.mqtt.connection import MqttConnection, open_connection
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.config.types import format_duration
@@ -26,25 +26,25 @@ class MqttSubscription:
     waits here, the link stops reading: nothing is dropped, and memory does not grow with the backlog.
     """
 
-    def __init__(self, link: Link, inbox: Inbox, queue: Queue) -> None:
-        self._link = link
+    def __init__(self, connection: MqttConnection, inbox: Inbox, queue: Queue) -> None:
+        self._broker_connection = connection
         self._inbox = inbox
         self._queue = queue
         self._holding = False  # whether the last take was of overdue messages
-        self.created = not link.resumed
+        self.created = not connection.resumed
         self.found = 0
-        self.public = is_public(link.address)
+        self.public = is_public(connection.address)
         self.clash: str | None = None
-        kept = link.terms.get("SessionExpiryInterval", math.inf)
+        kept = connection.terms.get("SessionExpiryInterval", math.inf)
         if kept < queue.expire and not queue.temporary:
             self.clash = f"the broker keeps the session for only {format_duration(kept)} while pump is away"
-        link.lost.add_done_callback(lambda lost: inbox.lose(lost.result()))
+        connection.lost.add_done_callback(lambda lost: inbox.lose(lost.result()))
 
     async def take(self, limit: int) -> list[Message]:
         self._holding = False
         messages = await self._inbox.take(limit)
         if len(self._inbox) <= self._queue.prefetch:
-            self._link.room.set()
+            self._broker_connection.room.set()
         return messages
 
     async def keep_alive(self) -> bool:
@@ -61,27 +61,27 @@ class MqttSubscription:
 
     async def ack(self) -> None:
         for packet_id in filter(None, self._inbox.settle()):
-            self._link.client.ack(packet_id, 1)
+            self._broker_connection.client.ack(packet_id, 1)
 
     async def backlog(self) -> None:
         """MQTT has no way to ask."""
 
     async def start(self) -> None:
         """The new filters come before the old ones go, so that what matches both is never missed."""
-        client = self._link.client
+        client = self._broker_connection.client
         wanted = [_filter(binding) for binding in self._queue.bindings]
         if wanted:
             await self._subscribe(wanted)
         if stale := sorted(set(map(_filter, self._queue.stale)).difference(wanted)):
-            await self._link.ask(partial(client.unsubscribe, stale))
+            await self._broker_connection.ask(partial(client.unsubscribe, stale))
         client.on_delivery = self._deliver  # only now, for the answers above came behind the backlog
 
     async def _subscribe(self, filters: list[str]) -> None:
-        client = self._link.client
+        client = self._broker_connection.client
         # Retained messages come once, and not again at every reconnection.
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
         request = [(each, options) for each in filters] if client.five else [(each, 1) for each in filters]
-        verdicts = await self._link.ask(partial(client.subscribe, request))
+        verdicts = await self._broker_connection.ask(partial(client.subscribe, request))
         for each, verdict in zip(filters, verdicts, strict=False):
             if verdict.is_failure:
                 raise UnavailableError(f'the broker refused the subscription to "{each}": {verdict}')
@@ -91,7 +91,7 @@ class MqttSubscription:
     def _deliver(self, packet_id: int, message: Message) -> None:
         self._inbox.put(packet_id, message)
         if len(self._inbox) > 2 * self._queue.prefetch:
-            self._link.room.clear()
+            self._broker_connection.room.clear()
 
 
 @asynccontextmanager
@@ -99,18 +99,18 @@ async def subscribe(
     url: Endpoint, remote: Remote, version: str, queue: Queue
 ) -> AsyncIterator[MqttSubscription]:
     inbox = Inbox()
-    client = Client(queue.name, version, clean=queue.temporary)
+    client = PahoClient(queue.name, version, clean=queue.temporary)
     client.exchange = queue.exchange
     client.on_delivery = inbox.put  # a resumed session delivers at once
-    async with open_link(
+    async with open_connection(
         url,
         remote,
         client,
         clean=queue.temporary,
         SessionExpiryInterval=0 if queue.temporary else math.ceil(queue.expire),
         ReceiveMaximum=min(queue.prefetch, 65_535),
-    ) as link:
-        subscription = MqttSubscription(link, inbox, queue)
+    ) as connection:
+        subscription = MqttSubscription(connection, inbox, queue)
         await subscription.start()
         yield subscription
 

@@ -8,33 +8,35 @@ import msgspec
 
 from pump.config.flow import Flow
 from pump.errors import PumpError
-from pump.events import Event, Kind
-from pump.item import LAND, Item
-from pump.journal.admission import Candidate
+from pump.events import Kind
+from pump.item import LAND, WorkItem
 from pump.journal.decoding import Undecodable, decode
-from pump.monitor import stories
-from pump.monitor.history import TAKEN, History
-from pump.service.control import Desk, command
+from pump.journal.items.admission import Candidate
+from pump.monitor import file_history
+from pump.monitor.history import TAKEN, History, StoredEvent
+from pump.service.control import CommandContext, command
 
 MOST_REPLAYED = 10_000
 _AT_ONCE = 500
 
 
-def _history(desk: Desk) -> History:
-    return desk.runtime.watch.history if desk.runtime else History(desk.journal, desk.settings)
+def _history(context: CommandContext) -> History:
+    return context.runtime.monitor.history if context.runtime else History(context.journal, context.settings)
 
 
 @command
-async def tell_stories(desk: Desk, *, text: str, flow: str | None, limit: int) -> list[stories.Story]:
-    return await stories.tell(_history(desk), desk.journal, text, flow, limit)
+async def file_histories(
+    context: CommandContext, *, text: str, flow: str | None, limit: int
+) -> list[file_history.FileHistory]:
+    return await file_history.find(_history(context), context.journal, text, flow, limit)
 
 
 @command
-async def replay_files(desk: Desk, *, text: str, flow: str | None, several: bool) -> list[str]:
+async def replay_files(context: CommandContext, *, text: str, flow: str | None, several: bool) -> list[str]:
     """Queue the latest delivery of each matching file, and return the files."""
-    history = _history(desk)
-    flows = {each.name: each for each in desk.settings.flow if flow in (None, each.name)}
-    latest: dict[tuple[str, str], Event] = {}
+    history = _history(context)
+    flows = {each.name: each for each in context.settings.flow if flow in (None, each.name)}
+    latest: dict[tuple[str, str], StoredEvent] = {}
     async with aclosing(history.naming(TAKEN, text)) as events:
         async for event in events:
             if event.kind is Kind.DELIVERED and event.flow in flows:
@@ -45,29 +47,29 @@ async def replay_files(desk: Desk, *, text: str, flow: str | None, several: bool
         raise PumpError(f'the history has no delivered file that matches "{text}"')
     if len(latest) > 1 and not several:
         raise PumpError(f"{len(latest):,} delivered files match: narrow the text, or give --all")
-    records = [(file, decode(Item, event.record)) for (_, file), event in reversed(latest.items())]
-    items = [_again(item, flows[item.flow]) for _, item in records if isinstance(item, Item)]
+    records = [(file, decode(WorkItem, event.record)) for (_, file), event in reversed(latest.items())]
+    items = [_again(item, flows[item.flow]) for _, item in records if isinstance(item, WorkItem)]
     for each in flows.values():
         own = [item for item in items if item.flow == each.name]
         for start in range(0, len(own), _AT_ONCE):
-            await _queue(desk, history, each, own[start : start + _AT_ONCE])
+            await _queue(context, history, each, own[start : start + _AT_ONCE])
     await history.flush()
     if damaged := [f"{file}: {record}" for file, record in records if isinstance(record, Undecodable)]:
         raise PumpError("\n".join([f"{len(items):,} were queued. Announce these again instead:", *damaged]))
     return [file for file, _ in records]
 
 
-def _again(item: Item, flow: Flow) -> Item:
+def _again(item: WorkItem, flow: Flow) -> WorkItem:
     """It has landed, and has all later steps before it. Without a key, it is no duplicate of itself."""
     if item.root and Path(item.root) not in flow.roots:
         raise PumpError(f'{item.location} is no longer in a directory of flow "{flow.name}"')
     done = {step for step in item.done if step == LAND or step.startswith("after_accept ")}
-    return msgspec.structs.replace(item, key=None, identity=item.file_id, done=done, swept=0)
+    return msgspec.structs.replace(item, key=None, identity=item.file_id, done=done, cleaned_claim=0)
 
 
-async def _queue(desk: Desk, history: History, flow: Flow, items: list[Item]) -> None:
+async def _queue(context: CommandContext, history: History, flow: Flow, items: list[WorkItem]) -> None:
     now = time.time()
-    verdicts, _ = await desk.journal.items(flow).admit([Candidate(item, now) for item in items], [], now)
+    verdicts, _ = await context.journal.items(flow).admit([Candidate(item, now) for item in items], [], now)
     for item, verdict in zip(items, verdicts, strict=True):
         event = item.event(Kind.ACCEPTED, f"a replay of item {item.id}")
         history.note(

@@ -7,14 +7,14 @@ import msgspec
 
 from pump.config.endpoint import hide_secrets
 from pump.events import Kind
-from pump.journal.retries import Counts, Listed, Selection
-from pump.journal.sets import SetView
+from pump.journal.items.admin import Counts, ListedItem, Selection
+from pump.journal.workflow.sets import SetView
+from pump.monitor.flow_health import Sample
+from pump.monitor.monitor import if_answered
 from pump.monitor.status import Snapshot, Status
-from pump.monitor.vitals import Sample
-from pump.monitor.watch import if_answered
 from pump.service.commands.status import read_status
 from pump.service.commands.workflow import list_sets, read_checklist
-from pump.service.control import Desk, command
+from pump.service.control import CommandContext, command
 
 DEAD_SHOWN = 20
 ENDED_SETS_SHOWN = 3
@@ -26,50 +26,52 @@ _SECRET = re.compile(
 Counted = tuple[dict[Kind, int], int, float, int]  # the first fields of Figures
 
 
-class Share(msgspec.Struct):
+class InstanceSnapshot(msgspec.Struct):
     """One process's own part. The tables are by flow."""
 
     snapshot: Snapshot
     counts: dict[str, Counts]
-    figures: dict[str, Counted]
+    counters: dict[str, Counted]
     samples: dict[str, list[Sample]]
 
 
-class Page(msgspec.Struct):
+class StatusPage(msgspec.Struct):
+    """All that the status page shows."""
+
     status: Status
-    dead: list[Listed] = []
+    dead: list[ListedItem] = []
     sets: list[SetView] = []
     checklist: list[tuple[str, str]] = []
 
 
 @command
-async def read_share(desk: Desk, *, fresh: bool, charts: bool) -> Share:
+async def read_instance(context: CommandContext, *, fresh: bool, charts: bool) -> InstanceSnapshot:
     """Unless it is to be `fresh`, this waits for nothing."""
-    watch = desk.running.watch
+    monitor = context.running.monitor
     if fresh:
-        await watch.refresh()
-    return Share(
-        watch.snapshot(),
-        watch.counts,
+        await monitor.refresh()
+    return InstanceSnapshot(
+        monitor.snapshot(),
+        monitor.counts,
         {
             name: (dict(f.counts), f.transferred, f.lag_sum, f.lag_count)
-            for name, f in watch.tally.flows.items()
+            for name, f in monitor.counters.flows.items()
         },
-        {name: list(vitals.samples) for name, vitals in watch.vitals.items() if charts},
+        {name: list(health.samples) for name, health in monitor.health.items() if charts},
     )
 
 
 @command
-async def read_page(desk: Desk) -> Page:
-    page = Page(await read_status(desk))
+async def read_page(context: CommandContext) -> StatusPage:
+    page = StatusPage(await read_status(context))
     async with if_answered():
         for name in (name for name, flow in page.status.flows.items() if flow.dead):
-            dead = await desk.journal.retries.find(Selection(flow=name, state="dead"), DEAD_SHOWN)
+            dead = await context.journal.admin.find(Selection(flow=name, state="dead"), DEAD_SHOWN)
             page.dead += [
                 msgspec.structs.replace(each, message=None) for each in dead
             ]  # it may hold anything
-        page.sets = await list_sets(desk, limit=len(page.status.sets) + ENDED_SETS_SHOWN)
-        page.checklist = [(name, _shown(value)) for name, value in (await read_checklist(desk)).items()]
+        page.sets = await list_sets(context, limit=len(page.status.sets) + ENDED_SETS_SHOWN)
+        page.checklist = [(name, _shown(value)) for name, value in (await read_checklist(context)).items()]
     return page
 
 

@@ -4,64 +4,64 @@ import contextlib
 import time
 
 from pump.errors import PumpError
-from pump.flow import tree
-from pump.item import Item
+from pump.flow.download.temp_files import remove_temp_files
+from pump.item import WorkItem
 from pump.journal import handover
-from pump.journal.job_list import Jobs
-from pump.journal.retries import Listed, Selection
+from pump.journal.items.admin import ListedItem, Selection
+from pump.journal.workflow.job_admin import JobAdmin
 from pump.monitor.status import Process, saved_snapshots
 from pump.service.commands.workflow import wake
-from pump.service.control import Desk, command
+from pump.service.control import CommandContext, command
 
 _STILL_THERE = 'the {kind} "{name}" is still in use: take it out of the settings and reload, on every host'
 
 
 @command
-async def list_items(desk: Desk, *, selection: Selection, limit: int) -> list[Listed]:
-    items = await desk.journal.retries.find(selection, limit)
-    jobs = await Jobs(desk.journal.database).find(selection, limit)
+async def list_items(context: CommandContext, *, selection: Selection, limit: int) -> list[ListedItem]:
+    items = await context.journal.admin.find(selection, limit)
+    jobs = await JobAdmin(context.journal.database).find(selection, limit)
     return sorted(items + jobs, key=lambda listed: listed.id)[:limit]
 
 
 @command
-async def revive_items(desk: Desk, *, selection: Selection) -> int:
-    jobs = await Jobs(desk.journal.database).revive(selection, time.time())
-    return jobs + await desk.journal.retries.revive(selection, time.time())
+async def revive_items(context: CommandContext, *, selection: Selection) -> int:
+    jobs = await JobAdmin(context.journal.database).revive(selection, time.time())
+    return jobs + await context.journal.admin.revive(selection, time.time())
 
 
 @command
-async def drop_items(desk: Desk, *, selection: Selection) -> int:
-    def clear_up(item: Item) -> None:
+async def drop_items(context: CommandContext, *, selection: Selection) -> int:
+    def clear_up(item: WorkItem) -> None:
         with contextlib.suppress(OSError):
-            tree.sweep(desk.journal.id, item)
+            remove_temp_files(context.journal.id, item)
 
-    jobs = await Jobs(desk.journal.database).drop(selection, time.time())
-    return jobs + await desk.journal.retries.drop(selection, clear_up)
+    jobs = await JobAdmin(context.journal.database).drop(selection, time.time())
+    return jobs + await context.journal.admin.drop(selection, clear_up)
 
 
 @command
-async def move_items(desk: Desk, *, flow: str, to: str) -> int:
+async def move_items(context: CommandContext, *, flow: str, to: str) -> int:
     """Hand the items of a flow that is no longer run to one that is."""
-    heir = desk.settings.find_flow(to).name
-    if any(each.name == flow for each in desk.settings.flow) or any(
-        flow in p.flows for p in await _pumps(desk)
+    heir = context.settings.find_flow(to).name
+    if any(each.name == flow for each in context.settings.flow) or any(
+        flow in p.flows for p in await _pumps(context)
     ):
         raise PumpError(_STILL_THERE.format(kind="flow", name=flow))
-    return await handover.move_items(desk.journal.database, flow, heir)
+    return await handover.move_items(context.journal.database, flow, heir)
 
 
 @command
-async def move_jobs(desk: Desk, *, task: str, to: str) -> int:
+async def move_jobs(context: CommandContext, *, task: str, to: str) -> int:
     """Hand the jobs of a task that is no longer run to one that is."""
-    heir = desk.settings.find_task(to).name
-    if task in desk.settings.tasks or any(task in pump.tasks for pump in await _pumps(desk)):
+    heir = context.settings.find_task(to).name
+    if task in context.settings.tasks or any(task in pump.tasks for pump in await _pumps(context)):
         raise PumpError(_STILL_THERE.format(kind="task", name=task))
-    moved = await handover.move_jobs(desk.journal.database, task, heir)
-    wake(desk)
+    moved = await handover.move_jobs(context.journal.database, task, heir)
+    wake(context)
     return moved
 
 
-async def _pumps(desk: Desk) -> list[Process]:
+async def _pumps(context: CommandContext) -> list[Process]:
     """The pumps that are running on a shared journal."""
-    snapshots = await saved_snapshots(desk.journal, time.time())
+    snapshots = await saved_snapshots(context.journal, time.time())
     return [snapshot.process for snapshot in snapshots.values() if snapshot.process]

@@ -11,28 +11,30 @@ from pathlib import PurePosixPath
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.errors import TransientError, UnavailableError
-from pump.routing.origins import Guard
+from pump.errors import TransientError
+from pump.routing.origins import UrlPolicy
 from pump.transfer import files, network
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Folder, Stat
 from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_size, parse_time
-from pump.transfer.ftp.session import RefusedError, Session
+from pump.transfer.ftp.session import FtpSession, RefusedError
 from pump.transfer.throttle import Throttle
 
 _UNKNOWN_COMMAND = ("500", "502", "504")
 
 
 class FtpClient:
+    """The client of an FTP or FTPS server."""
+
     def __init__(self, server: Endpoint, remote: Remote) -> None:
         self._server = server
         self._remote = remote
-        self._idle: dict[Session, asyncio.TimerHandle] = {}
+        self._idle: dict[FtpSession, asyncio.TimerHandle] = {}
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
-        guard.check(source)
-        async with self._session(guard) as session:
+        policy.check(source)
+        async with self._session(policy) as session:
             before = await _stat(session, source, source.path)
             version = files.version_of(*before)
             offset = files.resume_at(sink, version)
@@ -54,7 +56,7 @@ class FtpClient:
 
         async def read(directory: str) -> Folder:
             place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
-            async with self._session(Guard()) as session:
+            async with self._session(UrlPolicy()) as session:
                 return await _read_folder(session, place)
 
         return files.walk(read, throttle, recursive=recursive)
@@ -63,25 +65,24 @@ class FtpClient:
         self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
     ) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target, fence) as temporary:
-            try:
-                async with self._session(Guard()) as session:
-                    await _store(session, target, temporary, chunks)
-                    await _set_time(session, target, temporary, mtime)
-                    if fence:
-                        await fence.check()
-                    await _replace(session, target, temporary)
-            except UnavailableError:
-                raise
-            except Exception:
-                with contextlib.suppress(TransientError):
-                    async with self._session(Guard()) as session:
-                        await session.command(target, f"DELE {temporary}")
-                raise
+        async with (
+            files.uploading(target, fence, self._delete) as upload,
+            self._session(UrlPolicy()) as session,
+        ):
+            sent = await _store(session, target, upload.temporary, chunks)
+            await _set_time(session, target, upload.temporary, mtime)
+            # To an FTP server, a connection that was cut looks like the end of the file.
+            stored, _ = await _stat(session, target, upload.temporary)
+            await upload.verify(sent, stored)
+            await _replace(session, target, upload.temporary)
+
+    async def _delete(self, about: Endpoint, path: str) -> None:
+        async with self._session(UrlPolicy()) as session:
+            await session.command(about, f"DELE {path}")
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as temporary, self._session(Guard()) as session:
+        async with files.temporary_for(target) as temporary, self._session(UrlPolicy()) as session:
             await session.ask_all(target, [f"DELE {temporary}"])
             try:
                 await session.command(target, f"DELE {target.path}")
@@ -92,26 +93,26 @@ class FtpClient:
 
     async def remove_temporary(self, url: str, token: str) -> None:
         target = files.parse_target(url)
-        async with self._session(Guard()) as session:
+        async with self._session(UrlPolicy()) as session:
             await session.ask_all(target, [f"DELE {files.temporary_path(target, token)}"])
 
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with files.temporary_for(target) as temporary, self._session(Guard()) as session:
+        async with files.temporary_for(target) as temporary, self._session(UrlPolicy()) as session:
             await session.ask_all(target, [f"DELE {temporary}"])
             await _make_directories(session, target, target.path)
             await session.command(target, f"CWD {target.path}")
 
     async def remove_directory(self, url: str) -> None:
         target = files.parse_target(url)
-        async with self._session(Guard()) as session:
+        async with self._session(UrlPolicy()) as session:
             # Again one code stands for every refusal. Some servers keep a directory that a session is in.
             _, removed = await session.ask_all(target, ["CWD /", f"RMD {target.path}"])
             if removed is None and await session.ask_all(target, [f"CWD {target.path}"]) != [None]:
                 raise TransientError(f"{target}: the directory is not empty, or may not be removed")
 
     async def probe(self) -> None:
-        async with self._session(Guard()):
+        async with self._session(UrlPolicy()):
             pass
 
     async def close(self) -> None:
@@ -119,8 +120,8 @@ class FtpClient:
             self._take(session).abort()
 
     @contextlib.asynccontextmanager
-    async def _session(self, guard: Guard) -> AsyncIterator[Session]:
-        session = await self._reuse(guard) or await Session.open(self._server, self._remote, guard)
+    async def _session(self, policy: UrlPolicy) -> AsyncIterator[FtpSession]:
+        session = await self._reuse(policy) or await FtpSession.open(self._server, self._remote, policy)
         try:
             yield session
         finally:
@@ -130,11 +131,11 @@ class FtpClient:
             else:
                 session.abort()
 
-    async def _reuse(self, guard: Guard) -> Session | None:
+    async def _reuse(self, policy: UrlPolicy) -> FtpSession | None:
         if not self._idle:
             return None
         session = next(reversed(self._idle))
-        guard.check_address(self._server.host, session.address)
+        policy.check_address(self._server.host, session.address)
         self._take(session)
         try:
             await session.command(self._server, "NOOP")
@@ -145,17 +146,17 @@ class FtpClient:
             raise
         return session
 
-    def _take(self, session: Session) -> Session:
+    def _take(self, session: FtpSession) -> FtpSession:
         self._idle.pop(session).cancel()
         return session
 
 
-async def _stat(session: Session, about: Endpoint, path: str) -> Stat:
+async def _stat(session: FtpSession, about: Endpoint, path: str) -> Stat:
     size, mtime = await session.ask_all(about, [f"SIZE {path}", f"MDTM {path}"])
     return Stat(parse_size(size), parse_time(mtime))
 
 
-async def _read_folder(session: Session, place: Endpoint) -> Folder:
+async def _read_folder(session: FtpSession, place: Endpoint) -> Folder:
     # LIST would read a path as a pattern, and take one that is missing for an empty directory.
     await session.command(place, f"CWD {place.path}")
     rows = await _read_rows(session, place)
@@ -172,7 +173,7 @@ async def _read_folder(session: Session, place: Endpoint) -> Folder:
     return entries, [row.name for row in rows if row.kind == "directory"]
 
 
-async def _read_rows(session: Session, place: Endpoint) -> list[Row]:
+async def _read_rows(session: FtpSession, place: Endpoint) -> list[Row]:
     try:
         lines, parse = await _read_lines(session, place, "MLSD"), parse_mlsd
     except RefusedError as error:
@@ -185,7 +186,7 @@ async def _read_rows(session: Session, place: Endpoint) -> list[Row]:
         raise TransientError(f"{place}: cannot read a line of the listing: {str(error)[:200]!r}") from None
 
 
-async def _read_lines(session: Session, place: Endpoint, command: str) -> list[str]:
+async def _read_lines(session: FtpSession, place: Endpoint, command: str) -> list[str]:
     listing = bytearray()
     async with session.transfer(place, command) as data:
         while chunk := await data.read():
@@ -194,12 +195,12 @@ async def _read_lines(session: Session, place: Endpoint, command: str) -> list[s
     return [os.fsdecode(line) for line in bytes(listing).splitlines() if line]
 
 
-async def _make_directories(session: Session, about: Endpoint, path: str) -> None:
+async def _make_directories(session: FtpSession, about: Endpoint, path: str) -> None:
     directories = [*reversed(PurePosixPath(path).parents), path][1:]
     await session.ask_all(about, [f"MKD {directory}" for directory in directories])
 
 
-async def _store(session: Session, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes]) -> None:
+async def _store(session: FtpSession, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes]) -> int:
     # Always a new file: a session that was given up may still write to the one it left.
     _, entered = await session.ask_all(target, [f"DELE {temporary}", f"CWD {posixpath.dirname(temporary)}"])
     if entered is None:
@@ -209,19 +210,17 @@ async def _store(session: Session, target: Endpoint, temporary: str, chunks: Asy
         async for chunk in chunks:
             await data.write(chunk)
             sent += len(chunk)
-    # To an FTP server, a connection that was cut looks like the end of the file.
-    stored, _ = await _stat(session, target, temporary)
-    files.check_stored(target, stored, sent)
+    return sent
 
 
-async def _set_time(session: Session, target: Endpoint, path: str, mtime: float | None) -> None:
+async def _set_time(session: FtpSession, target: Endpoint, path: str, mtime: float | None) -> None:
     """Servers know one of two commands for it, or neither."""
     if mtime is not None:
         stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(mtime))
         await session.ask_all(target, [f"MFMT {stamp} {path}", f"MDTM {stamp} {path}"])
 
 
-async def _replace(session: Session, target: Endpoint, temporary: str) -> None:
+async def _replace(session: FtpSession, target: Endpoint, temporary: str) -> None:
     await session.command(target, f"RNFR {temporary}", "3")
     try:
         await session.command(target, f"RNTO {target.path}")

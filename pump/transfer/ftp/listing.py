@@ -15,6 +15,8 @@ _UNIX_KINDS: dict[str, Kind] = {"-": "file", "d": "directory", "l": "link"}
 
 
 class Row(NamedTuple):
+    """One line of an FTP listing."""
+
     kind: Kind
     name: str
     size: int | None = None

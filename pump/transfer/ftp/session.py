@@ -7,13 +7,12 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Self, TypeVar
 
 import aioftp
-from aioftp.common import SSLSessionBoundContext
 
 from pump import tls
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import network
 
 T = TypeVar("T")
@@ -32,20 +31,23 @@ class RefusedError(TransientError):
         self.text = text
 
 
-class Session:
-    """aioftp speaks Latin-1 here, which stands for the bytes themselves: a name need not be UTF-8."""
+class FtpSession:
+    """One logged-in FTP connection.
+
+    aioftp speaks Latin-1 here, which stands for the bytes themselves: a name need not be UTF-8.
+    """
 
     def __init__(self, server: Endpoint, remote: Remote) -> None:
         self._server = server
         self._remote = remote
-        self._ftp = aioftp.Client(encoding="latin-1")
+        self._ftp = aioftp.BaseClient(encoding="latin-1")
         self.address = ""
         self.in_step = False  # whether the next reply will be the next command's
 
     @classmethod
-    async def open(cls, server: Endpoint, remote: Remote, guard: Guard) -> Self:
+    async def open(cls, server: Endpoint, remote: Remote, policy: UrlPolicy) -> Self:
         session = cls(server, remote)
-        addresses = await network.resolve(server.host, guard, remote.timeout)
+        addresses = await network.resolve(server.host, policy, remote.timeout)
         try:
             await network.reach(addresses, session._log_in, remote.timeout)
         except aioftp.StatusCodeError as error:
@@ -62,7 +64,7 @@ class Session:
         user, password = _encode(user or "anonymous"), _encode(password or "anonymous@")
         self.address = address
         try:
-            await aioftp.BaseClient.connect(ftp, address, server.port)
+            await ftp.connect(address, server.port)
             secure = server.scheme == "ftps"
             if secure and server.port == IMPLICIT_TLS_PORT:
                 await ftp.stream.start_tls(tls.context(self._remote), server.host)
@@ -70,7 +72,9 @@ class Session:
             if secure and server.port != IMPLICIT_TLS_PORT:
                 await ftp.command("AUTH TLS", "234")
                 await ftp.stream.start_tls(tls.context(self._remote), server.host)
-            await ftp.login(user, password)
+            code, _ = await ftp.command(f"USER {user}", ("230", "331"))
+            if code == "331":
+                await ftp.command(f"PASS {password}", ("230", "202"), censor_after=len("PASS "))
             for command in ("PBSZ 0", "PROT P", "TYPE I") if secure else ("TYPE I",):
                 await ftp.command(command, "2xx")
         except BaseException:
@@ -105,7 +109,9 @@ class Session:
         return replies
 
     @contextlib.asynccontextmanager
-    async def transfer(self, about: Endpoint, command: str, offset: int = 0) -> AsyncIterator["Data"]:
+    async def transfer(
+        self, about: Endpoint, command: str, offset: int = 0
+    ) -> AsyncIterator["DataConnection"]:
         """Run a command that needs a data connection. It has worked only if the server says so at the end."""
         port = await self._passive_port(about)
         # Always the control connection's address: the one in a PASV reply could be anybody's.
@@ -117,9 +123,11 @@ class Session:
             self.in_step = False
             if secured := self._ftp.stream.writer.get_extra_info("ssl_object"):
                 # Servers shake hands only after the command, and want the control connection's TLS session.
-                context = SSLSessionBoundContext(secured.context.protocol, secured.context, secured.session)
+                context = aioftp.SSLSessionBoundContext(
+                    secured.context.protocol, secured.context, secured.session
+                )
                 await self.call(about, writer.start_tls(context, server_hostname=self._server.host))
-            yield Data(self, about, reader, writer)
+            yield DataConnection(self, about, reader, writer)
             writer.close()
             await self._finish(about)
         finally:
@@ -167,11 +175,11 @@ class Session:
             raise CutError(f"{about}: {network.reason(error)}") from None
 
 
-class Data:
+class DataConnection:
     """A data connection, with a deadline on each piece."""
 
     def __init__(
-        self, session: Session, about: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, session: FtpSession, about: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._session = session
         self._about = about

@@ -10,13 +10,13 @@ from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote, Remotes
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Client, Entry, Sink
 from pump.transfer.files import Folder
 from pump.transfer.http import answers, index
 from pump.transfer.http.pool import BUFFER, Pools
-from pump.transfer.http.session import Line, Response
+from pump.transfer.http.session import HostSession, Response
 from pump.transfer.network import SizedSink, UnconfirmedEndError
 from pump.transfer.throttle import Throttle
 
@@ -28,6 +28,8 @@ _TARGET = re.compile(r"[^/]*//[^/?#]*/?([^#]*)")
 
 
 class HttpClient:
+    """The client of an HTTP or HTTPS server."""
+
     def __init__(
         self,
         server: Endpoint,
@@ -41,18 +43,18 @@ class HttpClient:
         self._remote = remote
         self._remotes = remotes
         self._client_for = client_for
-        self._line = Line(server, remote, pools)
+        self._line = HostSession(server, remote, pools)
         # Where the path has no say in the credentials, a URL need not be taken apart.
         uniform = not server.password and not any(r.url.path.strip("/") for r in remotes.on_server(server))
         self._plain_prefixes = (f"{self.origin}/",) if uniform else ()
 
-    async def fetch(self, url: str, sink: Sink, guard: Guard, *, size: int | None = None) -> None:
+    async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         offset = sink.offset if sink.version else 0
         headers = {"Range": f"bytes={offset}-", "If-Range": sink.version or ""} if offset else {}
-        response = await self._request("GET", url, guard, headers)
+        response = await self._request("GET", url, policy, headers)
         if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
             response.close()
-            response = await self._request("GET", url, guard)
+            response = await self._request("GET", url, policy)
         try:
             if answers.is_redirect_to_page(response, url):
                 raise ServerError(
@@ -90,7 +92,7 @@ class HttpClient:
             page.extend(chunk)
             files.check_listing_size(len(page), redact(url))
 
-        response = await self._request("GET", url + query, Guard())
+        response = await self._request("GET", url + query, UrlPolicy())
         try:
             packed = answers.is_packed_for_the_trip(response, url, None)
             with contextlib.suppress(UnconfirmedEndError):  # the page's last tag tells, below
@@ -115,14 +117,14 @@ class HttpClient:
         return _described(entry, url, await self._head(url))
 
     async def _head(self, url: str) -> Response:
-        response = await self._request("HEAD", url, Guard())
+        response = await self._request("HEAD", url, UrlPolicy())
         response.close()
         return response
 
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
         try:
-            response = await self._line.ask("HEAD", self.origin + target, target, {}, Guard())
+            response = await self._line.ask("HEAD", self.origin + target, target, {}, UrlPolicy())
         except TransientError as error:
             raise UnavailableError(str(error)) from None
         response.close()
@@ -133,16 +135,16 @@ class HttpClient:
         """The connections are in the shared pools."""
 
     async def _request(
-        self, method: str, url: str, guard: Guard, headers: Mapping[str, str] = {}
+        self, method: str, url: str, policy: UrlPolicy, headers: Mapping[str, str] = {}
     ) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         hop = url
         cookies = _Cookies()
         for _ in range(MAX_REDIRECTS + 1):
             hop = _UNQUOTED.sub(_quote_character, hop)
-            client, target = self._route(hop, guard)
+            client, target = self._route(hop, policy)
             response = await client._line.ask(
-                method, hop, target, {**headers, **cookies.header(client)}, guard
+                method, hop, target, {**headers, **cookies.header(client)}, policy
             )
             if response.status == 200 or (headers and response.status in (206, 416)):
                 return response
@@ -153,14 +155,14 @@ class HttpClient:
             hop = self._follow(response)
         raise TransientError(f"{redact(url)}: more than {MAX_REDIRECTS} redirects")
 
-    def _route(self, url: str, guard: Guard) -> tuple["HttpClient", str]:
+    def _route(self, url: str, policy: UrlPolicy) -> tuple["HttpClient", str]:
         """Check a URL. Return the client that holds its credentials, and its path and query."""
-        if url.startswith(self._plain_prefixes) and not guard.origins:
+        if url.startswith(self._plain_prefixes) and not policy.origins:
             client: Client = self
-            guard.check(self._server)
+            policy.check(self._server)
         else:
             endpoint = files.parse(url)
-            guard.check(endpoint)
+            policy.check(endpoint)
             client = self._client_for(endpoint)
         target = _TARGET.match(url)
         assert target and isinstance(client, HttpClient)
@@ -190,7 +192,10 @@ class HttpClient:
 
 
 class _Cookies(dict[str, dict[str, str]]):
-    """Sites that log in by redirect set cookies on the way. They go back to their server, for one file."""
+    """The cookies of one chain of redirects.
+
+    Sites that log in by redirect set cookies on the way. They go back to their server, for one file.
+    """
 
     def keep(self, client: HttpClient, response: Response) -> None:
         for line in response.headers.getall("Set-Cookie", ()):

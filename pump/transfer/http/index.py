@@ -24,7 +24,7 @@ def parse(page: bytes, url: str) -> Folder:
     The time beside a link is in a zone that the page does not name, so it serves only as a tag.
     """
     text = page.decode(errors="surrogateescape")
-    links = _Links()
+    links = _LinkParser()
     links.feed(text)
     links.close()
     entries: dict[str, Entry] = {}
@@ -59,7 +59,7 @@ def _name_below(url: str, href: str) -> str:
     return name if below else ""
 
 
-class _Links(HTMLParser):
+class _LinkParser(HTMLParser):
     """Collects each link with the text between its end and the next link or table row."""
 
     def __init__(self) -> None:

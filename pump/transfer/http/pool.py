@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp.abc import ResolveResult
 from aiohttp.connector import Connection
 
-from pump.routing.origins import Guard, Trust
+from pump.routing.origins import Trust, UrlPolicy
 from pump.transfer import descriptors, network
 
 BUFFER = 64 * 2**10
@@ -26,7 +26,7 @@ class Pools:
 
     def __init__(self) -> None:
         self.leases = 0
-        self.idle: dict[Monitor, None] = {}  # oldest first
+        self.idle: dict[EndDetector, None] = {}  # oldest first
         self._limit = descriptors.transfer_limit()
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
@@ -56,13 +56,13 @@ class Pools:
             await self._sessions.popitem()[1].close()
 
 
-class Lease:
+class PoolEntry:
     """One request's use of a connection. The task's next request through a session fills it in."""
 
     __slots__ = ("_pools", "monitor", "reused")
 
     def __init__(self, pools: Pools) -> None:
-        self.monitor: Monitor | None = None  # None until it has connected
+        self.monitor: EndDetector | None = None  # None until it has connected
         self.reused = False
         self._pools = pools
         pools.leases += 1
@@ -71,8 +71,8 @@ class Lease:
 
     def take(self, transport: asyncio.Transport) -> None:
         protocol = transport.get_protocol()
-        self.reused = isinstance(protocol, Monitor)
-        self.monitor = protocol if isinstance(protocol, Monitor) else Monitor(transport, self._pools)
+        self.reused = isinstance(protocol, EndDetector)
+        self.monitor = protocol if isinstance(protocol, EndDetector) else EndDetector(transport, self._pools)
         self.monitor.lease = self
         self._pools.idle.pop(self.monitor, None)
 
@@ -87,17 +87,17 @@ class Lease:
                 self.monitor.abort()
 
 
-_LEASE = ContextVar[Lease]("lease")
+_LEASE = ContextVar[PoolEntry]("lease")
 
 
-class Monitor(asyncio.Protocol):
+class EndDetector(asyncio.Protocol):
     """Sits between a transport and aiohttp's protocol, and notes how the connection ends.
 
     aiohttp takes any end of the connection for the end of a body that has no length, even a reset.
     """
 
     def __init__(self, transport: asyncio.Transport, pools: Pools) -> None:
-        self.lease: Lease | None = None
+        self.lease: PoolEntry | None = None
         self.error = ""  # why the end was not an orderly one
         self.transport = transport
         self._pools = pools
@@ -169,5 +169,5 @@ class _PublicResolver(aiohttp.ThreadedResolver):
     ) -> list[ResolveResult]:
         answers = await super().resolve(host, port, family)
         for answer in answers:
-            Guard(Trust.PUBLIC).check_address(host, answer["host"])
+            UrlPolicy(Trust.PUBLIC).check_address(host, answer["host"])
         return answers

@@ -17,9 +17,9 @@ from pump import tls
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, ServerError, UnavailableError
-from pump.routing.origins import Guard
+from pump.routing.origins import UrlPolicy
 from pump.transfer import network
-from pump.transfer.http.pool import Lease, Pools
+from pump.transfer.http.pool import PoolEntry, Pools
 
 _FAILURES = (aiohttp.ClientError, OSError, HttpProcessingError)
 
@@ -29,7 +29,7 @@ class Response:
 
     __slots__ = ("_lease", "_response", "headers", "status", "url")
 
-    def __init__(self, url: str, response: aiohttp.ClientResponse, lease: Lease) -> None:
+    def __init__(self, url: str, response: aiohttp.ClientResponse, lease: PoolEntry) -> None:
         self.url = url
         self.status = response.status
         self.headers = response.headers
@@ -58,7 +58,7 @@ class Response:
         self._response.release()
 
 
-class Line:
+class HostSession:
     """Sends requests to one server, with one remote's credentials."""
 
     def __init__(self, server: Endpoint, remote: Remote, pools: Pools) -> None:
@@ -71,17 +71,17 @@ class Line:
         self.logs_in = False
 
     async def ask(
-        self, method: str, url: str, target: str, headers: Mapping[str, str], guard: Guard
+        self, method: str, url: str, target: str, headers: Mapping[str, str], policy: UrlPolicy
     ) -> Response:
         """Send one request, and follow no redirect. `target` is the path and query, in printable ASCII."""
         if time.monotonic() >= self._prepared_until:
             self._prepare()
-        session = await self._session(guard)
+        session = await self._session(policy)
         address = URL(self._base + target, encoded=True)
         headers = {**self._headers, **headers} if headers else self._headers
         stale = 0
         while True:
-            lease = Lease(self._pools)
+            lease = PoolEntry(self._pools)
             try:
                 # aiohttp's timeouts are for each step, and a server can send 1xx answers without end.
                 async with asyncio.timeout(3 * self._remote.timeout):
@@ -102,22 +102,22 @@ class Line:
         via = f" through the proxy {self._proxy}" if self._proxy else ""
         return UnavailableError(f"cannot connect to {self._server}{via}: {_explain(error)}")
 
-    async def _session(self, guard: Guard) -> aiohttp.ClientSession:
+    async def _session(self, policy: UrlPolicy) -> aiohttp.ClientSession:
         """Return the session whose connections this guard allows."""
-        public_only = guard.public_only
+        public_only = policy.public_only
         if public_only and self._proxy:
-            await self._behind_proxy.apply(guard)
+            await self._behind_proxy.apply(policy)
             public_only = False  # the proxy itself may well be private
         elif public_only and not self._literal_checked:
-            self._check_literal(guard)
+            self._check_literal(policy)
         return self._pools.session(public_only)
 
-    def _check_literal(self, guard: Guard) -> None:
+    def _check_literal(self, policy: UrlPolicy) -> None:
         """Apply the guard to a host that looks like an address, since aiohttp does not resolve those."""
         host = URL(self._base).raw_host or ""
         if ":" in host or host.replace(".", "").isdigit():
             try:
-                guard.check_address(host, host)
+                policy.check_address(host, host)
             except ValueError:
                 raise PermanentError(f"{host} is neither a host name nor an address") from None
         self._literal_checked = True

@@ -15,7 +15,7 @@ import psycopg
 
 from pump import Settings
 from pump.errors import PermanentError
-from pump.journal import schema
+from pump.journal import migrations
 
 HERE = Path(__file__).parent
 HOME = "/proc/self/cwd"  # records hold absolute paths, and this one is wherever they are used
@@ -60,14 +60,14 @@ command = ["touch", "waited"]
 @contextlib.contextmanager
 def at_home(directory, database_url=None):
     """Make a directory pump's home, and yield the settings."""
-    with contextlib.chdir(directory), mock.patch("pump.durable.sync"):  # /proc cannot be synced
+    with contextlib.chdir(directory), mock.patch("pump.fs.atomic.sync"):  # /proc cannot be synced
         Path("origin").mkdir()
         Path("settings.toml").write_text((f'journal = "{database_url}"' if database_url else "") + SETTINGS)
         yield Settings.load(f"{HOME}/settings.toml")
 
 
-def migrations(number):
-    return sorted(Path(schema.__file__).parent.glob(f"{number:04}_*.sql"))
+def scripts(number):
+    return sorted(Path(migrations.__file__).parent.glob(f"{number:04}_*.sql"))
 
 
 def install(number, settings, database_url):
@@ -81,7 +81,7 @@ def install(number, settings, database_url):
     source = sqlite3.connect(f"file:{file}?immutable=1", uri=True)
     with contextlib.closing(source), psycopg.connect(database_url) as target:
         target.execute("CREATE SCHEMA pump; SET search_path = pump")
-        for script in (script for each in range(1, number + 1) for script in migrations(each)):
+        for script in (script for each in range(1, number + 1) for script in scripts(each)):
             target.execute(re.sub("|".join(types), lambda word: types[word[0]], script.read_text()))
         for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             for row in source.execute(f"SELECT * FROM {table}"):

@@ -8,10 +8,10 @@ from pathlib import Path
 from unittest import mock
 
 from pump import Announcement, Kind, Pump
-from pump.journal.schema import FORMAT
+from pump.journal.migrations import FORMAT
 from pump.service.commands.steering import set_paused
 from pump.service.commands.workflow import start_task, tell_manager
-from pump.service.control import ask
+from pump.service.control import run_command
 from tests.journal.released import HERE, ORIGIN, Trouble, at_home
 from tests.support.waiting import eventually_async
 
@@ -24,7 +24,7 @@ async def fill(settings):
     events = []
 
     async def start(task):
-        await ask(settings, start_task, name=task, key={}, files=[], alone=False, again=False)
+        await run_command(settings, start_task, name=task, key={}, files=[], alone=False, again=False)
 
     for name in ("20250131_01", "landed", "dead"):
         Path("origin", name).write_text(name)
@@ -34,10 +34,12 @@ async def fill(settings):
             await pump.announce(*map(announcement, ("20250131_01", "landed", "dead", "retried")))
             await pump.announce(announcement("refused", "https://data.example.org/"))
             await start("fragile")
-            await ask(settings, tell_manager, job=0, section="rivers", message="success", payload={"a": 1})
+            await run_command(
+                settings, tell_manager, job=0, section="rivers", message="success", payload={"a": 1}
+            )
             ends = {Kind.DELIVERED, Kind.RETRY, Kind.DEAD, Kind.JOB_DEAD}
             await eventually_async(lambda: len({e.subject for e in events if e.kind in ends}) == 5)
-            await ask(settings, set_paused, flow=None, origin=None, paused=True)
+            await run_command(settings, set_paused, flow=None, origin=None, paused=True)
             await pump.announce(announcement("20250131_02"))
     await start("patient")
 
@@ -47,7 +49,7 @@ def main():
     if target.exists():
         raise SystemExit(f"{target.name} exists: a changed schema needs a new FORMAT")
     with tempfile.TemporaryDirectory() as home, at_home(home) as settings:
-        with mock.patch("pump.flow.hooks.blame", str):  # it would name where this checkout is
+        with mock.patch("pump.hooks.runner.blame", str):  # it would name where this checkout is
             asyncio.run(fill(settings))
         with contextlib.closing(sqlite3.connect("state/journal.sqlite")) as journal:
             journal.execute("VACUUM INTO ?", [str(target)])  # without what deleted rows have held

@@ -1,0 +1,152 @@
+"""Settings for sources: what all kinds share, and the kinds that need no broker."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar
+from urllib.parse import quote
+
+from pydantic import AfterValidator, Field, field_validator
+
+from pump import registry
+from pump.config.endpoint import Endpoint
+from pump.config.template import Template
+from pump.config.types import (
+    Cron,
+    Duration,
+    LocalPath,
+    Model,
+    Period,
+    TextTemplate,
+    TransferUrl,
+)
+from pump.errors import PermanentError
+
+Suffix = Annotated[str, Field(pattern=r"^[^/]+$")]
+
+
+def require_directory(url: Endpoint) -> Endpoint:
+    if url.query:
+        raise ValueError('the URL of a directory cannot have a query ("?...")')
+    if url.scheme == "file" and (url.host not in ("", "localhost") or not url.path.startswith("/")):
+        raise ValueError("a file: URL must hold an absolute path, like file:///data")
+    return url
+
+
+DirectoryUrl = Annotated[TransferUrl, AfterValidator(require_directory)]
+
+
+def with_password(url: str, password: str | None) -> str:
+    """For a request alone: `url` is quoted, and names its user."""
+    return url.replace("@", f":{quote(password, safe='')}@", 1) if password else url
+
+
+class SourceSettings(Model):
+    """The base of the model of each kind of [[flow.source]]."""
+
+    kind: ClassVar[str]  # the name of its entry point, which is the key that only this kind has
+
+    @property
+    def urls(self) -> list[Endpoint]:
+        """The servers that it talks to. An edit of their remotes starts the flow again."""
+        return []
+
+
+def source_model(table: dict[str, Any]) -> type[SourceSettings]:
+    """Choose the model of a [[flow.source]], by its keys. One with nothing else to tell by is a broker's."""
+    sources, keys = registry.SOURCES, [key for key in table if key != "url"]
+    kind = next((key for key in keys if key in sources.built_in), None)
+    if kind is None:
+        unknown = (key for key in keys if key not in sources.get("url").settings.model_fields)
+        kind = next((key for key in unknown if key in sources), "url")
+    return sources.get(kind).settings
+
+
+class WatchSettings(SourceSettings):
+    """A local directory whose files are announced as they appear."""
+
+    kind = "watch"
+
+    watch: LocalPath
+    """The directory. Announced paths are relative to it."""
+    recursive: bool = True
+    """Watch its subdirectories too."""
+    settle: Period = 2
+    """How long a file must stay unchanged before it counts as written."""
+    marker: Suffix | None = None
+    """Instead, wait for a file with this suffix beside it, such as `".done"`. Markers are not announced."""
+    rescan: Period = 60
+    """The longest time between readings of the whole tree, for changes that go unreported, as on NFS."""
+
+    @property
+    def url(self) -> Endpoint:
+        return Endpoint("file", path=str(self.watch))
+
+    @property
+    def base_url(self) -> str:
+        return f"file://{self.watch}"
+
+
+class PollSettings(SourceSettings):
+    """A remote directory that is listed again and again."""
+
+    kind = "poll"
+
+    poll: DirectoryUrl
+    """The directory, by SFTP, FTP(S), S3 or an HTTP index page. Announced paths are relative to it."""
+    recursive: bool = True
+    """List its subdirectories too."""
+    every: Period = 60
+    """The time between listings."""
+    settle: Duration | None = None
+    """How long a file must look the same to count as written. Default: `every`, kept within 2s to 30s."""
+    marker: Suffix | None = None
+    """Also wait for a file with this suffix beside it, such as `".done"`. Markers are not announced."""
+
+    @property
+    def url(self) -> Endpoint:
+        return self.poll
+
+    @property
+    def urls(self) -> list[Endpoint]:
+        return [self.poll]
+
+    @property
+    def base_url(self) -> str:
+        return self.poll.server + self.poll.path
+
+
+class ScheduleSettings(SourceSettings):
+    """A URL that is fetched at set times."""
+
+    kind = "schedule"
+
+    url: TextTemplate
+    """The URL, with the scheduled time as in `{time:%Y%m%d}`. Paths start at its first part that varies."""
+    schedule: Cron
+    """When, as a cron expression in UTC."""
+    delay: Duration = 0
+    """Fetch this long after each scheduled time, for a file that is named after a time before it exists."""
+    catch_up: Duration = 86_400
+    """How far back to make up for times that passed while pump was down. The latest always is."""
+
+    @property
+    def urls(self) -> list[Endpoint]:
+        return [self.at(0)]
+
+    def at(self, seconds: float) -> Endpoint:
+        """The URL for a scheduled time."""
+        return Endpoint.parse(self.url.fill({"time": datetime.fromtimestamp(seconds, UTC)}))
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_file(cls, url: Template) -> Template:
+        if url.fields - {"time"}:
+            raise ValueError("the only field that the URL can have is {time}, as in {time:%Y%m%d}")
+        try:
+            example = Endpoint.parse(url.fill({"time": datetime.fromtimestamp(0, UTC)}))
+        except PermanentError:
+            raise ValueError("write the time in the URL like {time:%Y%m%d}") from None
+        if example.scheme not in registry.TRANSFERS:
+            raise ValueError(f"the URL must start with one of {'://, '.join(registry.TRANSFERS.names())}://")
+        if not example.path.rpartition("/")[2]:
+            raise ValueError("the URL must end in a file's name; to fetch a directory, use poll")
+        return url

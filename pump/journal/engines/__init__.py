@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL, each behind the `Engine` interface of `journal.database`."""

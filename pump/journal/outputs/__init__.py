@@ -1,0 +1,1 @@
+"""The tables of what has been sent and published."""

@@ -1,0 +1,29 @@
+"""The state directory, which one process has at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pump.errors import InUseError, PumpError
+from pump.fs.atomic import sync_readable
+
+
+@contextmanager
+def lock_state(state: Path) -> Iterator[None]:
+    """Be the only process that uses a state directory. The lock ends with the process, however that ends."""
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sync_readable(state.parents)
+        lock = os.open(state / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise PumpError(f"cannot use the state directory {state}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InUseError(f"another pump is already running on the state directory {state}") from None
+        yield
+    finally:
+        os.close(lock)

@@ -1,0 +1,1 @@
+"""A subscription to a broker, as a source."""

@@ -1,0 +1,1 @@
+"""Sources that find changes by listing a directory: watched and polled ones."""

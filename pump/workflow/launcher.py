@@ -1,0 +1,144 @@
+"""One subprocess call: in a process group of its own, with a time limit and captured output."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import pickle
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pump.background import running
+from pump.errors import TransientError
+from pump.processes.child import Reaper, spawn
+from pump.workflow.workers import channel
+
+KEPT_OUTPUT = 16 * 1024
+KILL_TIMEOUT = 1.5  # between SIGTERM and SIGKILL
+
+Responder = Callable[[str, dict[str, Any]], Awaitable[object]]
+
+
+class Call(NamedTuple):
+    """A program to run, with its directory, environment and time limit."""
+
+    arguments: Sequence[str]
+    directory: Path
+    environment: Mapping[str, str] | None  # None: pump's own
+    timeout: float
+
+
+class Exit(NamedTuple):
+    """How a program ended, and the last of its output."""
+
+    code: int | None  # None if the time was up; negative for a signal
+    output: str  # the end of both streams
+
+
+class Launcher:
+    """Starts jobs, and sees to it that no attempt runs beside an earlier one of the same job."""
+
+    def __init__(self, state: Path) -> None:
+        self._locks = state / "jobs"
+        self._reaper = Reaper()
+        self._pipes: set[int] = set()
+
+    def close(self) -> None:
+        for pipe in list(self._pipes):
+            self._close_pipe(pipe)
+        self._reaper.close()
+
+    @contextlib.asynccontextmanager
+    async def alone(self, job: int, timeout: float, on_wait: Callable[[str], None]) -> AsyncIterator[int]:
+        """Hold a lock that the job's processes inherit. It outlasts a crash for as long as they do."""
+        self._locks.mkdir(parents=True, exist_ok=True)
+        file = self._locks / f"{job}.lock"
+        with file.open("ab") as lock:
+            if not _try_lock(lock.fileno()):
+                on_wait(f"waiting for a process from before a crash of pump, which holds {file}")
+            try:
+                async with asyncio.timeout(timeout):
+                    while not _try_lock(lock.fileno()):
+                        await asyncio.sleep(0.05)
+            except TimeoutError:
+                raise TransientError(f"a process from before a crash of pump still holds {file}") from None
+            try:
+                yield lock.fileno()
+            finally:
+                file.unlink(missing_ok=True)
+
+    async def run(self, call: Call, lock: int, answer: Responder | None) -> Exit:
+        """With `answer`, the process gets a link. If this is cancelled, the process is ended first."""
+        output = bytearray()
+        async with contextlib.AsyncExitStack() as stack:
+            pipe, theirs = self._capture(output)
+            stack.callback(os.close, theirs)
+            inherited = [lock]
+            if answer:
+                inherited.append(await stack.enter_async_context(_linked(answer)))
+                call = call._replace(
+                    environment={**(call.environment or os.environ), channel.VARIABLE: str(inherited[-1])}
+                )
+            async with spawn(
+                call.arguments,
+                grace=KILL_TIMEOUT,
+                reaper=self._reaper,
+                cwd=call.directory,
+                env=call.environment,
+                stdout=theirs,
+                stderr=theirs,
+                pass_fds=inherited,
+            ) as child:
+                code = await child.wait(call.timeout)
+        self._read(pipe, output)  # no await has passed since our own end of it was closed
+        return Exit(code, output.decode(errors="replace").replace("\0", ""))
+
+    def _capture(self, output: bytearray) -> tuple[int, int]:
+        """A pipe that is read until its last writer has gone, which may be long after the job."""
+        pipe, theirs = os.pipe()
+        os.set_blocking(pipe, False)
+        self._pipes.add(pipe)
+        asyncio.get_running_loop().add_reader(pipe, self._read, pipe, output)
+        return pipe, theirs
+
+    def _read(self, pipe: int, output: bytearray) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if data := os.read(pipe, 1024 * 1024):
+                output += data
+                del output[:-KEPT_OUTPUT]
+            else:
+                self._close_pipe(pipe)
+
+    def _close_pipe(self, pipe: int) -> None:
+        asyncio.get_running_loop().remove_reader(pipe)
+        self._pipes.remove(pipe)
+        os.close(pipe)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.asynccontextmanager
+async def _linked(answer: Responder) -> AsyncIterator[int]:
+    """The descriptor of a socket whose questions are answered during the block."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        async with running(serve(ours, answer), "job link"):
+            yield theirs.fileno()
+
+
+async def serve(connection: socket.socket, answer: Responder) -> None:
+    """Answer a link until its other side has gone."""
+    reader, writer = await asyncio.open_unix_connection(sock=connection, limit=channel.LONGEST_LINE)
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        while (line := await reader.readline()).endswith(b"\n"):
+            writer.write(pickle.dumps(await answer(*json.loads(line))))
+            await writer.drain()

@@ -1,0 +1,1 @@
+"""Plugins in the style of DES: the process that hosts one, and those that are built in."""

@@ -1,0 +1,94 @@
+"""The plugins that come with pump."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from pump.workflow.workers import channel
+
+Options = Mapping[str, Any]
+
+
+def _unknown(options: Options, known: Collection[str]) -> bool:
+    """Tell of options that are wrong. With a misspelt one, the wrong files might be renamed or deleted."""
+    if wrong := not options or options.keys() - known:
+        print(f"the options are {', '.join(known)}, and this task has {', '.join(options) or 'none'}")
+    return bool(wrong)
+
+
+class FileRename:
+    """Renames each file within its directory: `Pattern` becomes `Replacement`; `FilePrefix`, `FileSuffix`."""
+
+    def process(
+        self,
+        base_path: str,
+        aoi: str,
+        processor: str,
+        task: str,
+        options: Options,
+        args: list[str],
+        files: list[str] | None,
+    ) -> int:
+        if _unknown(options, ("FilePrefix", "FileSuffix", "Pattern", "Replacement")):
+            return 2
+        for file in map(Path, files or ()):
+            name = file.name
+            if "Pattern" in options:
+                name = re.sub(options["Pattern"], options.get("Replacement", ""), name)
+            name = f"{options.get('FilePrefix', '')}{name}{options.get('FileSuffix', '')}"
+            if len(files or ()) > 1 and not file.exists():  # an earlier attempt has got this far
+                continue
+            file.replace(file.with_name(name))
+            print(f"renamed {file} to {name}")
+        return 0
+
+
+class DataCleaner:
+    """Deletes the files older than `MaxAge` that no item needs, and directories that this empties."""
+
+    def __init__(self, pump: channel.WorkerChannel) -> None:
+        self._pump = pump
+
+    def process(
+        self,
+        base_path: str,
+        aoi: str,
+        processor: str,
+        task: str,
+        options: Options,
+        args: list[str],
+        files: list[str] | None,
+    ) -> int:
+        from pump.config.types import parse_duration
+        from pump.item import FileStat
+
+        if _unknown(options, ("MaxAge",)):
+            return 2
+        before, deleted = time.time() - parse_duration(options["MaxAge"]), 0
+        for path, stamp in self._pump.ask(channel.EXPIRED, before=before).items():
+            with contextlib.suppress(FileNotFoundError):
+                if FileStat.of(os.lstat(path)) == stamp:  # else a new version has landed meanwhile
+                    os.unlink(path)
+                    deleted += 1
+                    _prune(Path(path).parent, Path(base_path))
+        print(f"deleted {deleted:,} of {len(files or ()):,} files")
+        return 0
+
+
+def _prune(directory: Path, base: Path) -> None:
+    with contextlib.suppress(OSError):
+        while base in directory.parents:
+            os.rmdir(directory)
+            directory = directory.parent
+
+
+BUILT_IN = {
+    "rename": FileRename,
+    "rename:FileRename": FileRename,
+    "cleanup": DataCleaner,
+    "cleanup:DataCleaner": DataCleaner,
+}

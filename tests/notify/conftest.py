@@ -1,0 +1,1 @@
+from tests.workflow.conftest import site  # noqa: F401
