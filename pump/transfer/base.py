@@ -1,12 +1,14 @@
 """What pump needs of a file server. Adapters raise the errors of `pump.errors`, never their library's."""
 
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Protocol, runtime_checkable
 
 import msgspec
 
 from pump.routing.origins import UrlPolicy
 from pump.transfer.throttle import Throttle
+
+Write = Callable[[bytes], Awaitable[None]]
 
 
 class Sink(Protocol):
@@ -59,6 +61,38 @@ class Client(Protocol):
         """Connect and log in, or raise UnavailableError."""
 
     async def close(self) -> None: ...
+
+
+class RemoteFile(msgspec.Struct, frozen=True, gc=False):
+    """One version of a file on a server."""
+
+    size: int
+    version: str | None  # as a `Sink` is given it; None if a change could go unnoticed
+    mtime: float | None = None
+
+
+@runtime_checkable
+class Ranges(Protocol):
+    """A client that can read part of a file."""
+
+    async def fetch_range(
+        self,
+        url: str,
+        write: Write,
+        policy: UrlPolicy,
+        start: int,
+        end: int | None,
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        """Pass the bytes from `start` up to `end`, or with None to the file's end, to `write`, in order.
+
+        Return what they came from: give that as `pinned` to read more of the same version. What `write`
+        raises passes through. A call is one request, so take the remote's throttle around it.
+
+        Raise ChangedError if the file is not the pinned one or too short, NoRangesError, before any write,
+        if the server only gives it whole, and CutError if the bytes so far are good but not all.
+        """
 
 
 class Fence(Protocol):

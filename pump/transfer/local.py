@@ -14,9 +14,10 @@ from pump.errors import PermanentError, TransientError, unless_gone
 from pump.fs.atomic import seal, sync
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
-from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
 from pump.transfer.file_calls import FileCalls, close_quietly
 from pump.transfer.files import Folder, Stat
+from pump.transfer.ranges import ChangedError, check_range
 from pump.transfer.throttle import Throttle
 
 T = TypeVar("T")
@@ -63,6 +64,32 @@ class LocalClient:
             if not isinstance(error.__cause__, TimeoutError):
                 raise
             files.check_read(source, offset, Stat(status.st_size), Stat())
+
+    async def fetch_range(
+        self,
+        url: str,
+        write: Write,
+        policy: UrlPolicy,
+        start: int,
+        end: int | None,
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        source = _local(files.parse(url))
+        policy.check(source)
+        status, content = await self._in_thread(source, _look_at, source, policy)
+        found = RemoteFile(status.st_size, _version(status), status.st_mtime)
+        if isinstance(content, bytes):
+            await write(content[start : check_range(source, found, pinned, start, end)])
+            return found
+        try:
+            end = check_range(source, found, pinned, start, end)
+            for offset in range(start, end, CHUNK):
+                size = min(CHUNK, end - offset)
+                await write(await self._in_thread(source, _read_part, source, content, status, offset, size))
+        finally:
+            await self._calls.close(source.path, content)
+        return found
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top = _local(files.parse(url))
@@ -204,6 +231,14 @@ def _check_read(source: Endpoint, file: BinaryIO, before: os.stat_result, receiv
     if _version(after) != _version(before):
         raise files.changed(source)
     return None
+
+
+def _read_part(source: Endpoint, file: BinaryIO, before: os.stat_result, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    part = file.read(size)
+    if len(part) < size or _version(os.fstat(file.fileno())) != _version(before):
+        raise ChangedError(f"{source} changed while it was being read")
+    return part
 
 
 def _real(endpoint: Endpoint) -> Endpoint:

@@ -19,9 +19,9 @@ from pump.config.remote import Remote, S3Remote
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files, network
-from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
 from pump.transfer.files import Folder
-from pump.transfer.http import answers
+from pump.transfer.http import answers, ranges
 from pump.transfer.http.client import MAX_REDIRECTS
 from pump.transfer.http.pool import Pools
 from pump.transfer.http.session import HostSession, Response
@@ -80,6 +80,21 @@ class S3Client:
                 files.expect(sink, offset + rest, announced=size)
             while chunk := await response.read():
                 await sink.write(chunk)
+
+    async def fetch_range(
+        self,
+        url: str,
+        write: Write,
+        policy: UrlPolicy,
+        start: int,
+        end: int | None,
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        source = files.parse(url)
+        policy.check(source)
+        response = await self._get(source, policy, ranges.header(start, end))
+        return await ranges.read(response, write, start, end, pinned)
 
     async def _get(self, source: Endpoint, policy: UrlPolicy, headers: dict[str, str]) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
@@ -194,8 +209,8 @@ class S3Client:
             pass
 
     async def close(self) -> None:
+        """The connections for downloads are in the shared pools."""
         self._stores.clear()
-        """The connections are in the shared pools."""
 
     def _store(self, patience: float = 1) -> S3Store:
         if patience not in self._stores:

@@ -94,12 +94,17 @@ def version(response: Response) -> str | None:
     return None if modified and modified == response.headers.get("Date") else validator(response)
 
 
+def content_range(response: Response) -> tuple[int, int, int] | None:
+    """The first and last byte of a partial answer, and the size of the whole file."""
+    found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    return (int(found[1]), int(found[2]), int(found[3])) if found and response.status == 206 else None
+
+
 def continues(response: Response, offset: int, version: str | None) -> bool:
     """Whether a partial answer is all the rest of that version. Some servers ignore If-Range."""
-    found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-    if response.status != 206 or not found or validator(response) != version:
+    if not (given := content_range(response)) or validator(response) != version:
         return False
-    first, last, total = map(int, found.groups())
+    first, last, total = given
     return first == offset and last + 1 == total
 
 

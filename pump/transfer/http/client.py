@@ -12,9 +12,9 @@ from pump.config.remote import Remote, Remotes
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
-from pump.transfer.base import Client, Entry, Sink
+from pump.transfer.base import Client, Entry, RemoteFile, Sink, Write
 from pump.transfer.files import Folder
-from pump.transfer.http import answers, index
+from pump.transfer.http import answers, index, ranges
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import HostSession, Response
 from pump.transfer.network import SizedSink, UnconfirmedEndError
@@ -75,6 +75,19 @@ class HttpClient:
             await (_unpack if packed else _copy)(response, sink.write)
         finally:
             response.close()
+
+    async def fetch_range(
+        self,
+        url: str,
+        write: Write,
+        policy: UrlPolicy,
+        start: int,
+        end: int | None,
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        response = await self._request("GET", url, policy, ranges.header(start, end))
+        return await ranges.read(response, write, start, end, pinned)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top, mark, query = url.partition("?")
