@@ -13,7 +13,7 @@ class FlowCounters:
 
     counts: Counter[Kind] = field(default_factory=Counter)
     transferred: int = 0
-    lag_sum: float = 0.0  # of files that were delivered at the first try
+    lag_sum: float = 0.0  # of the files that were delivered, retried ones too
     lag_count: int = 0
     last_delivered: Event | None = None
     last_failure: Event | None = None
@@ -75,9 +75,8 @@ def _note_more(counters: FlowCounters, event: Event) -> None:
         counters.transferred += event.size
     elif event.kind is Kind.DELIVERED:
         counters.last_delivered, counters.failed_in_a_row = event, 0
-        if not event.attempts:
-            counters.lag_sum += max(0.0, event.time - event.published)
-            counters.lag_count += 1
+        counters.lag_sum += max(0.0, event.time - event.published)
+        counters.lag_count += 1
     else:
         counters.last_failure = event
         counters.failed_in_a_row += event.attempts <= 1

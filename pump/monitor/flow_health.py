@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pump.config.endpoint import Endpoint
 from pump.config.types import format_duration
 from pump.events import Event, Kind
 from pump.flow.snapshot import PipelineSnapshot
@@ -15,6 +16,7 @@ SAMPLES = 900
 RATE_SAMPLES = 30
 MANY_FAILURES = 10  # files in a row; fewer may be those files' own fault
 MOST_ORIGINS = 100
+UNREACHABLE_AFTER = 15.0  # long enough for a server to restart
 _PROGRESS = (Kind.LANDED, Kind.STEP_DONE, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.JOB_STARTED)
 
 
@@ -66,6 +68,7 @@ class FlowHealth:
         self._progress = 0
         self._moved_at = self._failing_from = now  # each keeps up with the clock while all is well
         self._alarmed = ""
+        self._lag: float | None = None
 
     def _sample(self, now: float) -> Sample:
         counters = self.counters
@@ -74,6 +77,13 @@ class FlowHealth:
             now, counters.received, delivered, counters.transferred, counters.lag_sum, counters.lag_count
         )
 
+    def _rates(self, sample: Sample) -> Rates:
+        return Rates.between(self.samples[-min(RATE_SAMPLES, len(self.samples))], sample)
+
+    def _latest_lag(self, sample: Sample) -> float | None:
+        """The mean over the time that ends with the last delivery, so that no one file stands for all."""
+        return self._rates(sample).lag if sample.lag_count > self.samples[-1].lag_count else self._lag
+
     def look(self, pipeline: PipelineSnapshot | None, now: float, *, in_a_job: bool) -> None:
         """Take a sample. A job has a time limit of its own, so a flow that is `in_a_job` is not stuck."""
         self._expected_from, self._moved_at, self._failing_from = (
@@ -81,6 +91,7 @@ class FlowHealth:
         )  # the clock may have stepped back
         sample = self._sample(now)
         arrived = sample.received > self.samples[-1].received
+        self._lag = self._latest_lag(sample)
         self.samples.append(sample)
         if arrived:
             self._received_at = now
@@ -102,7 +113,7 @@ class FlowHealth:
         self, pipeline: PipelineSnapshot | None, journal_error: str, stuck_after: float, now: float
     ) -> FlowStatus:
         counters, before, sample = self.counters, self._before, self._sample(now)
-        rates = Rates.between(self.samples[-min(RATE_SAMPLES, len(self.samples))], sample)
+        rates = self._rates(sample)
         last = counters.last_delivered
         flow = FlowStatus(
             state=State.STARTING,
@@ -112,7 +123,7 @@ class FlowHealth:
             received_per_second=rates.received,
             delivered_per_second=rates.delivered,
             bytes_per_second=rates.transferred,
-            lag=round(last.time - last.published, 3) if last and rates.lag is None else rates.lag,
+            lag=self._latest_lag(sample),
             last_received_at=now if sample.received > self.samples[-1].received else self._received_at,
             last_delivered_at=last.time if last else before.last_delivered_at,
             last_file=last.path or last.subject if last else before.last_file,
@@ -154,6 +165,8 @@ class FlowHealth:
         failed, failure = self.counters.failed_in_a_row, self.counters.last_failure
         if failure and failed >= MANY_FAILURES and now - self._failing_from > stuck_after:
             return f"the last {failed:,} files all failed: {failure.detail}"
+        if now - self._moved_at > UNREACHABLE_AFTER and self._has_no_origin(flow, now - stuck_after):
+            return f"no origin answers: {flow.origins[0].name}: {flow.origins[0].trouble}"
         if now - self._moved_at <= stuck_after:
             return ""
         causes = [f"{origin.name}: {origin.trouble}" for origin in flow.origins if origin.trouble]
@@ -161,6 +174,17 @@ class FlowHealth:
             causes.append(f"{pipeline.claimed:,} under way, the oldest being {pipeline.oldest}")
         causes.append("its backlog is not being taken")
         return f"no progress for over {format_duration(stuck_after)}: {causes[0]}"
+
+    def _has_no_origin(self, flow: FlowStatus, lately: float) -> bool:
+        """Whether each origin that has work is down, and no other has delivered lately."""
+        down = {origin.name for origin in flow.origins if origin.state == "down"}
+        if not down or any(origin.state == "up" for origin in flow.origins):
+            return False
+        last = self.counters.last_delivered
+        try:
+            return not last or last.time < lately or Endpoint.parse(last.subject).server in down
+        except ValueError:  # an item that needed no server may have any URL
+            return True
 
     def alarms(self, pipeline: PipelineSnapshot, flow: FlowStatus, now: float) -> Iterator[Event]:
         """Yield one alarm for each incident. A disk that is full or away has an alarm of its own."""
@@ -214,4 +238,5 @@ def _describe_peers(flow: FlowStatus, pipeline: PipelineSnapshot) -> None:
         for each in pipeline.origins
         if each.name
     ]
-    flow.origins = sorted(origins, key=lambda peer: (peer.state == "up", peer.name))[:MOST_ORIGINS]
+    origins.sort(key=lambda peer: (peer.state == "up", peer.state != "down", peer.name))
+    flow.origins, flow.origins_left_out = origins[:MOST_ORIGINS], len(origins[MOST_ORIGINS:])

@@ -65,7 +65,7 @@ class _Collector(Collector):
         transferred = family("transferred_bytes", "Bytes of the files that were fetched.")
         lost = family("queues_lost", "Queues that had to be created anew.")
         lag = SummaryMetricFamily(
-            "pump_lag_seconds", "From publication to delivery, at the first try.", labels=["flow"]
+            "pump_lag_seconds", "From publication to delivery, with any retries.", labels=["flow"]
         )
         for name in self.status.flows:
             counters = self.counters.get(name) or FlowCounters()

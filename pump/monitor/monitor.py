@@ -23,6 +23,8 @@ from pump.journal.database import Transaction
 from pump.journal.items import dead_list
 from pump.journal.items.admin import Counts
 from pump.journal.workflow.job_admin import JobAdmin
+from pump.monitor.audit import AuditTrail
+from pump.monitor.charts import ChartWriter
 from pump.monitor.counters import Counters
 from pump.monitor.flow_health import FlowHealth
 from pump.monitor.history import History
@@ -77,6 +79,8 @@ class Monitor:
     ) -> None:
         self.counters = Counters()
         self.history = History(journal, settings)
+        self.audit_trail = AuditTrail(journal.database)
+        self._charts = ChartWriter(journal.database, self.counters)
         self.health: dict[str, FlowHealth] = {}
         self.process = Process(host=socket.gethostname(), pid=os.getpid(), started_at=time.time())
         self.settings = settings
@@ -133,8 +137,17 @@ class Monitor:
 
     async def status(self) -> Status:
         await self.refresh()
+        return self.latest_status()
+
+    def latest_status(self) -> Status:
+        """The status from the figures at hand, without asking the journal or the sources."""
         names = [flow.name for flow in self.settings.flow]
         return merge([self.snapshot(), *self._others.values()], names, self.counts, time.time())
+
+    async def count_if_cheap(self) -> None:
+        """Count the items again, unless there are so many that this is left to the usual interval."""
+        if sum(map(sum, self.counts.values())) < COUNTED_PER_SECOND:
+            await self.count()
 
     async def refresh(self) -> None:
         async with at_most(ANSWER_TIMEOUT):
@@ -208,6 +221,8 @@ class Monitor:
             # Where the journal is shared, the others take a fresh snapshot as a sign of life.
             if self._journal.shared or (snapshot.process, snapshot.flows) != (saved.process, saved.flows):
                 await self._save(saved := snapshot)
+            await self._charts.save()
+            await self.audit_trail.flush()
             await self._read_others()
 
     async def _read_others(self) -> None:
@@ -222,15 +237,17 @@ class Monitor:
         async with at_most(ANSWER_TIMEOUT):
             await self.history.flush()
             await self._save(Snapshot(None, self.snapshot().flows, time.time()))
+            await self._charts.save()
+            await self.audit_trail.flush()
 
-    async def _count(self) -> None:
+    async def count(self) -> None:
         self.counts, self._counted_at = await self._journal.admin.counts(), time.monotonic()
         for name, health in self.health.items():
             health.recount(self.counts.get(name, Counts()))
 
     async def _ask_journal(self) -> None:
         if time.monotonic() - self._counted_at > sum(map(sum, self.counts.values())) / COUNTED_PER_SECOND:
-            await self._count()
+            await self.count()
         jobs = await JobAdmin(self._journal.database).counts() if self.settings.task else {}
         tasks = {task for task, counts in jobs.items() if counts["running"] or counts["waiting"]}
         self._in_a_job = {
@@ -250,7 +267,7 @@ class Monitor:
         pumps = [self.process, *(each.process for each in self._others.values() if each.process)]
         flows, tasks = {name for p in pumps for name in p.flows}, {name for p in pumps for name in p.tasks}
         if await self._renames.hand_over(flows, tasks):
-            await self._count()
+            await self.count()
         jobs, before = await self._journal.database.read(handover.open_jobs), self.process
         waiting = {name for name, counts in self.counts.items() if counts.waiting}
         self.declare(

@@ -81,6 +81,7 @@ class FlowStatus(msgspec.Struct, kw_only=True):
     sources: list[Peer] = []
     origins: list[Peer] = []
     outputs: list[Peer] = []
+    origins_left_out: int = 0  # those in trouble are listed first
 
 
 COUNTED = tuple(kind.value for kind in (*VERDICTS, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED))
@@ -200,6 +201,7 @@ def _present(shares: Sequence[FlowStatus]) -> FlowStatus:
         lag=max((share.lag for share in shares if share.lag is not None), default=None),
         sources=_peers([peer for share in shares for peer in share.sources]),
         origins=_peers([peer for share in shares for peer in share.origins]),
+        origins_left_out=max(share.origins_left_out for share in shares),
         outputs=_peers([peer for share in shares for peer in share.outputs]),
     )
     for rate in _RATES:

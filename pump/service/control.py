@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import socket
 import time
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -16,6 +17,7 @@ import msgspec
 from pump.config.settings import Settings
 from pump.errors import InUseError, PumpError, explain, printable
 from pump.journal import Journal, open_journal
+from pump.monitor.audit import AuditTrail, Operator
 
 if typing.TYPE_CHECKING:
     from pump.service.runtime import Runtime
@@ -35,6 +37,11 @@ class CommandContext:
     settings: Settings
     journal: Journal
     runtime: "Runtime | None" = None  # None if no pump is running
+    operator: Operator = field(default_factory=Operator.of_this_process)
+
+    @property
+    def audit_trail(self) -> AuditTrail:
+        return self.runtime.monitor.audit_trail if self.runtime else AuditTrail(self.journal.database)
 
     @property
     def running(self) -> "Runtime":
@@ -51,6 +58,7 @@ class Request(msgspec.Struct):
 
     command: str
     arguments: dict[str, Any]
+    operator: Operator = msgspec.field(default_factory=Operator.of_this_process)
 
 
 class _Reply(msgspec.Struct):
@@ -69,6 +77,27 @@ def command(function: Command[P, R]) -> Command[P, R]:
     """Offer a function on the control socket. Its other parameters are keywords that JSON can carry."""
     _COMMANDS[function.__name__] = function
     return function
+
+
+def action(function: Command[P, R]) -> Command[P, R]:
+    """Offer a command that changes something. The audit trail gets each call, however it ends."""
+
+    @functools.wraps(function)
+    async def audited(context: CommandContext, /, *args: P.args, **arguments: P.kwargs) -> R:
+        trail = context.audit_trail
+        note = functools.partial(trail.note, context.operator, function.__name__, arguments)
+        try:
+            result = await function(context, *args, **arguments)
+        except BaseException as error:
+            note(explain(error) if isinstance(error, Exception) else "interrupted", failed=True)
+            raise
+        else:
+            note(result, failed=False)
+            return result
+        finally:
+            await trail.flush()
+
+    return command(audited)
 
 
 async def run_command(
@@ -106,7 +135,7 @@ def local_handler(context: Callable[[], CommandContext]) -> Handler:
         function = _COMMANDS[request.command]
         types = typing.get_type_hints(function)
         arguments = {name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()}
-        return await function(context(), **arguments)
+        return await function(replace(context(), operator=request.operator), **arguments)
 
     return answer
 

@@ -6,10 +6,13 @@ import json
 
 from aiohttp import web
 
-from pump import Kind
+from pump import Event, Kind
 from pump.errors import UnavailableError
+from pump.flow.snapshot import OriginSnapshot, PipelineSnapshot
 from pump.journal.engines.sqlite import SQLite
 from pump.journal.items.admin import Counts, Selection
+from pump.monitor.counters import Counters
+from pump.monitor.flow_health import FlowHealth
 from pump.monitor.status import FlowStatus, Peer, Process, Snapshot, State, merge
 from pump.service.commands.history import file_histories
 from pump.service.commands.status import read_status
@@ -131,6 +134,40 @@ async def test_a_flow_whose_only_origin_is_away_is_stuck_and_names_it(world):
         flow = await becomes(pump, "stuck")
         assert origin in flow.reason
         assert [(each.name, each.state) for each in flow.origins] == [(origin, "down")]
+
+
+def state_after(seconds, origins, delivered_from=None):
+    counters = Counters()
+    health = FlowHealth("f", counters.flows["f"], FlowStatus(), now=0)
+    if delivered_from:
+        counters.note(Event(Kind.DELIVERED, "f", f"{delivered_from}/a", time=0))
+    pipeline = PipelineSnapshot(False, False, False, "", False, [], origins, {}, 0, None)
+    for now in range(seconds):
+        health.look(pipeline, now, in_a_job=False)
+    flow = health.status(pipeline, "", 300, seconds)
+    return flow.state, flow.reason
+
+
+def test_a_flow_with_no_origin_left_is_stuck_within_half_a_minute_by_default():
+    down = OriginSnapshot("http://a", error="refused")
+    assert state_after(5, [down])[0].healthy
+    assert state_after(20, [down]) == ("stuck", "no origin answers: http://a: refused")
+    assert state_after(20, [down], delivered_from="http://a")[0] == "stuck"
+    assert state_after(20, [down], delivered_from="http://b")[0].healthy
+    assert state_after(20, [down, OriginSnapshot("http://b")])[0].healthy
+
+
+def test_the_lag_is_that_of_all_recent_files_and_not_of_the_last(monkeypatch):
+    monkeypatch.setattr("pump.monitor.flow_health.RATE_SAMPLES", 30)
+    counters = Counters()
+    health = FlowHealth("f", counters.flows["f"], FlowStatus(), now=0)
+    late = [Event(Kind.DELIVERED, "f", published=0, time=26, attempts=4)] * 50
+    arrivals = {26: late, 28: [Event(Kind.DELIVERED, "f", published=28, time=28)]}
+    for now in range(100):
+        for event in arrivals.get(now, ()):
+            counters.note(event)
+        health.look(None, now, in_a_job=False)
+        assert now < 26 or 25 < health.status(None, "", 300, now).lag <= 26
 
 
 async def test_one_failing_file_is_its_own_trouble_and_many_in_a_row_are_the_flows(world):

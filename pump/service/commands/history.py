@@ -14,7 +14,7 @@ from pump.journal.decoding import Undecodable, decode
 from pump.journal.items.admission import Candidate
 from pump.monitor import file_history
 from pump.monitor.history import TAKEN, History, StoredEvent
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action, command
 
 MOST_REPLAYED = 10_000
 _AT_ONCE = 500
@@ -31,7 +31,7 @@ async def file_histories(
     return await file_history.find(_history(context), context.journal, text, flow, limit)
 
 
-@command
+@action
 async def replay_files(context: CommandContext, *, text: str, flow: str | None, several: bool) -> list[str]:
     """Queue the latest delivery of each matching file, and return the files."""
     history = _history(context)

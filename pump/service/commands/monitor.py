@@ -23,7 +23,7 @@ _SECRET = re.compile(
     r'(?i)("[^"\n]*(?:password|passwd|passphrase|secret|token|api_?key)[^"\n]*": )"(?:[^"\\]|\\.)*"'
 )
 
-Counted = tuple[dict[Kind, int], int, float, int]  # the first fields of Figures
+Counted = tuple[dict[Kind, int], int, float, int]  # the first fields of FlowCounters
 
 
 class InstanceSnapshot(msgspec.Struct):

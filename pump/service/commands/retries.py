@@ -11,7 +11,7 @@ from pump.journal.items.admin import ListedItem, Selection
 from pump.journal.workflow.job_admin import JobAdmin
 from pump.monitor.status import Process, saved_snapshots
 from pump.service.commands.workflow import wake
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action, command
 
 _STILL_THERE = 'the {kind} "{name}" is still in use: take it out of the settings and reload, on every host'
 
@@ -23,13 +23,13 @@ async def list_items(context: CommandContext, *, selection: Selection, limit: in
     return sorted(items + jobs, key=lambda listed: listed.id)[:limit]
 
 
-@command
+@action
 async def revive_items(context: CommandContext, *, selection: Selection) -> int:
     jobs = await JobAdmin(context.journal.database).revive(selection, time.time())
     return jobs + await context.journal.admin.revive(selection, time.time())
 
 
-@command
+@action
 async def drop_items(context: CommandContext, *, selection: Selection) -> int:
     def clear_up(item: WorkItem) -> None:
         with contextlib.suppress(OSError):
@@ -39,7 +39,7 @@ async def drop_items(context: CommandContext, *, selection: Selection) -> int:
     return jobs + await context.journal.admin.drop(selection, clear_up)
 
 
-@command
+@action
 async def move_items(context: CommandContext, *, flow: str, to: str) -> int:
     """Hand the items of a flow that is no longer run to one that is."""
     heir = context.settings.find_flow(to).name
@@ -50,7 +50,7 @@ async def move_items(context: CommandContext, *, flow: str, to: str) -> int:
     return await handover.move_items(context.journal.database, flow, heir)
 
 
-@command
+@action
 async def move_jobs(context: CommandContext, *, task: str, to: str) -> int:
     """Hand the jobs of a task that is no longer run to one that is."""
     heir = context.settings.find_task(to).name

@@ -8,11 +8,11 @@ from pump.errors import PumpError, SettingsError
 from pump.flow.download.disk import mount_store
 from pump.fs.mounts import accept_changes
 from pump.monitor.status import saved_snapshots
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action
 from pump.service.pauses import FOLLOW_INTERVAL, Pause, in_words, read_pauses, write_pauses
 
 
-@command
+@action
 async def set_paused(
     context: CommandContext, *, flow: str | None, origin: str | None, paused: bool
 ) -> list[str]:
@@ -33,7 +33,7 @@ async def set_paused(
     return in_words(changed)
 
 
-@command
+@action
 async def accept_mounts(context: CommandContext, *, flow: str | None) -> list[str]:
     """Let flows write where a mount has gone, and return those mount points."""
     gone = [await accept_changes(mount_store(context.journal, name)) for name in _flows(context, flow)]
@@ -67,6 +67,6 @@ async def _servers(context: CommandContext, flow: str, url: str, held: set[Pause
     return {name for name in known if name and wanted.covers(Endpoint.parse(name))} or {wanted.server}
 
 
-@command
+@action
 async def begin_drain(context: CommandContext) -> None:
     context.running.drain()
