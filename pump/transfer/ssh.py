@@ -130,7 +130,7 @@ class SshConnection:
         except UnavailableError as error:
             return error
         except (OSError, ValueError, asyncssh.Error) as error:
-            return UnavailableError(f"cannot log in to {self._server}: {self._explain(error)}")
+            return UnavailableError(f"cannot log in to {self._server}: {explain_login(error, self._remote)}")
         self._watch_idleness()
         return self._session
 
@@ -145,7 +145,7 @@ class SshConnection:
             encryption_algs=_CIPHERS,
             compression_algs=["none", "zlib@openssh.com", "zlib"],
             window=WINDOW,
-            **self._credentials(),
+            **credentials(self._server, self._remote),
         )
         try:
             sftp = await connection.start_sftp_client(path_errors="surrogateescape")
@@ -154,25 +154,26 @@ class SshConnection:
             connection.abort()
             raise
 
-    def _credentials(self) -> dict[str, Any]:
-        """The user's own keys and agent serve only a remote that gives neither key nor password."""
-        remote = self._remote
-        user, password = remote.login(self._server)
-        options: dict[str, Any] = {"username": user or (), "password": password}
-        if remote.passphrase:
-            options["passphrase"] = remote.passphrase.get_secret_value()
-        if remote.key or password is not None:
-            options |= {"client_keys": [remote.key] if remote.key else None, "agent_path": None}
-        return options
 
-    def _explain(self, error: Exception) -> str:
-        if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            file = self._remote.known_hosts or "~/.ssh/known_hosts"
-            return f"its host key is not in {file}, or has changed; check the key, then add it there"
-        if isinstance(error, asyncssh.PermissionDenied):
-            return "the login was refused; check the remote's user, and its key or password"
-        if isinstance(error, asyncssh.KeyImportError | asyncssh.KeyEncryptionError):
-            return f"cannot use the key {self._remote.key}: {error}"
-        if isinstance(error, OSError) and error.filename:
-            return f"cannot read {error.filename}: {error.strerror}"
-        return network.reason(error)
+def credentials(server: Endpoint, remote: Remote) -> dict[str, Any]:
+    """The user's own keys and agent serve only a remote that gives neither key nor password."""
+    user, password = remote.login(server)
+    options: dict[str, Any] = {"username": user or (), "password": password}
+    if remote.passphrase:
+        options["passphrase"] = remote.passphrase.get_secret_value()
+    if remote.key or password is not None:
+        options |= {"client_keys": [remote.key] if remote.key else None, "agent_path": None}
+    return options
+
+
+def explain_login(error: Exception, remote: Remote) -> str:
+    if isinstance(error, asyncssh.HostKeyNotVerifiable):
+        file = remote.known_hosts or "~/.ssh/known_hosts"
+        return f"its host key is not in {file}, or has changed; check the key, then add it there"
+    if isinstance(error, asyncssh.PermissionDenied):
+        return "the login was refused; check the remote's user, and its key or password"
+    if isinstance(error, asyncssh.KeyImportError | asyncssh.KeyEncryptionError):
+        return f"cannot use the key {remote.key}: {error}"
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot read {error.filename}: {error.strerror}"
+    return network.reason(error)
