@@ -13,7 +13,7 @@ from pump.flow.steps.destinations import Destination
 from pump.registry import BrokerType, DestinationType, SourceType, TransferType
 from pump.routing.origins import Trust, UrlPolicy
 from pump.sources.base import Feed, Source, SourceContext, Store
-from pump.transfer import Client, Clients, Entry, Fence, Sink, Throttle, Uploads
+from pump.transfer import Client, Clients, Directories, Entry, Fence, Links, Sink, Throttle, Uploads
 
 __all__ = [
     "FILE_SERVER",
@@ -26,11 +26,13 @@ __all__ = [
     "CutError",
     "Destination",
     "DestinationType",
+    "Directories",
     "Duration",
     "Endpoint",
     "Entry",
     "Feed",
     "Fence",
+    "Links",
     "LocalPath",
     "PermanentError",
     "Publish",

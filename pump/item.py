@@ -86,6 +86,7 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     is_update: bool = False  # whether an earlier version of the file was known when this one came
     saved: FileStat | None = None  # of the local file, when its progress was last saved
     losses: int = 0  # how often a step has failed and left the file gone or half processed
+    replaced: bool = False  # whether something else has changed the file while the item waited
     moved_from: str = ""  # where it had landed before an edit of `directory`
     done: set[str] = set()
     cleaned_claim: int = 0  # no claim up to this one has left a temporary file

@@ -97,6 +97,13 @@ class Flow(Placement):
         rest = Mask.model_validate({"accept" if accepting else "reject": ""})
         return tuple(mask.below(self) for mask in (*self.mask, rest))
 
+    @property
+    def shares_paths(self) -> bool:
+        """Whether different files can have the same local path."""
+        return any(
+            mask.accept and (mask.filename or not (mask.mirror or mask.flatten)) for mask in self.masks
+        )
+
     @cached_property
     def roots(self) -> frozenset[Path]:
         """Every directory that the flow may write in."""

@@ -72,6 +72,7 @@ class Pipeline:
         self._ended = asyncio.Queue[EndedClaim]()  # it can hold no more than were claimed
 
         self._items = items = context.journal.items(flow)
+        self._relocator = Relocator(flow)
         self._claims = ActiveClaims(flow, self._ended)
         self._scheduler = OriginScheduler(flow, context, items, self._claims)
         self._intake = Intake(flow, context, items, self._scheduler, sources_of(context.for_sources(flow)))
@@ -81,6 +82,7 @@ class Pipeline:
         """Run until stopped, or until `max_messages` items have had a try. A stage that dies raises here."""
         flow, context, intake = self.flow, self._context, self._intake
         await self._items.release_all()
+        await self._relocator.revise_waiting(self._items, context.journal.store(f"placement {flow.name}"))
         async with contextlib.AsyncExitStack() as stack:
             mounts = stack.enter_context(contextlib.closing(Mounts(mount_store(context.journal, flow.name))))
             await mounts.load()
@@ -104,7 +106,7 @@ class Pipeline:
     def _join_stages(self, mounts: Mounts) -> _Middle:
         flow, context, items, claims = self.flow, self._context, self._items, self._claims
         disk = Disk(flow, context.events, self._scheduler, mounts)
-        directories, relocator = DirectoryMaker(mounts), Relocator(flow)
+        directories = DirectoryMaker(mounts)
         temp_files = TempFiles(context.journal.id, flow, claims, disk, mounts)
 
         prepare = Prepare(
@@ -112,7 +114,7 @@ class Pipeline:
             claims,
             temp_files,
             context.events,
-            checks=[relocator.step, *ordering.steps(flow, items), *watched.checks(flow)],
+            checks=[self._relocator.step, *ordering.steps(flow, items), *watched.checks(flow)],
             hooks=self._steps.after_accept,
             last_checks=watched.last_checks(flow, items),
         )

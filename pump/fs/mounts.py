@@ -18,7 +18,7 @@ from pump.errors import DirectoryError, is_gone
 MOUNT_TABLE = "/proc/self/mountinfo"
 _CACHED_DIRECTORIES = 10_000
 
-Table = dict[str, str]  # the type of the file system at each mount point
+Table = dict[str, str]  # for each mount point, the file system's type and which directory of it is mounted
 
 
 class MountStore(Protocol):
@@ -63,8 +63,20 @@ def _read_table() -> Table:
             own, _, rest = line.partition(b" - ")
             point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), own.split(b" ")[4])
             if (kind := rest.split(b" ")[0]) != b"autofs":  # that one only waits to mount the real one
-                table[os.fsdecode(point)] = kind.decode()
+                table[os.fsdecode(point)] = f"{kind.decode()} {own.split(b' ')[3].decode(errors='replace')}"
     return table
+
+
+def _is_as_before(now: str | None, before: str) -> bool:
+    """Whether a mount point still shows the same disk.
+
+    A container's volume whose disk is missing on the host shows the host's empty mount point instead: the
+    same directory, reached by a longer path. Any other change of directory is normal for a new container.
+    """
+    if now is None or now == before:
+        return now is not None
+    (kind, root), (old_kind, old_root) = now.split(" ", 1), before.split(" ", 1)
+    return kind == old_kind and not root.endswith(old_root.rstrip("/"))
 
 
 class Mounts:
@@ -108,16 +120,22 @@ class Mounts:
         if table is self._system.current() and directory in passed:
             return
         real = os.path.realpath(f"{directory}/.")  # first, since the look makes an automounter mount it
-        table, holder = self._system.current(), None
-        for point in _upward(real):
-            if point in self._known and table.get(point) != self._known[point] and not holder:
-                raise DirectoryError(
-                    directory,
-                    f"{point} is not mounted as it was: mount it, or run `pump resume` if that is meant",
-                )
-            holder = holder or (point if point in table else None)
-        if holder and holder not in self._known:
-            self._known[holder] = self._unsaved[holder] = table[holder]
+        table = self._system.current()
+        for path in {real, os.path.abspath(directory)}:  # a link on the way may itself lie on a disk
+            holder = None
+            for point in _upward(path):
+                if (
+                    point in self._known
+                    and not holder
+                    and not _is_as_before(table.get(point), self._known[point])
+                ):
+                    raise DirectoryError(
+                        directory,
+                        f"{point} is not mounted as it was: mount it, or run `pump resume` if that is meant",
+                    )
+                holder = holder or (point if point in table else None)
+            if holder and holder not in self._known:
+                self._known[holder] = self._unsaved[holder] = table[holder]
         if self._checked[0] is not table or len(passed) > _CACHED_DIRECTORIES:
             self._checked = table, set()
         self._checked[1].add(directory)
@@ -136,7 +154,8 @@ async def accept_changes(store: MountStore) -> list[str]:
     """Forget the mounts that have gone, and return their mount points."""
     with contextlib.closing(MountTable()) as system:
         table = system.current()
-    gone = [point for point, kind in (await _remembered(store)).items() if table.get(point) != kind]
+    known = await _remembered(store)
+    gone = [point for point, before in known.items() if not _is_as_before(table.get(point), before)]
     await store.write({os.fsencode(point).hex(): None for point in gone})
     return gone
 

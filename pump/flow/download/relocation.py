@@ -8,12 +8,16 @@ import msgspec
 
 from pump.background import in_thread
 from pump.config.flow import Flow
-from pump.errors import Interrupted, unless_gone
+from pump.errors import Interrupted, PermanentError, unless_gone
 from pump.flow.download.staged import TempFile, create
 from pump.fs.hashing import hash_file
 from pump.fs.tree import DirectoryMaker
-from pump.item import LAND, Step, WorkItem
-from pump.routing.masks import Masks
+from pump.item import LAND, FileStat, Step, WorkItem
+from pump.journal.items.store import ItemStore
+from pump.journal.kv import KeyValueStore
+from pump.routing.masks import LocalPlace, Masks
+from pump.routing.queries import Query
+from pump.routing.versions import digest
 
 
 class Relocator:
@@ -22,34 +26,77 @@ class Relocator:
     def __init__(self, flow: Flow) -> None:
         self._masks = Masks(flow)
         self._roots = {str(root) for root in flow.roots}
-        self._serves_its_copy = any(publish.base_url for publish in flow.publish)
+        # Paths at a destination, and in what is announced, are counted from the present directories.
+        self._moves_landed = bool(flow.send) or any(publish.base_url for publish in flow.publish)
         self.step = Step(LAND, self._check)  # for the `prepare` stage
 
+    async def revise_waiting(self, items: ItemStore, store: KeyValueStore) -> None:
+        """After an edit or an upgrade, let waiting items keep their order with those that are yet to come."""
+        roots = msgspec.json.encode(sorted(self._roots))
+        if (await store.read()).get("roots") != roots:
+            await items.revise(self._revise, time.time())
+            await store.write({"roots": roots})
+
+    def _revise(self, item: WorkItem) -> str:
+        """Give an item the key that its file has now, and return the path at which it will land."""
+        path, is_stale = item.landed_path or item.location, self._is_stale(item)
+        try:
+            place = self._place(item) if path and (is_stale or not item.file_id) else None
+        except PermanentError:
+            return path  # its claim reports that
+        if place is None:
+            return path
+        identity, query = place.identity, Query.of(item.announcement).text
+        former = item.root + identity[len(place.root) :]
+        for more in ((), (query,)):
+            if item.file_id in (None, digest(item.flow, former, *more)):
+                key = digest(item.flow, identity, *more)
+                item.key, item.identity = (key, None) if item.key else (None, key)
+                break
+        return place.path if is_stale and (self._moves_landed or not item.landed) else path
+
+    def _is_stale(self, item: WorkItem) -> bool:
+        return item.root not in self._roots and bool(item.root and self._roots)
+
+    def _place(self, item: WorkItem) -> LocalPlace | None:
+        """Return where the masks would put an item now, if they still take it."""
+        # Only the link has the whole query of a configured URL.
+        seen = msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
+        choice = self._masks.choose(seen)
+        return self._masks.place(seen, choice, time.time()) if choice.mask.accept else None
+
     async def _check(self, item: WorkItem) -> None:
-        if item.root not in self._roots and item.root and self._roots and await self._relocate(item):
+        if self._is_stale(item) and await self._relocate(item):
             raise Interrupted  # the journal learns of its new place, where it then waits for its turn
 
     async def _relocate(self, item: WorkItem) -> bool:
         """Return whether the item has a new place. If the masks no longer take it, it keeps its old one.
 
-        A file that has landed finishes where it is, unless it is to be announced from the new directory.
+        A file that has landed finishes where it is, unless it is to be sent or announced from there.
         """
         has_file = item.landed and await in_thread(os.path.lexists, item.location)
-        # Only the link has the whole query of a configured URL.
-        seen = msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
-        choice = self._masks.choose(seen)
-        if (has_file and not self._serves_its_copy) or not choice.mask.accept:
+        if (has_file and not self._moves_landed) or (place := self._place(item)) is None:
             return False
-        root, location, _ = self._masks.place(seen, choice, time.time())
+        root, location, _ = place
         item.landed_path = item.landed_path and location
+        moved = root + item.location[len(item.root) :]
+        if item.landed and not has_file and await in_thread(_is_there, moved, item.saved):
+            item.root, item.location = root, moved  # the operator has moved the whole directory
+            return True
         if has_file and item.is_file:  # it keeps the name that its steps have given it
-            item.moved_from, location = item.location, root + item.location[len(item.root) :]
+            item.moved_from, location = item.location, moved
             item.done.discard(LAND)
         else:
             item.done.clear()  # an after_accept hook may have chosen the old path
         item.old_location = item.old_location and root + item.old_location[len(item.root) :]
         item.root, item.location, item.file, item.saved = root, location, None, None
         return True
+
+
+def _is_there(path: str, saved: FileStat | None) -> bool:
+    with unless_gone():
+        return saved is not None and FileStat.of(os.lstat(path)).is_same_file(saved)
+    return False
 
 
 def copy_moved(item: WorkItem, temporary: str, directories: DirectoryMaker) -> TempFile | None:

@@ -37,7 +37,10 @@ class Mirror:
         try:
             return await self._stage_file(item, origin, temporary)
         except TransientError:
-            if renamed := await self._take_renamed(item, temporary, on_trust=True):  # the origin may lack it
+            # The origin may lack it. Where files share paths, the one at the old name may be another.
+            if not self._flow.shares_paths and (
+                renamed := await self._take_renamed(item, temporary, on_trust=True)
+            ):
                 return renamed
             raise
 

@@ -22,6 +22,8 @@ from pump.fs.mounts import Mounts
 from pump.item import LAND, FileStat, FileUse, Step, StepGroup, WorkItem
 from pump.journal.items.store import ItemStore
 
+OWN_DOING = 2  # this many losses of its file show that an item's own steps take it away
+
 Failure = tuple[str, Exception]  # a step's name, and what it raised
 
 
@@ -79,6 +81,9 @@ class Steps:
             if not steps:
                 continue
             checkpoint = any(step.checkpoint for step in steps)
+            changes = any(step.file is FileUse.CHANGES for step in steps)
+            if changes:
+                await self._note_file(item)
             if checkpoint and not saved and not await self._save(item):
                 return "", Interrupted()
             if len(steps) == 1:
@@ -88,7 +93,7 @@ class Steps:
             if failed := [failure for failure in failures if failure]:
                 # A step that can still succeed must get its retries, even beside one that cannot.
                 failure = min(failed, key=lambda failure: isinstance(failure[1], PermanentError))
-                return await self._check_failed(item, failure, half_done_if_changed=checkpoint)
+                return await self._check_failed(item, failure, half_done_if_changed=checkpoint or changes)
             saved = checkpoint and group is not self.groups[-1] and await self._save(item)
         return None
 
@@ -103,9 +108,16 @@ class Steps:
         self._events.emit(item.event(Kind.STEP_DONE, step=step.name))
         return None
 
-    async def _save(self, item: WorkItem) -> bool:
+    async def _note_file(self, item: WorkItem) -> None:
+        """Note how the steps have left the file. They may take it away if only `after_post` is left."""
         if item.saved is None and self._needs_its_file(item):
             item.saved = await in_thread(self._stamp, item.location)
+            left = (step.name for group in self.groups for step in group if step.name not in item.done)
+            if item.saved is None and all(name.startswith("after_post ") for name in left):
+                item.losses = OWN_DOING
+
+    async def _save(self, item: WorkItem) -> bool:
+        await self._note_file(item)
         return await self._items.advance(item, time.time())
 
     def _needs_its_file(self, item: WorkItem) -> bool:
@@ -118,15 +130,23 @@ class Steps:
         if not (item.resumed and self._needs_its_file(item)):
             return None
         found = await in_thread(self._stamp, item.location)
-        if item.losses > 1 if found is None else item.saved is None or found.is_same_file(item.saved):
+        if (
+            item.losses >= OWN_DOING
+            if found is None
+            else item.saved is None or found.is_same_file(item.saved)
+        ):
             return None
         self._start_again(item)
+        if found and item.replaced:
+            item.replaced = False  # whoever revives it wants it to have every chance
+            return LAND, PermanentError(f"another file or program keeps replacing {item.location}")
+        item.replaced = item.replaced or found is not None
         return LAND, Interrupted()
 
     async def _check_failed(self, item: WorkItem, failure: Failure, *, half_done_if_changed: bool) -> Failure:
-        """A step that has failed with its file gone, or a task that has half changed it, gets a new copy.
+        """A step that has failed with its file gone, or that has half changed it, gets a new copy.
 
-        If that happens twice, it is the steps' own doing, and another download would not help.
+        If it goes twice, that is the steps' own doing, and another download would not help.
         """
         step, error = failure
         if isinstance(error, Interrupted | Reject) or not self._needs_its_file(item):
@@ -136,7 +156,7 @@ class Steps:
             item.saved = found
             return failure
         item.losses += 1
-        if item.losses > 1:
+        if item.losses >= OWN_DOING and not found:
             return failure
         self._start_again(item)
         fate = "has changed" if found else "has gone"

@@ -8,7 +8,7 @@
 | claimed | FINISH                  | (none)                                                 |
 | claimed | RETRY                   | waiting, until `due`                                   |
 | claimed | RELEASE, or owner gone  | waiting, as before                                     |
-| claimed | BURY                    | dead, or waiting if only this URL was at fault         |
+| claimed | DEAD                    | dead, or waiting if only this URL was at fault         |
 | dead    | duplicate, `retry now`  | waiting                                                |
 | any     | a newer version lands   | marked superseded: its next or present claim finishes it |
 | any     | `retry drop`            | (none)                                                 |
@@ -43,7 +43,7 @@ class ClaimResult(NamedTuple):
     step: str = ""
     error: str = ""
     due: float | None = None  # RETRY
-    link_at_fault: bool = False  # BURY: another URL may still work
+    link_at_fault: bool = False  # DEAD: another URL may still work
     at_once: bool = False  # RETRY: its whole origin is away
 
 
@@ -78,23 +78,29 @@ def settle(transaction: Transaction, flow: str, outcomes: Sequence[ClaimResult],
 
 
 def _holds_up_others(transaction: Transaction, outcome: ClaimResult, now: float) -> bool:
-    """Whether this one file keeps failing to come. One whose whole origin is away is due again at once."""
-    fails_alone = not outcome.item.landed and outcome.due is not None and not outcome.at_once
-    return fails_alone and turns.is_overdue(transaction, outcome.item, now)
-
-
-def advance(transaction: Transaction, flow: str, item: WorkItem, now: float) -> bool:
-    """Save an item's progress and keep the claim. Return False if the claim has ended."""
-    if (item.id, item.claim) not in routes.valid_claims(transaction, [item]):
+    """Whether a file keeps failing to come. While its origin is away, only other origins' files pass."""
+    item = outcome.item
+    if item.landed or outcome.due is None or not turns.is_overdue(transaction, item, now):
         return False
+    return not outcome.at_once or turns.keeps_other_origins_waiting(transaction, item)
+
+
+def advance(transaction: Transaction, flow: str, item: WorkItem, now: float) -> tuple[bool, set[str]]:
+    """Save an item's progress and keep the claim.
+
+    Return whether it may go on, and the origins at which other items are now due. It may not if the claim has
+    ended, or if a hook has given it a path at which it must wait its turn.
+    """
+    if (item.id, item.claim) not in routes.valid_claims(transaction, [item]):
+        return False, set()
     transaction.execute(
         "UPDATE items SET record = ?, landed = ? WHERE id = ?", (pack(item), int(item.landed), item.id)
     )
-    turns.update(transaction, item, now)
+    woken = turns.update(transaction, item, now)
     if item.landed:
         routes.replace(transaction, [routes.local(item.id, flow, now)])
         _supersede(transaction, flow, [item], now)
-    return True
+    return item.landed or not turns.defer(transaction, [item.id], now), woken
 
 
 def remove(transaction: Transaction, items: Sequence[WorkItem], now: float | None = None) -> set[str]:

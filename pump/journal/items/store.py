@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ from pump.config.flow import Flow
 from pump.events import Event, Listener
 from pump.item import ADMIT, ORDER, TURN, Refusal, WorkItem
 from pump.journal.database import Database, Transaction, Work, for_all
-from pump.journal.items import admission, claims, path_locks, routes
+from pump.journal.items import admission, claims, path_locks, revision, routes
 from pump.journal.items.admission import Candidate, RefusedArrival, Verdict
 from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.journal.items.path_locks import PathLock
@@ -21,6 +22,7 @@ _MOST_PARAMETERS = 30_000
 # On a server, a transaction for one file costs more than all the rest of its journey.
 _PACE = 0.05
 _WORTH_A_COMMIT = 32
+_LONGEST_RETENTION = 400 * 86_400
 
 
 class Claimed(NamedTuple):
@@ -37,9 +39,12 @@ class ItemStore:
         self._database = database
         self._flow = flow.name
         self._remember = flow.remember
+        # A removal comes when the origin's retention ends, and must not take another file at the same path.
+        tells_owners = "remove" in flow.operations and flow.shares_paths
+        self._remember_paths = max(flow.remember, _LONGEST_RETENTION) if tells_owners else flow.remember
         self._lock = f"flow {flow.name}"
         self._worth_a_commit = min(_WORTH_A_COMMIT, flow.batch // 2) if paced else 0
-        self._next_turn: dict[str, float] = {}
+        self._next_commit: dict[str, float] = {}
         self._ordered = bool(flow.send) or not flow.discard  # whether the last file at a path stays anywhere
         self.on_due: Callable[[str], None] = lambda origin: None  # an item there has got its turn
         self.on_dead: Listener = lambda event: None  # a record could not be read
@@ -47,9 +52,9 @@ class ItemStore:
     async def _pace(self, stage: str, size: int) -> None:
         """Space a stage's small transactions, so that a steady feed shares them. A lone file never waits."""
         if size < self._worth_a_commit:
-            if (wait := self._next_turn.get(stage, 0) - time.monotonic()) > 0:
+            if (wait := self._next_commit.get(stage, 0) - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            self._next_turn[stage] = time.monotonic() + _PACE
+            self._next_commit[stage] = time.monotonic() + _PACE
 
     async def admit(
         self, candidates: Sequence[Candidate], refused: Sequence[RefusedArrival], now: float
@@ -91,13 +96,25 @@ class ItemStore:
         """Ask for the items' paths."""
         await self._pace("hold", len(items))
         return await self._database.run(
-            lambda t: path_locks.lock(t, items, now, now + self._remember, ordered=self._ordered),
+            lambda t: path_locks.lock(t, items, now, now + self._remember_paths, ordered=self._ordered),
             lock="targets",
         )
 
     async def advance(self, item: WorkItem, now: float) -> bool:
-        """Save an item's progress and keep the claim. Return False if the claim has ended."""
-        return await self._database.run(lambda t: claims.advance(t, self._flow, item, now), lock=self._lock)
+        """Save an item's progress and keep the claim. Return False if the item may not go on."""
+        goes_on, woken = await self._database.run(
+            lambda t: claims.advance(t, self._flow, item, now), lock=self._lock
+        )
+        for origin in woken:
+            self.on_due(origin)
+        return goes_on
+
+    async def revise(self, revise: revision.Revise, now: float) -> None:
+        """Pass every waiting or dead item through `revise`, some in each transaction."""
+        after: int | None = 0
+        while after is not None:
+            work = partial(revision.revise_some, flow=self._flow, revise=revise, after=after, now=now)
+            after = await self._database.run(work, lock=self._lock)
 
     async def is_claimed(self, item: WorkItem) -> bool:
         """Whether this claim on the item still stands. A host that was frozen may have lost it."""

@@ -24,9 +24,12 @@ _BEHIND = """
 """
 
 
+def path_key(flow: str, path: str) -> int | None:
+    return int.from_bytes(digest(flow, path)[:8], signed=True) if path else None
+
+
 def _path_key(item: WorkItem) -> int | None:
-    path = item.landed_path or item.location
-    return int.from_bytes(digest(item.flow, path)[:8], signed=True) if path else None
+    return path_key(item.flow, item.landed_path or item.location)
 
 
 def columns(item: WorkItem, now: float) -> tuple[int | None, float, bytes | None]:
@@ -64,6 +67,12 @@ def is_overdue(transaction: Transaction, item: WorkItem, now: float) -> bool:
     return bool(item.key and transaction.execute(newer, (item.key, item.id)))
 
 
+def keeps_other_origins_waiting(transaction: Transaction, item: WorkItem) -> bool:
+    """Whether a file from another origin is in line at this item's path."""
+    sql = "SELECT 1 FROM items JOIN routes ON item = id WHERE path = ? AND step = ? AND origin <> ? LIMIT 1"
+    return bool(transaction.execute(sql, (_path_key(item), TURN, item.link.origin)))
+
+
 def wake_after(transaction: Transaction, gone: Sequence[WorkItem], now: float) -> set[str]:
     """Make due what waited for items that have been deleted. Return the origins that now have work."""
     return _wake(transaction, map(_path_key, gone), now)
@@ -83,6 +92,11 @@ def _wake(transaction: Transaction, vacated: Iterable[int | None], now: float) -
         rows = transaction.execute(in_line + transaction.for_update, (path,))
         for _, versions in itertools.islice(itertools.groupby(rows, key=lambda row: row[1]), 1):
             woken += [item for item, _, step in versions if step == TURN]
+    return wake(transaction, woken, now)
+
+
+def wake(transaction: Transaction, woken: Sequence[int], now: float) -> set[str]:
+    """Make items due that were put aside. Return their origins."""
     for_all(transaction, "UPDATE items SET step = '', error = '' WHERE id IN ({})", woken)
     for_all(transaction, "UPDATE routes SET due = ? WHERE due IS NOT NULL AND item IN ({})", woken, now)
     origins = for_all(transaction, "SELECT origin FROM routes WHERE item IN ({})", woken)

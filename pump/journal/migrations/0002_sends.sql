@@ -7,7 +7,7 @@ CREATE TABLE sends (
     place TEXT,                             -- that of the pump's lease; NULL once the pump has stopped trying
     began REAL NOT NULL,
     checked INTEGER NOT NULL DEFAULT 0,     -- whether it has found its claim standing, and so may take effect
-    successor BLOB                          -- the Item that last began a change there after the claim was lost
+    successor BLOB                          -- the WorkItem that last began a change there after the claim was lost
 );
 CREATE INDEX sends_by_address ON sends (address);
 
