@@ -29,6 +29,14 @@ class ServerError(TransientError):
     """The server blames itself (HTTP 5xx). For several paths in a row, that makes it unavailable."""
 
 
+class OverloadError(ServerError):
+    """The server cannot serve this now (HTTP 503). The cause may be its limits, an outage, or this file."""
+
+
+class NotFoundError(TransientError):
+    """The server has no such file, or not yet."""
+
+
 class CutError(TransientError):
     """A transfer broke off, and may be resumed at once."""
 
@@ -39,6 +47,14 @@ class UnavailableError(TransientError):
     def __init__(self, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class BusyError(UnavailableError):
+    """The server says that it gets too many requests or connections."""
+
+
+class LoginError(UnavailableError):
+    """The server has refused the credentials. Trying them often may get this host banned."""
 
 
 class DirectoryError(UnavailableError):

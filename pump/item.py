@@ -88,6 +88,8 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     losses: int = 0  # how often a step has failed and left the file gone or half processed
     replaced: bool = False  # whether something else has changed the file while the item waited
     moved_from: str = ""  # where it had landed before an edit of `directory`
+    priority: int = 0  # its mask's
+    urgency: int = 0  # how far that is above the lowest in its flow
     done: set[str] = set()
     cleaned_claim: int = 0  # no claim up to this one has left a temporary file
 

@@ -78,7 +78,7 @@ class Flow(Placement):
     batch: int = Field(100, ge=1, le=2000)
     """How many items each stage holds, and the broker's prefetch."""
     overflow: Annotated[Literal["broker", "journal"], ANY_CASE] | None = None
-    """Where a backlog waits. Default: `"journal"` for MQTT and `anonymous`, whose queues are short."""
+    """Where a backlog waits. Default: `"journal"` for MQTT, `anonymous` and masks of differing priority."""
     spool: int = Field(1_000_000, ge=1)
     """Intake stops while this many items are unfinished."""
     max_messages: int = Field(0, ge=0)

@@ -46,6 +46,8 @@ class Placement(Model):
     """Name the file after its whole path, with this text in place of each `/`."""
     filename: TextTemplate | None = None
     """The file's new name, such as `"{stem}.txt"`."""
+    priority: int = Field(0, ge=-1000, le=1000)
+    """Files with a higher one go first, within the flow and at a server that flows share."""
 
     @field_validator("filename")
     @classmethod

@@ -3,7 +3,7 @@
 The functions work within a transaction. `KeyValueStore` is one namespace, with a transaction for each call.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pump.journal.database import Database, Transaction, for_all, insert_all
 from pump.routing.versions import digest
@@ -65,3 +65,14 @@ class KeyValueStore:
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
         """Commit the changes together; None erases an entry."""
         await self._database.run(lambda t: put(t, self._namespace, changes), lock=f"notes {self._namespace}")
+
+    async def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        """Replace a value with what `change` makes of it, in one transaction. Return the value before."""
+
+        def work(transaction: Transaction) -> bytes | None:
+            before = get(transaction, self._namespace, name)
+            if (after := change(before)) != before:
+                put(transaction, self._namespace, {name: after})
+            return before
+
+        return await self._database.run(work, lock=f"notes {self._namespace}")
