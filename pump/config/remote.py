@@ -1,13 +1,13 @@
 """Credentials and limits for the servers that pump talks to."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, SecretStr
+from pydantic import Field, PrivateAttr, SecretStr, model_validator
 
 from pump import registry
 from pump.config.endpoint import Endpoint
+from pump.config.logins import Headers, OAuth, netrc_login, read_secret
 from pump.config.types import (
     AS_TEXT,
     LocalPath,
@@ -17,7 +17,9 @@ from pump.config.types import (
     scheme_in,
     url_of,
 )
-from pump.errors import UnavailableError
+
+_HTTP_KEYS = ("headers", "token_file", "oauth", "download_link")
+_NETRC_SCHEMES = ("http", "https", "ftp", "ftps")
 
 
 class Remote(Model):
@@ -33,6 +35,16 @@ class Remote(Model):
     """A file that holds the password. It is read again at each login."""
     token: SecretStr | None = None
     """A bearer token for HTTP(S)."""
+    token_file: LocalPath | None = None
+    """A file that holds the bearer token. It is read again when it changes, or the token is refused."""
+    oauth: OAuth | None = None
+    """Where and how to get bearer tokens that expire. They are renewed as needed."""
+    headers: Headers = Field(default_factory=dict)
+    """HTTP headers, such as an API key. They are secrets, and go to this remote alone."""
+    netrc: bool = True
+    """With no other login, HTTP(S) and FTP(S) use this host's entry in `$NETRC` or `~/.netrc`."""
+    download_link: str | None = Field(None, pattern=r"^[^.]+(\.[^.]+)*$")
+    """A file's URL answers with JSON, and this field, such as `"data.url"`, says where to download it."""
     key: LocalPath | None = None
     """A private key: for SFTP, or the one that belongs to `certificate`."""
     passphrase: SecretStr | None = None
@@ -54,9 +66,29 @@ class Remote(Model):
     rate: float | None = Field(None, gt=0)
     """Requests a second."""
 
+    _declared: bool = PrivateAttr(False)
+
     if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
 
         def __init__(self, **keys: object) -> None: ...
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        if self.url.scheme not in ("http", "https"):
+            for key in filter(lambda key: getattr(self, key), _HTTP_KEYS):
+                raise ValueError(f'"{key}" is only for http:// and https:// remotes')
+        if len(tokens := self._token_keys()) > 1:
+            raise ValueError(f"{' and '.join(tokens)} would each set the Authorization header: keep one")
+        return self
+
+    def _token_keys(self) -> list[str]:
+        keys = [f'"{key}"' for key in ("token", "token_file", "oauth") if getattr(self, key)]
+        return keys + ['"headers"'] * ("authorization" in map(str.lower, self.headers))
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether it was found among the settings' remotes. If not, it stands for a server that has none."""
+        return self._declared
 
     def login(self, endpoint: Endpoint) -> tuple[str | None, str | None]:
         """The user and password for a URL under this prefix. What the URL itself holds comes first."""
@@ -64,8 +96,16 @@ class Remote(Model):
         if password is None and self.password is not None:
             password = self.password.get_secret_value()
         if password is None and self.password_file is not None:
-            password = _read_password(self.password_file)
-        return endpoint.user or self.url.user, password
+            password = read_secret(self.password_file, "password_file")
+        user = endpoint.user or self.url.user
+        if password is None and self._uses_netrc:
+            return netrc_login(self.url.host, user) or (user, None)
+        return user, password
+
+    @property
+    def _uses_netrc(self) -> bool:
+        has_login = self.headers or self._token_keys()
+        return self.netrc and self._declared and self.url.scheme in _NETRC_SCHEMES and not has_login
 
 
 class S3Remote(Remote):
@@ -87,22 +127,13 @@ def remote_model(table: Any) -> type[Remote]:
     return (adapter.remote if adapter else None) or Remote
 
 
-def _read_password(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        raise UnavailableError(f"cannot read the password_file {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise UnavailableError(f"the password_file {file} is not UTF-8 text") from None
-
-
 class Remotes:
     """Finds the [[remote]] that a URL belongs to."""
 
     def __init__(self, remotes: Iterable[Remote] = ()) -> None:
         self._by_server: dict[tuple[str, str, int], list[Remote]] = {}
-        for remote in sorted(remotes, key=_specificity, reverse=True):
-            url = remote.url
+        for remote in sorted((each.model_copy() for each in remotes), key=_specificity, reverse=True):
+            remote._declared, url = True, remote.url
             self._by_server.setdefault((url.scheme, url.host, url.port), []).append(remote)
 
     def on_server(self, endpoint: Endpoint) -> Sequence[Remote]:

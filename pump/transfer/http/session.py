@@ -1,9 +1,7 @@
 """Single requests through aiohttp's ClientSession, with its errors translated."""
 
 import asyncio
-import base64
 import contextlib
-import os
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -19,9 +17,12 @@ from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, ServerError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
+from pump.transfer.http.cookies import Cookies
+from pump.transfer.http.logins import basic, token_source
 from pump.transfer.http.pool import PoolEntry, Pools
 
 _FAILURES = (aiohttp.ClientError, OSError, HttpProcessingError)
+RENEWALS = 2  # of the login, for one request: a token that another request got may have expired too
 
 
 class Response:
@@ -68,12 +69,54 @@ class HostSession:
         self._behind_proxy = network.AddressCheck(server.host, remote.timeout)
         self._prepared_until = 0.0
         self._literal_checked = False
+        self._tokens = token_source(server, remote, lambda place, its: HostSession(place, its, pools))
+        self._cookies = Cookies() if remote.is_declared else None
         self.logs_in = False
 
     async def ask(
-        self, method: str, url: str, target: str, headers: Mapping[str, str], policy: UrlPolicy
+        self,
+        method: str,
+        url: str,
+        target: str,
+        headers: Mapping[str, str],
+        policy: UrlPolicy,
+        body: bytes | None = None,
     ) -> Response:
-        """Send one request, and follow no redirect. `target` is the path and query, in printable ASCII."""
+        """Send one request, and follow no redirect. `target` is the path and query, in printable ASCII.
+
+        If a token or a cookie is refused and there is a better one, the request is sent again.
+        """
+        tokens, cookies = self._tokens, self._cookies
+        renewals = 0
+        while True:
+            token = await tokens.get() if tokens else None
+            sent = {**headers, "Authorization": f"Bearer {token}"} if token else headers
+            remembered = cookies.add_to(sent, url) if cookies else sent
+            response = await self._send(method, url, target, remembered, policy, body)
+            if response.status != 401:
+                if tokens:
+                    tokens.on_accepted()
+                if cookies:
+                    cookies.keep(response.headers.getall("Set-Cookie", ()), url)
+                return response
+            again = bool(tokens and token and tokens.on_refused(token))
+            if cookies and remembered is not sent:
+                cookies.clear()
+                again = True
+            if not again or renewals == RENEWALS:
+                return response
+            response.close()
+            renewals += 1
+
+    async def _send(
+        self,
+        method: str,
+        url: str,
+        target: str,
+        headers: Mapping[str, str],
+        policy: UrlPolicy,
+        body: bytes | None,
+    ) -> Response:
         if time.monotonic() >= self._prepared_until:
             self._prepare()
         session = await self._session(policy)
@@ -85,7 +128,9 @@ class HostSession:
             try:
                 # aiohttp's timeouts are for each step, and a server can send 1xx answers without end.
                 async with asyncio.timeout(3 * self._remote.timeout):
-                    response = await session.request(method, address, headers=headers, **self._options)
+                    response = await session.request(
+                        method, address, headers=headers, data=body, **self._options
+                    )
                 return Response(url, response, lease)
             except BaseException as error:
                 lease.end(reusable=False)
@@ -132,6 +177,7 @@ class HostSession:
         headers = {"User-Agent": network.USER_AGENT, "Accept": "*/*", "Accept-Encoding": "identity"}
         if authorization := _authorization(server, remote):
             headers["Authorization"] = authorization
+        headers |= {name: value.get_secret_value() for name, value in remote.headers.items()}
         options: dict[str, Any] = {
             "allow_redirects": False,
             "timeout": aiohttp.ClientTimeout(connect=remote.timeout, sock_read=remote.timeout),
@@ -139,14 +185,14 @@ class HostSession:
         proxy = remote.proxy or _proxy_from_environment(server)
         self._proxy = URL.build(scheme=proxy.scheme, host=proxy.host, port=proxy.port) if proxy else None
         if proxy:
-            login = {"Proxy-Authorization": _basic(proxy.user, proxy.password)} if proxy.user else {}
+            login = {"Proxy-Authorization": basic(proxy.user, proxy.password)} if proxy.user else {}
             options |= {"proxy": self._proxy, "proxy_headers": login}
             if server.scheme == "http":  # with no tunnel, the proxy reads the request itself
                 headers |= login
         if "https" in (server.scheme, proxy and proxy.scheme):
             options["ssl"] = tls.context(remote)
         self._headers, self._options = headers, options
-        self.logs_in = bool(authorization)
+        self.logs_in = bool(authorization or remote.headers or self._tokens)
         self._prepared_until = time.monotonic() + network.REFRESH
 
     def forget_login(self) -> None:
@@ -158,11 +204,7 @@ def _authorization(server: Endpoint, remote: Remote) -> str | None:
     if remote.token and server.password is None:
         return f"Bearer {''.join(remote.token.get_secret_value().split())}"
     user, password = remote.login(server)
-    return _basic(user or "", password) if user or password else None
-
-
-def _basic(user: str, password: str | None) -> str:
-    return f"Basic {base64.b64encode(os.fsencode(f'{user}:' + (password or ''))).decode()}"
+    return basic(user or "", password) if user or password else None
 
 
 def _proxy_from_environment(server: Endpoint) -> Endpoint | None:
