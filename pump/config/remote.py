@@ -26,7 +26,9 @@ class Remote(Model):
     """Credentials and limits for an origin, broker or destination. The longest matching prefix counts."""
 
     url: Annotated[
-        Endpoint, url_of(registry.TRANSFERS, registry.BROKERS, registry.DESTINATIONS, "postgresql"), AS_TEXT
+        Endpoint,
+        url_of(registry.TRANSFERS, registry.BROKERS, registry.DESTINATIONS, "postgresql", "ssh"),
+        AS_TEXT,
     ]
     """The URL prefix that this applies to, with the user name if there is one."""
     password: SecretStr | None = None
@@ -123,7 +125,9 @@ class S3Remote(Remote):
 
 def remote_model(table: Any) -> type[Remote]:
     """Choose the model of a [[remote]], by its URL's scheme."""
-    adapter = registry.of_scheme(scheme) if (scheme := scheme_in(table)) != "postgresql" else None
+    adapter = (
+        registry.of_scheme(scheme) if (scheme := scheme_in(table)) not in ("postgresql", "ssh") else None
+    )
     return (adapter.remote if adapter else None) or Remote
 
 
