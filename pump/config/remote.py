@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, SecretStr, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.logins import Headers, OAuth, netrc_login, read_secret
+from pump.config.ssh_algorithms import known_algorithms
 from pump.config.types import (
     AS_TEXT,
+    ONE_OR_MORE,
     LocalPath,
     Model,
     Period,
@@ -18,6 +20,7 @@ from pump.config.types import (
     url_of,
 )
 
+_WITHOUT_ADAPTER = ("postgresql", "ssh", "smtp", "smtps")
 _HTTP_KEYS = ("headers", "token_file", "oauth", "download_link")
 _NETRC_SCHEMES = ("http", "https", "ftp", "ftps")
 
@@ -27,7 +30,7 @@ class Remote(Model):
 
     url: Annotated[
         Endpoint,
-        url_of(registry.TRANSFERS, registry.BROKERS, registry.DESTINATIONS, "postgresql", "ssh"),
+        url_of(registry.TRANSFERS, registry.BROKERS, registry.DESTINATIONS, *_WITHOUT_ADAPTER),
         AS_TEXT,
     ]
     """The URL prefix that this applies to, with the user name if there is one."""
@@ -53,12 +56,14 @@ class Remote(Model):
     """Unlocks `key`."""
     known_hosts: LocalPath | None = None
     """The SSH host keys to trust. Default: `~/.ssh/known_hosts`."""
+    ssh_algorithms: Annotated[tuple[str, ...], ONE_OR_MORE, AfterValidator(known_algorithms)] = ()
+    """Old SSH algorithms to allow besides the usual ones, such as `"aes128-cbc"` or `"ssh-dss"`."""
     ca: LocalPath | None = None
     """A private certificate authority to trust for TLS, as a PEM file. PostgreSQL is then verified."""
     certificate: LocalPath | None = None
     """A TLS client certificate, as a PEM file."""
     proxy: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
-    """A proxy for HTTP(S). Default: `https_proxy`, `http_proxy` and `no_proxy` in the environment."""
+    """A proxy for HTTP(S) and WebSocket. Default: the variables `https_proxy`, `http_proxy`, `no_proxy`."""
     connections: int = Field(16, ge=1, le=1000)
     """How many transfers may run at once."""
     timeout: Period = 30
@@ -125,9 +130,7 @@ class S3Remote(Remote):
 
 def remote_model(table: Any) -> type[Remote]:
     """Choose the model of a [[remote]], by its URL's scheme."""
-    adapter = (
-        registry.of_scheme(scheme) if (scheme := scheme_in(table)) not in ("postgresql", "ssh") else None
-    )
+    adapter = registry.of_scheme(scheme) if (scheme := scheme_in(table)) not in _WITHOUT_ADAPTER else None
     return (adapter.remote if adapter else None) or Remote
 
 
