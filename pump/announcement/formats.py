@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from pump.announcement import v02, v03, wnm
-from pump.announcement.limits import MAX_MESSAGE, check_fields
+from pump.announcement.limits import check_fields, require_size
 from pump.announcement.model import Announcement, Message
 from pump.errors import PermanentError
 
@@ -19,8 +19,9 @@ _read_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 def decode(message: Message) -> Announcement:
     """Read a message in any format, or raise PermanentError. Only the body tells the format truly."""
-    if (size := message.size or len(message.body)) > MAX_MESSAGE:
-        raise PermanentError(f"the message has {size:,} bytes; the limit is {MAX_MESSAGE:,}")
+    if message.misfit:
+        raise PermanentError(message.misfit.reason)
+    require_size(message)
     body = message.body.removeprefix(BOM_UTF8).lstrip()
     try:
         announcement = _decode(body, message)

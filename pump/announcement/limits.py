@@ -33,7 +33,15 @@ def shorten(message: Message, size: int) -> Message:
     """Return a message whose true size is `size`, or only its start if that is beyond the limit."""
     if size <= MAX_MESSAGE:
         return message
-    return Message(message.body[:KEPT_OF_OVERSIZED], message.topic, {}, message.content_type, size)
+    return Message(
+        message.body[:KEPT_OF_OVERSIZED], message.topic, {}, message.content_type, size, message.misfit
+    )
+
+
+def require_size(message: Message) -> None:
+    """Raise PermanentError if a message is beyond the limit."""
+    if (size := message.size or len(message.body)) > MAX_MESSAGE:
+        raise PermanentError(f"the message has {size:,} bytes; the limit is {MAX_MESSAGE:,}")
 
 
 def validate(announcement: Announcement) -> None:

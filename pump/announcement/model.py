@@ -8,6 +8,14 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 
+class Misfit(msgspec.Struct, frozen=True):
+    """Why a source's map could not read a message."""
+
+    source: str
+    reason: str
+    page: str = ""  # if the message is one record of a catalogue: the URL of its page
+
+
 class Message(msgspec.Struct, frozen=True):
     """What a broker carries. Each broker joins and escapes the topic's levels in its own way."""
 
@@ -16,6 +24,7 @@ class Message(msgspec.Struct, frozen=True):
     headers: dict[str, str] = {}
     content_type: str | None = None
     size: int | None = None  # only of an oversized message, whose `body` is just its start
+    misfit: Misfit | None = None
 
 
 class Operation(StrEnum):
@@ -63,6 +72,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     replaces: bool = False  # whether an earlier version of the file is known: WNM's `update`
     topic: tuple[str, ...] = ()
     published_text: str | None = None  # as the sender wrote it: relays pass it on digit for digit
+    mirrors: tuple[str, ...] = ()  # quoted URLs to fall back on; only a schedule can give them
     extra: dict[str, Any] = {}  # every other field, kept for republishing
 
     @classmethod

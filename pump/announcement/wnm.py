@@ -63,7 +63,7 @@ class _WnmBody(msgspec.Struct):
 def decode(fields: dict[str, Any], topic: tuple[str, ...]) -> Announcement:
     body = msgspec.convert(fields, _WnmBody, strict=False)
     properties, link = body.properties, _file_link(body.links)
-    base_url, rel_path, retrieve_path = _split_href(link.href, properties.data_id)
+    base_url, rel_path, retrieve_path = split_href(link.href, properties.data_id)
     integrity, checksum = properties.integrity, None
     if integrity and (method := digest_name(integrity.method)):
         checksum = read_digest(method, integrity.value)
@@ -93,7 +93,7 @@ def _file_link(links: list[_WnmLink]) -> _WnmLink:
     raise PermanentError("the notification has no canonical, update or deletion link")
 
 
-def _split_href(href: str, data_id: str | None) -> tuple[str, str, str | None]:
+def split_href(href: str, data_id: str | None) -> tuple[str, str, str | None]:
     """The base URL, the file's path, and what to ask for if the path alone would not spell the same URL."""
     match = _HREF.match(href)
     if not match:

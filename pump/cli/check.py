@@ -3,12 +3,15 @@
 import asyncio
 import time
 from datetime import UTC, datetime
+from typing import BinaryIO
 from urllib.parse import quote
 
 import click
 import msgspec
 
-from pump.announcement import Announcement
+from pump.announcement import Announcement, Message
+from pump.announcement.limits import MAX_MESSAGE
+from pump.announcement.times import rfc3339
 from pump.cli.common import (
     count,
     flow_option,
@@ -18,23 +21,30 @@ from pump.cli.common import (
     print_table,
     settings_argument,
 )
+from pump.config.brokers import BrokerSettings
 from pump.config.flow import Flow
+from pump.config.maps import LARGEST_PAGE, CatalogueSettings
 from pump.config.settings import Settings
-from pump.errors import PumpError
+from pump.errors import PermanentError, PumpError
 from pump.events import Kind
-from pump.flow.stages.filter import Filter
+from pump.flow.stages.filter import Filter, FilterResult
 from pump.routing.origins import Trust
 from pump.service.connectivity import try_servers
 from pump.service.preflight import preflight
+from pump.sources.mapped import Arrival, mappers
 
 
-class Trial(msgspec.Struct):
+class Trial(msgspec.Struct, omit_defaults=True):
     """What a flow would do with an announcement."""
 
     flow: str
     verdict: Kind
     reason: str
     path: str | None
+    url: str | None = None  # this and the rest only for a message, and if it gives them
+    size: int | None = None
+    checksum: str | None = None
+    published: str | None = None
 
 
 @click.command()
@@ -43,8 +53,14 @@ class Trial(msgspec.Struct):
     "--base-url", metavar="URL", default="https://example.org/", help="The base URL that goes with --path."
 )
 @click.option("--path", metavar="PATH", help="Show which mask takes this announced path, and where it lands.")
+@click.option(
+    "--message",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Show what this message, or page of a catalogue, becomes. Exit 1 if every flow refuses it.",
+)
 @click.option("--query", default="", help="The URL's query that goes with --path, such as a=1&b=2.")
-@click.option("--topic", default="", help="The topic that goes with --path.")
+@click.option("--topic", default="", help="The topic that goes with --path or --message.")
 @click.option(
     "--field", "fields", metavar="NAME=VALUE", multiple=True, help="A field of the message, such as source."
 )
@@ -56,6 +72,7 @@ def check(
     settings: Settings,
     base_url: str,
     path: str | None,
+    message: BinaryIO | None,
     query: str,
     topic: str,
     fields: tuple[str, ...],
@@ -64,10 +81,17 @@ def check(
     flow: str | None,
     as_json: bool,
 ) -> None:
-    """Validate the settings, and try a path or the servers."""
+    """Validate the settings, and try a path, a message or the servers."""
     preflight(settings)
     flows = [settings.find_flow(flow)] if flow else list(settings.flow)
+    levels = tuple(filter(None, topic.split("/" if "/" in topic else ".")))
     trials = []
+    if message:
+        if path is not None:
+            raise click.UsageError("give --path or --message, not both")
+        if len(body := message.read(LARGEST_PAGE + 1)) > LARGEST_PAGE:
+            raise PumpError(f"a message may have {MAX_MESSAGE:,} bytes, and a page {LARGEST_PAGE:,}")
+        trials = [trial for each in flows for trial in _try_message(settings, each, Message(body, levels))]
     if path is not None:
         extra = parse_pairs(fields)
         announcement = Announcement(
@@ -76,7 +100,7 @@ def check(
             leading_slash=path.startswith("/"),
             retrieve_path=f"{quote(path.lstrip('/'))}?{query}" if query else None,
             published=published.replace(tzinfo=UTC).timestamp() if published else time.time(),
-            topic=tuple(filter(None, topic.split("/" if "/" in topic else "."))),
+            topic=levels,
             rename=extra.pop("rename", None),
             extra=extra,
         )
@@ -84,21 +108,66 @@ def check(
     servers = asyncio.run(try_servers(settings, flows)) if connect else {}
     if as_json:
         lands = {"path": next((trial.path for trial in trials if trial.path), None), "flows": trials}
-        print_json({"valid": True} | (lands if trials else {}) | ({"servers": servers} if connect else {}))
+        print_json(
+            {"valid": True} | (lands if trials or message else {}) | ({"servers": servers} if connect else {})
+        )
     else:
         click.echo(f"{settings.file} is valid: {count(len(settings.flow), 'flow')}.")
-        if trials:
-            print_table(
-                ("flow", "verdict", "by", "lands at"),
-                ((t.flow, t.verdict, t.reason, t.path or "-") for t in trials),
-            )
+        _print_trials(trials, in_full=message is not None)
         if servers:
             print_table(("server", "answer"), ((name, error or "ok") for name, error in servers.items()))
     if failed := sum(error is not None for error in servers.values()):
         raise PumpError(f"{count(failed, 'server')} could not be used")
+    refusing = {trial.flow for trial in trials if trial.verdict is Kind.REFUSED}
+    if message and refusing and len(refusing) == len(flows):
+        raise PumpError("the message would go to the dead list")
+
+
+def _print_trials(trials: list[Trial], *, in_full: bool) -> None:
+    headings = ("flow", "verdict", "by", "lands at", "url", "size", "checksum", "published")
+    rows = [msgspec.structs.astuple(trial) for trial in trials]
+    shown = slice(None if in_full else 4)
+    if rows:
+        print_table(headings[shown], (["-" if cell is None else cell for cell in row[shown]] for row in rows))
+    elif in_full:
+        click.echo("The message announces no file.")
+
+
+def _try_message(settings: Settings, flow: Flow, message: Message) -> list[Trial]:
+    """Read a message as each of the flow's sources would. Those that can read it speak for the flow."""
+    judge, now = Filter(flow, settings.workflow_of(flow)).judge, time.time()
+    readings: list[list[Arrival]] = []
+    for source, mapper in mappers(flow).values():
+        if isinstance(source, CatalogueSettings):
+            try:
+                readings.append(list(mapper.page(message.body, source.between(now, now), now).found.values()))
+            except PermanentError as error:
+                readings.append([mapper.misfit(message, str(error))])
+        else:
+            readings.append(mapper.message(message, now))
+    if not readings or any(isinstance(source, BrokerSettings) and not source.map for source in flow.source):
+        readings.append([message])
+    judged = [[_in_full(flow, judge(each, Trust.PRIVATE, now)) for each in reading] for reading in readings]
+    readable = [trials for trials in judged if not trials or any(trial.url for trial in trials)]
+    different = {msgspec.json.encode(trials): trials for trials in readable or judged}
+    return [trial for trials in different.values() for trial in trials]
+
+
+def _in_full(flow: Flow, filtered: FilterResult) -> Trial:
+    trial = _trial(flow, filtered)
+    if announcement := filtered.announcement:
+        checksum = announcement.checksum
+        trial.url, trial.size = filtered.subject, announcement.size
+        trial.checksum = f"{checksum.method}:{checksum.digest.hex()}" if checksum else None
+        trial.published = rfc3339(round(announcement.published, 3))
+    return trial
 
 
 def _try(settings: Settings, flow: Flow, announcement: Announcement) -> Trial:
     filtered = Filter(flow, settings.workflow_of(flow)).judge(announcement, Trust.PRIVATE, time.time())
+    return _trial(flow, filtered)
+
+
+def _trial(flow: Flow, filtered: FilterResult) -> Trial:
     location = filtered.candidates[0].item.location if filtered.candidates else ""
     return Trial(flow.name, filtered.kind, filtered.detail, location or None)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.endpoint import Endpoint
+from pump.config.maps import Map
 from pump.config.sources import SourceSettings
 from pump.config.types import ANY_CASE, ONE_OR_MORE, BrokerUrl, LocalPath, Model, Period, Size
 
@@ -25,7 +26,9 @@ class BrokerSettings(SourceSettings):
     kind = "url"
 
     url: BrokerUrl
-    """`amqp(s)://user:password@host/vhost`, `mqtt(s)://`, `ws(s)://` (MQTT over WebSocket) or `memory://`."""
+    """`amqp(s)://user:password@host/vhost`, `mqtt(s)://`, `ws(s)://` (MQTT), `sqs://` or `memory://`."""
+    map: Map | None = None
+    """For JSON in none of pump's formats: how it becomes announcements. A table, or a preset's name."""
     exchange: str | None = None
     """AMQP: default `xpublic` for `anonymous`, else `xs_<user>`. MQTT: a first topic level; default none."""
     topics: Annotated[tuple[str, ...], ONE_OR_MORE] = ("#",)
@@ -54,7 +57,15 @@ class BrokerSettings(SourceSettings):
 
     @model_validator(mode="after")
     def _suits_the_protocol(self) -> Self:
+        _check_queue_url(self.url)
         _check_exchange(self.url, self.exchange)
+        if self.url.scheme == "sqs":
+            for key in sorted(self.model_fields_set - {"url", "map"}):
+                raise ValueError(
+                    f'"{key}" is not for SQS: the URL names the queue, and AWS says what it gets'
+                )
+        if self.map and not self.map.preset and (self.map.next or self.map.next_header):
+            raise ValueError("map: only a catalogue, which is a source with poll, has a next page")
         for topic in self.topics:
             (_check_mqtt_topic if is_mqtt(self.url) else _check_amqp_topic)(topic)
         if self.share is not None and not is_mqtt(self.url):
@@ -98,12 +109,21 @@ class Publish(Model):
 
     @model_validator(mode="after")
     def _suits_the_protocol(self) -> Self:
+        _check_queue_url(self.url)
         _check_exchange(self.url, self.exchange)
         if self.format == "v02" and is_mqtt(self.url) and self.mqtt_version != "5":
             raise ValueError(
                 "v02 has its size and checksum in headers, which MQTT 3.1.1 lacks: use v03 or MQTT 5"
             )
         return self
+
+
+def _check_queue_url(url: Endpoint) -> None:
+    if url.scheme == "sqs" and (url.user or not re.fullmatch(r"(/\d+)?/[\w-]{1,80}(\.fifo)?/?", url.path)):
+        raise ValueError(
+            "write the queue's URL with sqs:// for https://, as in "
+            "sqs://sqs.us-east-1.amazonaws.com/123456789012/name, and put its keys in a [[remote]]"
+        )
 
 
 def _check_exchange(url: Endpoint, exchange: str | None) -> None:

@@ -36,7 +36,7 @@ class Prefetching(Protocol):
     async def keep_alive(self) -> bool:
         """Called often while nothing is taken. Return whether the feed is lost, or an ack is overdue."""
 
-    async def take_overdue(self, limit: int) -> Sequence[Message]:
+    async def take_overdue(self, limit: int) -> Sequence[Message | Announcement]:
         """Like `take`, but have the broker send as little as possible in their place until the next one."""
 
 

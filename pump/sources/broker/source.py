@@ -21,8 +21,10 @@ from pump.errors import SettingsError
 from pump.events import Event, Kind
 from pump.routing.origins import Trust
 from pump.sources.base import Feed, SourceContext
+from pump.sources.broker.mapped_feed import MappedFeed
 from pump.sources.broker.queue_names import QueueRecord, QueueRequest, drainable, name_queues, revise
 from pump.sources.broker.sessions import OrphanDrainer, SessionHeartbeats
+from pump.sources.mapped import mapper_of
 
 BROKER_NAMESPACE = "brokers "  # and the flow's name
 EXPIRE = 7 * 86_400
@@ -30,7 +32,7 @@ ANONYMOUS_EXPIRE = 86_400  # a queue on a public broker goes on filling there af
 ANONYMOUS_LIMIT = 10_000  # messages that Datamart keeps in a queue
 
 
-class _BrokerFeed:
+class BrokerFeed:
     """A subscription as a feed. Each count of its backlog is also passed to `on_backlog`."""
 
     def __init__(
@@ -66,6 +68,7 @@ class BrokerSource:
         self._store = context.store(BROKER_NAMESPACE + flow)
         self._events = context.events
         self._broker = open_broker(settings, remotes)
+        self._mapper = mapper_of(settings, context.flow)[1] if settings.map else None
         self._alarmed: set[str] = set()
         self._overflowing = False
         self._heartbeats: SessionHeartbeats | None = None
@@ -95,6 +98,20 @@ class BrokerSource:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Feed]:
+        # On SQS the queue and what it gets are the user's, so there is nothing to name or to bind.
+        async with self._open_as_it_is() if self._settings.url.scheme == "sqs" else self._bind() as feed:
+            yield self._mapped(feed)
+
+    def _mapped(self, feed: BrokerFeed) -> Feed:
+        return MappedFeed(feed, self._mapper) if self._mapper else feed
+
+    @asynccontextmanager
+    async def _open_as_it_is(self) -> AsyncIterator[BrokerFeed]:
+        async with self._broker.subscribe(self._queue(self._default, QueueRecord())) as subscription:
+            yield BrokerFeed(subscription, subscription.public)
+
+    @asynccontextmanager
+    async def _bind(self) -> AsyncIterator[BrokerFeed]:
         notes = await self._store.read()
         name, record, former = await self._plan(notes)
         queue = self._queue(name, record)
@@ -118,7 +135,7 @@ class BrokerSource:
                     reader, self._broker, old, None, self._heartbeats_of(old.name), self._alarm
                 )
                 reader = await stack.enter_async_context(aclosing(drainer))
-            yield _BrokerFeed(reader, subscription.public, partial(self._check_backlog, name))
+            yield BrokerFeed(reader, subscription.public, partial(self._check_backlog, name))
 
     def queues(self, notes: Mapping[str, bytes]) -> set[str]:
         """The `Used.key` of each queue that this source reads: its own, and those that it drains."""
@@ -131,7 +148,7 @@ class BrokerSource:
         name = f"{(self._settings.queue or self._default)[:200]}.tap.{secrets.token_hex(4)}"
         queue = replace(self._queue(name, QueueRecord()), share=None, temporary=True)
         async with self._broker.subscribe(queue) as subscription:
-            yield _BrokerFeed(subscription, subscription.public)
+            yield self._mapped(BrokerFeed(subscription, subscription.public))
 
     def _queue(self, name: str, record: QueueRecord) -> Queue:
         settings = self._settings
