@@ -7,8 +7,9 @@ import click
 
 from pump.cli.common import json_option, print_json, print_table, settings_argument
 from pump.cli.tasks import key_argument
+from pump.config.keys import checked, checked_date
 from pump.config.settings import Settings
-from pump.config.triggers import Key, describe
+from pump.config.triggers import Key, comparable, describe
 from pump.config.types import format_duration
 from pump.errors import SettingsError
 from pump.journal.workflow.sets import SetView
@@ -33,7 +34,8 @@ def sets(settings: Settings, key: Key, name: str | None, backfill: bool, limit: 
         return asyncio.run(_backfill(settings, name, key))
     name = name and settings.find_set(name).name
     views = asyncio.run(run_command(settings, list_sets, limit=10_000 if key else limit, name=name))
-    views = [view for view in views if key.items() <= view.key.items()][:limit]
+    wanted = comparable(checked_date(settings, key)).items()
+    views = [view for view in views if wanted <= comparable(view.key).items()][:limit]
     if as_json:
         return print_json(views)
     if not views:
@@ -67,7 +69,7 @@ async def _backfill(settings: Settings, name: str | None, key: Key) -> None:
         raise SettingsError(
             f'the key of set "{spec.name}" is {" ".join(f"{field}=..." for field in spec.key)}'
         )
-    key = {field: key[field] for field in spec.key}
+    key = checked(settings, spec.name, spec.key, key)
     if not await run_command(settings, backfill_set, name=spec.name, key=key):
         click.echo(f"{spec.name} {describe(key)} is complete already.")
         return

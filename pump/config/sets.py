@@ -57,6 +57,10 @@ class FileSet(TaskOrSet):
             if not any(fields[name] in values for name, values in self.optional.items())
         )
 
+    @cached_property
+    def required_set(self) -> frozenset[str]:
+        return frozenset(self.required)
+
     def identify(self, path: str) -> tuple[Key, str] | None:
         """The key and the name of the member that this file is, if it is one."""
         if found := self.match.search_or_skip(path):

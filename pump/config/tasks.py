@@ -1,23 +1,27 @@
 """Settings for one task."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.pattern import Pattern
+from pump.config.placement import Placement
 from pump.config.template import Template
-from pump.config.triggers import Key, TaskOrSet, combinations, expand
+from pump.config.triggers import Key, TaskOrSet, Values, combinations, comparable, expand
 from pump.config.types import ONE_OR_MORE, LocalPath, Period, TextTemplate, suggest
 
 SUCCESS, FAILURE, CRASH = TASK_OUTCOMES = ("success", "failure", "crash")
+ENDED = "ended"  # comes with each of those, and with a set's first outcome
+LATE = "late"
 FILE_FIELDS = ("path", "dir", "name", "stem", "suffix", "local_path")
 ITEM_FIELDS = ("url", "rel_path", "flow")
 TASK_FIELDS = ("task", "base_path", "aoi", "processor")
 
 _PRIORITIES = {"min": -1, "norm": 0, "max": 1}
+_CONFIG = "@config."
 _CLEAN_UP = ("cleanup", "cleanup:DataCleaner")
 _KINDS = ("command", "script", "plugin", "worker")
 _ONLY_FOR = {
@@ -50,7 +54,27 @@ def variable(value: object, variables: Mapping[str, Any]) -> Any:
     return variables[value[1:]]
 
 
-class Task(TaskOrSet):
+def _values(value: object, variables: Mapping[str, Any], config: Mapping[str, Any]) -> object:
+    """The list that a value of `for_each` stands for. A table in `config` gives its names."""
+    if not (isinstance(value, str) and value.startswith(_CONFIG)) or value[1:] in variables:
+        return variable(value, variables) or value
+    found: Any = config
+    names = value.removeprefix(_CONFIG).split(".")
+    while names:
+        table = {str(name): inner for name, inner in found.items()} if isinstance(found, Mapping) else {}
+        # A name may have dots of its own, as a host's has.
+        count = next((n for n in range(len(names), 0, -1) if ".".join(names[:n]) in table), 0)
+        if not count:
+            raise ValueError(f'"{value}": config has no "{names[0]}" there{suggest(names[0], table)}')
+        found, names = table[".".join(names[:count])], names[count:]
+    return list(found) if isinstance(found, Mapping) else found
+
+
+def _pairs(entries: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys((entry.partition(":")[0], entry.partition(":")[2]) for entry in entries))
+
+
+class Task(TaskOrSet, Placement):
     """A named command, script, plugin or worker. Give exactly one of those four keys."""
 
     command: Words = ()
@@ -87,10 +111,18 @@ class Task(TaskOrSet):
     """Whether a scan takes files that the task is done with. Default: only for the built-in clean-up."""
     after: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Outcomes such as `"hrdps:complete"`. It starts when all are there, joined on shared key fields."""
+    after_any: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """Outcomes of which one is enough. It starts on the first, once all in `after` are there too."""
+    when: dict[str, Values] = Field(default_factory=dict)
+    """It starts only for keys with these values, such as `{ run = "06" }` or `{ run = ["00", "12"] }`."""
+    deadline: Period | None = None
+    """How long after its key's `date` and `run` it must have succeeded. Then it is `late`: an alarm."""
     key: Annotated[tuple[str, ...], ONE_OR_MORE] | None = None
     """The key fields of a task without `after`. Default: `date`, or in a flow the groups of `match`."""
     for_each: dict[str, Any] = Field(default_factory=dict)
     """One job for each value: a list for `{each}`, or a table such as `{ river = ["fraser", "skagit"] }`."""
+    separate: bool = False
+    """Whether each value of `for_each` has a chain of its own: its field is then part of the key."""
 
     active: bool = True
     """If false, nothing starts it, and flows pass it by."""
@@ -123,17 +155,37 @@ class Task(TaskOrSet):
 
     @cached_property
     def inputs(self) -> tuple[tuple[str, str], ...]:
-        """`after` as pairs of a task's or set's name and an outcome."""
-        return tuple((entry.partition(":")[0], entry.partition(":")[2]) for entry in self.after)
+        """`after` and `after_any` as pairs of a task's or set's name and an outcome."""
+        return _pairs((*self.after, *self.after_any))
+
+    @cached_property
+    def all_of(self) -> tuple[tuple[str, str], ...]:
+        return _pairs(self.after)
+
+    @cached_property
+    def any_of(self) -> tuple[tuple[str, str], ...]:
+        return _pairs(self.after_any)
+
+    def admits(self, key: Key) -> bool:
+        """Whether `when` lets it start for a key, by the fields that the key has."""
+        return all(
+            comparable({name: key[name]}) in (comparable({name: value}) for value in values)
+            for name, values in self.when.items()
+            if name in key
+        )
+
+    @property
+    def reads_config(self) -> bool:
+        return any(str(values).startswith(_CONFIG) for values in self.for_each.values())
 
     def templates(self) -> Iterator[Template]:
         yield from (*self.command, *self.script, *self.args, *self.parameters)
         if self.result:
             yield self.result
 
-    def fan_out(self, variables: Mapping[str, Any]) -> list[Key]:
+    def fan_out(self, variables: Mapping[str, Any], config: Mapping[str, Any] | None = None) -> list[Key]:
         """The fields of each job that `for_each` asks for. Without it, there is one job with none."""
-        axes = {name: variable(values, variables) or values for name, values in self.for_each.items()}
+        axes = {name: _values(values, variables, config or {}) for name, values in self.for_each.items()}
         return combinations({name: expand(values) for name, values in axes.items()})
 
     @field_validator("for_each", mode="before")
@@ -161,11 +213,13 @@ class Task(TaskOrSet):
 
     @model_validator(mode="after")
     def _has_one_trigger(self) -> Self:
-        if self.after and (self.schedule or self.key is not None):
+        if self.separate and not self.for_each:
+            raise ValueError('"separate" is for the values of a "for_each"')
+        if self.inputs and (self.schedule or self.key is not None):
             raise ValueError(
                 f'"after" gives the start and the key: leave out "{"schedule" if self.schedule else "key"}"'
             )
-        for entry in self.after:
+        for entry in (*self.after, *self.after_any):
             if ":" not in entry:
                 raise ValueError(
                     f'after: "{entry}" needs an outcome, as in "{entry}:success" or "{entry}:complete"'

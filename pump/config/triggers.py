@@ -55,6 +55,12 @@ def comparable(key: Mapping[str, str]) -> Key:
     return {name: value.replace("-", "") if name == "date" else value for name, value in sorted(key.items())}
 
 
+def agree(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    """Whether two keys are alike in the fields that they share."""
+    one, other = comparable(one), comparable(other)
+    return all(other.get(name, value) == value for name, value in one.items())
+
+
 def describe(key: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in key.items())
 

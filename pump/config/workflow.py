@@ -5,21 +5,33 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
+from string import Formatter
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from pump.config.dates import DateField
 from pump.config.flow import Flow
 from pump.config.notices import Notices
 from pump.config.pattern import TimedPattern
 from pump.config.sets import SET_OUTCOMES, FileSet
 from pump.config.sources import WatchSettings
-from pump.config.tasks import FILE_FIELDS, ITEM_FIELDS, TASK_FIELDS, TASK_OUTCOMES, Task, variable
+from pump.config.tasks import (
+    ENDED,
+    FILE_FIELDS,
+    ITEM_FIELDS,
+    LATE,
+    TASK_FIELDS,
+    TASK_OUTCOMES,
+    Task,
+    variable,
+)
 from pump.config.template import Template
 from pump.config.types import ONE_OR_MORE, LocalPath, Model, Period, base_directory, suggest
-from pump.errors import SettingsError
+from pump.errors import PermanentError, SettingsError
 
 PROGRESS = "progress"  # a message type that every worker may send
+CHECKLIST = "checklist"  # the field for what workers have reported
 
 Keys = dict[str, tuple[str, ...]]
 
@@ -74,6 +86,38 @@ class WorkflowSettings(Model):
             raise SettingsError(f'there is no set "{name}"{suggest(name, self.sets)}')
         return self.sets[name]
 
+    def find_step(self, name: str) -> Task | FileSet:
+        """The task or set of this name."""
+        if found := self.tasks.get(name) or self.sets.get(name):
+            return found
+        raise SettingsError(f'there is no task or set "{name}"{suggest(name, [*self.tasks, *self.sets])}')
+
+    @cached_property
+    def in_order(self) -> tuple[str, ...]:
+        """The sets and tasks, each after those that it waits for. Raise ValueError if there is a cycle."""
+        graph: dict[str, list[str]] = {name: [] for name in self.sets}
+        graph |= {task.name: [source for source, _ in task.inputs] for task in self.task}
+        try:
+            return tuple(graphlib.TopologicalSorter(graph).static_order())
+        except graphlib.CycleError as error:
+            raise ValueError(f'"after" has a cycle: {" -> ".join(error.args[1])}') from None
+
+    def upstream(self, name: str) -> list[str]:
+        """All that leads to this task, the nearest first."""
+        found = {name}
+        for each in reversed(self.in_order):
+            if each in found and each in self.tasks:
+                found.update(source for source, _ in self.tasks[each].inputs)
+        return [each for each in reversed(self.in_order) if each in found and each != name]
+
+    def downstream(self, name: str) -> list[str]:
+        """All that follows this task or set, in order."""
+        found = [name]
+        for task in filter(None, map(self.tasks.get, self.in_order)):
+            if any(source in found for source, _ in task.inputs):
+                found.append(task.name)
+        return found[1:]
+
     def workflow_of(self, flow: Flow) -> FlowWorkflow:
         sets = [each for each in self.set if each.flow in (None, flow.name)]
         tasks = [task for task in self.task if task.active and flows_of(task, [flow])]
@@ -84,20 +128,20 @@ class WorkflowSettings(Model):
     def keys(self, flows: Sequence[Flow]) -> Keys:
         """The key fields of each task and set. Raise ValueError if `after` has a cycle."""
         keys = {each.name: each.key for each in self.set}
-        graph = {task.name: [source for source, _ in task.inputs] for task in self.task}
-        try:
-            order = list(graphlib.TopologicalSorter(graph).static_order())
-        except graphlib.CycleError as error:
-            raise ValueError(f'"after" has a cycle: {" -> ".join(error.args[1])}') from None
-        for task in (self.tasks[name] for name in order if name in graph):
-            if task.after:
-                keys[task.name] = tuple(dict.fromkeys(f for source in graph[task.name] for f in keys[source]))
+        for task in filter(None, map(self.tasks.get, self.in_order)):
+            if task.inputs:
+                fields = [field for source, _ in task.all_of for field in keys[source]]
+                either = [keys[source] for source, _ in task.any_of]  # it has the fields that they all have
+                fields += [field for key in either for field in key if all(field in each for each in either)]
+                keys[task.name] = tuple(dict.fromkeys(fields))
             elif task.key is not None:
                 keys[task.name] = task.key
             elif flows_of(task, flows) and not task.schedule:
                 keys[task.name] = task.groups
             else:
                 keys[task.name] = tuple(dict.fromkeys(("date", *task.key_formats)))
+            if task.separate:
+                keys[task.name] = tuple(dict.fromkeys((*keys[task.name], *task.for_each)))
         return keys
 
     @field_validator("config", mode="before")
@@ -120,8 +164,9 @@ class WorkflowSettings(Model):
         for task in self.task:
             try:
                 _check_join(task, keys)
+                _check_key(task, keys, flows_of(task, flows))
                 self._check_fields(task, keys[task.name], flows_of(task, flows))
-                if task.match and (task.after or task.schedule) and not base_path_of(task, flows):
+                if task.match and (task.inputs or task.schedule) and not base_path_of(task, flows):
                     raise ValueError("match needs a base_path to scan")
             except ValueError as error:
                 raise ValueError(f'task "{task.name}": {error}') from None
@@ -137,9 +182,10 @@ class WorkflowSettings(Model):
         place = f'task "{task.name}": after'
         for source, outcome in task.inputs:
             if source in self.sets:
-                outcomes: Sequence[str] = SET_OUTCOMES
+                outcomes: tuple[str, ...] = (*SET_OUTCOMES, ENDED)
             elif other := self.tasks.get(source):
-                outcomes = (*TASK_OUTCOMES, *other.messages, *([PROGRESS] if other.worker else []))
+                outcomes = (*TASK_OUTCOMES, ENDED, *other.messages)
+                outcomes += (PROGRESS,) * bool(other.worker) + (LATE,) * bool(other.deadline)
             else:
                 hint = suggest(source, [*self.tasks, *self.sets])
                 raise ValueError(f'{place}: there is no task or set "{source}"{hint}')
@@ -148,31 +194,36 @@ class WorkflowSettings(Model):
                     f'{place}: "{source}" has no outcome "{outcome}", only {", ".join(outcomes)}'
                 )
         for source, count in Counter(
-            name for name, outcome in task.inputs if outcome in TASK_OUTCOMES
+            name for name, outcome in task.all_of if outcome in TASK_OUTCOMES
         ).items():
             if count > 1:
-                raise ValueError(f'{place} waits for all that it lists, and "{source}" ends in only one way')
+                raise ValueError(
+                    f'{place} waits for all that it lists, and "{source}" ends in only one way: use after_any'
+                )
 
     def _check_fields(self, task: Task, key: Sequence[str], flows: Sequence[Flow]) -> None:
         for value in (*map(str, task.parameters), *task.options.values()):
             variable(value, self.vars)
-        own = [*TASK_FIELDS, *self.vars, *task.fan_out(self.vars)[0]]
+        if not (task.reads_config and isinstance(self.config, Path)):  # else it is checked with that file
+            task.fan_out(self.vars, self.config if isinstance(self.config, dict) else None)
+        own = [*TASK_FIELDS, *self.vars, *task.for_each]
         found = [*task.groups, *map(str, range(task.match.groups + 1))] if task.match else []
         ways: list[Collection[str]] = [
             [*own, *found, *ITEM_FIELDS, *(FILE_FIELDS if flow.has_local_files else ())] for flow in flows
         ]
-        if task.after or task.schedule or not flows:
-            missing = (
-                ["missing"] if any(name in self.sets and o == "expired" for name, o in task.inputs) else []
-            )
-            by_hand = not (task.after or task.schedule)  # then it can be given a file
+        if task.inputs or task.schedule or not flows:
+            expires = any(name in self.sets and o in ("expired", ENDED) for name, o in task.inputs)
+            missing = ["missing"] if expires else []
+            by_hand = not (task.inputs or task.schedule)  # then it can be given a file
             per_file = (
                 task.match or by_hand
             ) and not task.plugin  # a plugin gets all of a scan's files at once
-            ways.append([*own, *key, *missing, *((*found, *FILE_FIELDS) if per_file else ())])
+            ways.append([*own, *key, *missing, CHECKLIST, *((*found, *FILE_FIELDS) if per_file else ())])
         for known in ways:
             for template in task.templates():
                 template.require_fields(known)
+        for template in task.templates():
+            _check_formats(template, self.vars.keys() - {*key, *task.groups, *task.for_each})
         for program in (task.command or task.script)[:1]:
             if program.fields.difference(own):
                 raise ValueError(f'"{program}": a feed must not choose the program')
@@ -185,9 +236,45 @@ def _check_set(spec: FileSet, flows: Sequence[str]) -> None:
         raise ValueError(f'set "{spec.name}": there is no flow "{spec.flow}"{suggest(spec.flow, flows)}')
 
 
+def _check_formats(template: Template, variables: Collection[str]) -> None:
+    """Try each field on a sample. All are text but the variables, and only `date` is a time."""
+    for _, field, form, _ in Formatter().parse(template.text):
+        if field is None or "{" in (form or ""):
+            continue
+        piece = Template(f"{{{field}:{form}}}")
+        [name] = piece.fields
+        if name == CHECKLIST and field == name and name not in variables:
+            raise ValueError(f'"{template}": say which entry is meant, as in {{checklist[model][job id]}}')
+        if name not in (*variables, CHECKLIST) and not name.isdecimal():
+            try:
+                piece.fill({name: DateField.of({name: "20250131"}) if name == "date" else "0" * 1000})
+            except PermanentError:
+                raise ValueError(
+                    f'"{template}": this field cannot be filled. Fields are text, and only date takes '
+                    "a shift or a format, as in {date[-1d]} and {date:%Y-%m-%d}"
+                ) from None
+
+
+def _check_key(task: Task, keys: Keys, flows: Sequence[Flow]) -> None:
+    key = keys[task.name]
+    for name in sorted(task.when.keys() - set(key)):
+        raise ValueError(f'when: the key has no field "{name}"{suggest(name, key)}, only {", ".join(key)}')
+    for setting in ("when", "deadline", "separate") if flows else ():
+        if getattr(task, setting):
+            raise ValueError(f'"{setting}" is not for a task that a flow runs on each file')
+    if task.deadline and "date" not in key:
+        raise ValueError('"deadline" counts from the key field "date", which this task lacks')
+    if task.any_of and not key and any(keys[source] for source, _ in task.any_of):
+        raise ValueError("after_any: these have no key field in common")
+
+
 def _check_join(task: Task, keys: Keys) -> None:
-    apart = list(dict.fromkeys(source for source, _ in task.inputs))
-    joined, fields = apart[:1], {field for source in apart[:1] for field in keys[source]}
+    for either in [[source] for source, _ in task.any_of] or [[]]:
+        _check_linked(list(dict.fromkeys([*(source for source, _ in task.all_of), *either])), keys)
+
+
+def _check_linked(apart: Sequence[str], keys: Keys) -> None:
+    joined, fields = list(apart[:1]), {field for source in apart[:1] for field in keys[source]}
     while linked := [name for name in apart if name not in joined and fields.intersection(keys[name])]:
         joined += linked
         fields.update(*(keys[name] for name in linked))

@@ -7,13 +7,15 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import Formatter
 from typing import Any
 
+from pump.config.dates import DateField
 from pump.config.settings import Settings
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task, variable
 from pump.config.template import Template
 from pump.config.types import format_duration
-from pump.config.workflow import PROGRESS
+from pump.config.workflow import CHECKLIST, PROGRESS
 from pump.errors import PermanentError
 from pump.journal.workflow.jobs import JobResult, JobSpec
 from pump.workflow.launcher import Call, Exit
@@ -75,8 +77,13 @@ class CommandBuilder:
         if local_path is not None and task.match and (found := task.match.search(local_path)):
             outside |= found.groupdict("")
             self._numbered = (found[0], *found.groups(""))
-        self._fields: dict[str, object] = settings.vars | own | outside | order.each
+        self._fields: dict[str, object] = {"missing": ""} | settings.vars | own | outside | order.each
+        if "date" in (texts := outside | order.each):
+            self._fields["date"] = DateField.of(texts)
         self._untrusted = outside.keys() - order.each.keys() | set(map(str, range(len(self._numbered))))
+        if CHECKLIST not in self._fields:
+            self._fields[CHECKLIST] = order.checklist
+            self._untrusted.add(CHECKLIST)
 
     def call(self) -> Call:
         task = self._task
@@ -144,8 +151,11 @@ class CommandBuilder:
         return words
 
     def _require_plain(self, line: Template) -> None:
-        for name in sorted(line.fields & self._untrusted - {"missing"}):  # members are named by the settings
-            value = self._numbered[int(name)] if name.isdecimal() else str(self._fields[name])
+        for name in filter(None, (field for _, field, _, _ in Formatter().parse(line.text))):
+            field = Template(f"{{{name}}}")
+            if not field.fields & self._untrusted - {"missing"}:  # members are named by the settings
+                continue
+            value = field.fill(self._fields, self._numbered)
             if not (_PLAIN.fullmatch(value) or _NEGATIVE_NUMBER.fullmatch(value)):
                 raise PermanentError(
                     f'{{{name}}} is "{value}", which could be taken for code here: keep it out of '

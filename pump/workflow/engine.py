@@ -20,7 +20,8 @@ from pump.journal.workflow import jobs
 from pump.notify.notifier import Notifier
 from pump.workflow import commands
 from pump.workflow.attempt import step_name
-from pump.workflow.graph import TaskGraph
+from pump.workflow.deadlines import Deadlines
+from pump.workflow.graph import TaskGraph, values_of_for_each
 from pump.workflow.runner import POLL, Runner
 from pump.workflow.schedules import Schedules
 from pump.workflow.set_tracker import FetchMissing, SetTracker
@@ -38,7 +39,12 @@ def preflight(settings: Settings) -> None:
         raise missing_extra("email", "sending e-mail")
     if isinstance(settings.config, Path):
         read_config(settings.config)
-    python = [task for task in settings.task if task.active and (task.worker or task.plugin)]
+    values_of_for_each(settings)
+    python = [
+        task
+        for task in settings.task
+        if task.active and (task.worker or task.plugin) and not task.has_own_environment
+    ]
     if not python:
         return
     # In another process: a worker's imports can be large, and are no business of this one.
@@ -127,10 +133,13 @@ class Workflow:
     async def _keep_time(self) -> None:
         while True:
             chain, tracker, schedules = self.chain, self._sets, Schedules(self.chain)
-            timed = chain.settings.set or any(task.schedule for task in chain.settings.task)
+            deadlines = Deadlines(chain, self._events)
+            timed = chain.settings.set or chain.timed or any(task.schedule for task in chain.settings.task)
             await tracker.begin()
             while chain is self.chain:
                 if await schedules.tick(time.time()) | await tracker.tick(time.time()):
+                    self._runner.wake.set()
+                if await deadlines.tick(time.time()):
                     self._runner.wake.set()
                 await wait_for(self._changed, POLL - time.time() % POLL if timed else None)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from pump.background import in_thread
 from pump.journal import kv, outbox
-from pump.journal.workflow import jobs, outcomes, processed_files, sets
+from pump.journal.workflow import deadlines, jobs, outcomes, processed_files, sets
 from pump.workflow.graph import TaskGraph
 
 ITEM_JOBS_LAST = 86_400.0  # there is one for each file, and the history tells of them too
@@ -19,6 +19,7 @@ async def prune(chain: TaskGraph, now: float) -> None:
         pass
     await chain.commit(lambda transaction: sets.prune(transaction, before, now))
     await chain.commit(lambda transaction: outcomes.prune(transaction, before))
+    await chain.commit(lambda transaction: deadlines.prune(transaction, before))
     await chain.commit(lambda transaction: kv.prune(transaction, now))
     await chain.database.run(lambda transaction: outbox.prune(transaction, now), lock=outbox.LOCK)
     # A stamp lasts as long as its file does, or a scan would take that file again.

@@ -18,7 +18,7 @@ from pump.events import Events
 from pump.item import WorkItem
 from pump.journal.database import Transaction
 from pump.journal.items import routes
-from pump.journal.workflow import jobs
+from pump.journal.workflow import jobs, runs
 from pump.journal.workflow.jobs import Job, JobResult, JobSpec
 from pump.workflow import files
 from pump.workflow.attempt import Attempt
@@ -92,7 +92,7 @@ class Runner:
             waiter.news.set()
 
     async def _claim(self) -> list[Job]:
-        chain, runs = self.chain, list(self._waiters)
+        chain, awaited = self.chain, list(self._waiters)
         if not (chain.active or self._running):
             return []
         room = chain.settings.max_jobs - len(self._running)
@@ -103,9 +103,12 @@ class Runner:
             now, claims = time.time(), jobs.claims(transaction)
             lost = [number for number, _ in mine - {(number, claim) for number, claim, _ in claims}]
             busy, due = Counter(task for _, _, task in claims), []
-            for task in chain.active.values() if room > 0 and jobs.any_open(transaction) else ():
+            ready = room > 0 and jobs.any_open(transaction)
+            for task in map(
+                chain.active.__getitem__, chain.active.keys() - runs.paused(transaction) if ready else ()
+            ):
                 if (free := min(room, task.concurrency - busy[task.name])) > 0:
-                    due += jobs.waiting(transaction, task.name, now, free, runs, self._root)
+                    due += jobs.waiting(transaction, task.name, now, free, awaited, self._root)
             due = [job for job in due if job.id not in lost]  # its last process has yet to end
             due.sort(key=lambda job: (-chain.active[job.task].priority, job.due, job.id))
             return jobs.claim(transaction, chain.database.owner, due[: max(room, 0)], now), lost

@@ -40,7 +40,7 @@ class Schedules:
     def _missed(self, spec: Task | FileSet, since: float, now: float) -> list[float]:
         """The latest time for each key. A pump that is a little late is not catching up."""
         times = cron.times_due(spec.schedule or "", since, now, max(spec.catch_up, 60), spec.timezone)
-        return sorted({describe(spec.key_at(t, self._chain.keys[spec.name])): t for t in times}.values())
+        return sorted({describe(self._chain.key_at(spec, t)): t for t in times}.values())
 
     def _fire(
         self, spec: Task | FileSet, cursor: str, since: float, times: list[float], transaction: Transaction
@@ -53,9 +53,10 @@ class Schedules:
             return False
         cursors.move(transaction, cursor, times[-1])
         for moment in times:
-            key = spec.key_at(moment, chain.keys[spec.name])
+            key = chain.key_at(spec, moment)
             if isinstance(spec, FileSet):
                 sets.ensure(transaction, spec, key, moment, time.time())
+                chain.expect(transaction, spec.name, key)
             elif spec.active:
-                chain.start(transaction, spec, chain.order(spec, key))
+                chain.trigger(transaction, spec, chain.order(spec, key))
         return True

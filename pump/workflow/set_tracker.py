@@ -9,6 +9,7 @@ from urllib.parse import quote
 from pump.announcement import Announcement
 from pump.background import in_thread
 from pump.config.sets import FileSet
+from pump.config.tasks import ENDED
 from pump.config.triggers import Key, describe
 from pump.config.workflow import stages_of
 from pump.errors import printable
@@ -70,15 +71,20 @@ class SetTracker:
     def _add(self, spec: FileSet, key: Key, members: Sequence[str], transaction: Transaction) -> list[Event]:
         now = time.time()
         instance = sets.ensure(transaction, spec, key, now, now)
-        count = sets.add_members(transaction, instance, members)
+        count = instance.counted + len(sets.add_members(transaction, instance, members) & spec.required_set)
         if instance.state == "complete":
             return []
-        if count < len(spec.required) or sets.missing(transaction, spec, instance):
-            if members and not instance.backfill:
-                sets.update(transaction, instance, changed=now, fetch_due=now + spec.quiet)
+        if not instance.counted:
+            self._chain.expect(transaction, spec.name, key)
+        if count >= len(spec.required) or not members:  # other settings may have counted other members
+            count = len(spec.required) - len(sets.missing(transaction, spec, instance))
+        if count < len(spec.required):
+            heard = (
+                {"changed": now, "fetch_due": now + spec.quiet} if members and not instance.backfill else {}
+            )
+            sets.update(transaction, instance, counted=count, **heard)
             return []
-        sets.update(transaction, instance, state="complete", changed=now, deadline=None, fetch_due=None)
-        self._chain.announce(transaction, Outcome(spec.name, "complete", instance.key))
+        complete(transaction, self._chain, instance, count)
         return [self._event(Kind.SET_COMPLETE, instance, f"all {len(spec.required):,} members are there")]
 
     def _event(self, kind: Kind, instance: SetInstance, detail: str) -> Event:
@@ -131,7 +137,8 @@ class SetTracker:
         if instance.damage:
             detail += f"; no task follows, since {instance.damage}"
         else:
-            self._chain.announce(transaction, Outcome(spec.name, "expired", instance.key, {"missing": names}))
+            for name in ("expired", ENDED):
+                self._chain.announce(transaction, Outcome(spec.name, name, instance.key, {"missing": names}))
         return [self._event(Kind.SET_EXPIRED, instance, detail)]
 
     async def _fetch_missing(self, instance: SetInstance) -> bool:
@@ -210,6 +217,16 @@ class SetTracker:
                     if p in done or (task.match and not task.match.search_or_skip(p[len(root) + 1 :]))
                 ]
         return paths
+
+
+def complete(
+    transaction: Transaction, chain: TaskGraph, instance: SetInstance, count: int, root: int = 0
+) -> None:
+    """End a set as complete with this many of its members, and start what follows it."""
+    changes = {"state": "complete", "changed": time.time(), "deadline": None, "fetch_due": None}
+    sets.update(transaction, instance, counted=count, **changes)
+    chain.announce(transaction, Outcome(instance.name, "complete", instance.key), root)
+    chain.announce(transaction, Outcome(instance.name, ENDED, instance.key), root)
 
 
 def backfill(transaction: Transaction, spec: FileSet, key: Key, now: float) -> bool:

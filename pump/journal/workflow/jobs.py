@@ -11,7 +11,9 @@
 | not open   | the end of a worker started by hand | done, or dead               |
 | dead       | `retry now`, or its item's return   | open                        |
 | dead       | a new job for the same work         | dropped                     |
-| open, dead | `retry drop`                        | dropped                     |
+| open, dead | `retry drop`, `task cancel`         | dropped; an item's, dead    |
+| not done   | `task skip`                         | done                        |
+| not open   | `task rerun` of one of a run's jobs | open                        |
 """
 
 import os
@@ -51,6 +53,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: Key = {}
     each: Key = {}  # from `for_each`
     fields: Key = {}  # what else its trigger has told
+    checklist: dict[str, Any] = {}  # the sections that its arguments name, as they were at its start
     base_path: str = ""
     paths: tuple[bytes, ...] = ()  # a name that a scan finds need not be text
     stamp: FileStat | None = None  # of the only file, before the first attempt

@@ -4,7 +4,8 @@
 |---------------|---------------------------------------------|----------|
 | (none)        | its first member, its schedule, a backfill  | open     |
 | open          | its deadline                                | expired  |
-| open, expired | its last required member                    | complete |
+| open, expired | its last required member, or a skip         | complete |
+| open, expired | a cancel                                    | (none)   |
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -15,9 +16,9 @@ import msgspec
 
 from pump.config.sets import FileSet
 from pump.config.settings import Settings
-from pump.config.triggers import Key, describe
+from pump.config.triggers import Key, agree, describe
 from pump.item import ADMIT, WorkItem
-from pump.journal.database import Database, Row, Transaction, insert_all
+from pump.journal.database import Database, Row, Transaction, for_all, insert_all
 from pump.journal.decoding import Undecodable, decode
 from pump.routing.versions import digest
 
@@ -39,6 +40,7 @@ class SetInstance(NamedTuple):
     deadline: float | None
     fetch_due: float | None
     backfill: int
+    counted: int  # of its required members
     damage: str = ""  # why its key cannot be read, if so; the key is then empty
 
 
@@ -83,6 +85,12 @@ def incomplete(transaction: Transaction, name: str) -> list[SetInstance]:
     return _select(transaction, "name = ? AND state <> 'complete'", name)
 
 
+def agreeing(transaction: Transaction, name: str, key: Key) -> list[SetInstance]:
+    """The set's instances whose keys agree with this one, the oldest first."""
+    found = _select(transaction, "name = ? ORDER BY opened", name)
+    return [instance for instance in found if not instance.damage and agree(key, instance.key)]
+
+
 def due(transaction: Transaction, now: float) -> list[SetInstance]:
     """The instances whose deadline, or time to fetch their missing members, has come."""
     return _select(transaction, "deadline <= ? OR fetch_due <= ?", now, now)
@@ -92,7 +100,8 @@ def ensure(transaction: Transaction, spec: FileSet, key: Key, since: float, now:
     """The set of this key, which is opened if it is new, and mended if its stored key is damaged."""
     number = digest(spec.name, describe(key))
     transaction.execute(
-        "INSERT INTO sets VALUES (?, ?, ?, 'open', ?, ?, ?, ?, 0) ON CONFLICT (id) DO NOTHING",
+        "INSERT INTO sets (id, name, key, state, opened, changed, deadline, fetch_due)"
+        " VALUES (?, ?, ?, 'open', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
         (number, spec.name, msgspec.msgpack.encode(key), since, now, since + spec.deadline, now + spec.quiet),
     )
     [instance] = _select(transaction, "id = ?", number)
@@ -106,12 +115,17 @@ def update(transaction: Transaction, instance: SetInstance, **changes: object) -
     transaction.execute(f"UPDATE sets SET {columns} WHERE id = ?", (*changes.values(), instance.id))
 
 
-def add_members(transaction: Transaction, instance: SetInstance, members: Sequence[str]) -> int:
-    """Return how many the set then has."""
-    sql = "INSERT INTO members VALUES {} ON CONFLICT (set_id, name) DO NOTHING"
-    insert_all(transaction, sql, [(instance.id, member) for member in members])
-    [(count,)] = transaction.execute("SELECT count(*) FROM members WHERE set_id = ?", (instance.id,))
-    return int(count)
+def add_members(transaction: Transaction, instance: SetInstance, members: Sequence[str]) -> set[str]:
+    """Return those that are new."""
+    sql = "SELECT name FROM members WHERE set_id = ? AND name IN ({})"
+    new = set(members) - {name for (name,) in for_all(transaction, sql, members, instance.id)}
+    insert_all(transaction, "INSERT INTO members VALUES {}", [(instance.id, member) for member in new])
+    return new
+
+
+def remove(transaction: Transaction, instance: SetInstance) -> None:
+    transaction.execute("DELETE FROM members WHERE set_id = ?", (instance.id,))
+    transaction.execute("DELETE FROM sets WHERE id = ?", (instance.id,))
 
 
 def members(transaction: Transaction, instance: SetInstance) -> set[str]:

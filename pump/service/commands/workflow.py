@@ -32,7 +32,7 @@ async def list_sets(context: CommandContext, *, limit: int = 20, name: str | Non
 async def backfill_set(context: CommandContext, *, name: str, key: Key) -> bool:
     """Return False if the set is complete already."""
     spec = context.settings.find_set(name)
-    wanted = await _chain(context).commit(lambda t: set_tracker.backfill(t, spec, key, time.time()))
+    wanted = await graph_of(context).commit(lambda t: set_tracker.backfill(t, spec, key, time.time()))
     wake(context)
     return wanted
 
@@ -72,7 +72,7 @@ async def read_checklist(context: CommandContext) -> dict[str, Any]:
 @command
 async def clear_checklist(context: CommandContext) -> dict[str, Any]:
     """Return what it held."""
-    return await _chain(context).commit(checklist.clear)
+    return await graph_of(context).commit(checklist.clear)
 
 
 @command
@@ -80,12 +80,20 @@ async def start_task(
     context: CommandContext, *, name: str, key: Key, files: list[str], alone: bool, again: bool
 ) -> int:
     """Return the root of the new chain."""
-    chain, task = _chain(context), context.settings.find_task(name)
+    chain, task = graph_of(context), context.settings.find_task(name)
     if not task.active:
         raise PumpError(f'task "{name}" has active = false')
     paths = [os.fsencode(file) for file in files]
     order = replace(chain.order(task, key, paths), alone=alone, again=again)
-    root = await chain.commit(lambda transaction: chain.start(transaction, task, order))
+
+    def work(transaction: Transaction) -> int:
+        root = 0
+        for each in chain.keys_of_runs(task, key):
+            run = chain.start(transaction, task, replace(order, key=each), root=root)
+            root = root or run
+        return root
+
+    root = await chain.commit(work)
     wake(context)
     return root
 
@@ -96,7 +104,7 @@ async def start_task(
 @command
 async def hold_job(context: CommandContext, *, name: str, key: Key, each: Key) -> int:
     """Return its id, or 0 if the task has no such job."""
-    chain, task = _chain(context), context.settings.find_task(name)
+    chain, task = graph_of(context), context.settings.find_task(name)
     if job := await chain.commit(lambda transaction: manual.hold(transaction, chain, task, key, each)):
         _emit(context, job.event(Kind.JOB_STARTED, "by hand"))
     return job.id if job else 0
@@ -104,7 +112,7 @@ async def hold_job(context: CommandContext, *, name: str, key: Key, each: Key) -
 
 @command
 async def tell_manager(context: CommandContext, *, job: int, section: str, message: str, payload: Any) -> Any:
-    chain = _chain(context)
+    chain = graph_of(context)
 
     def work(transaction: Transaction) -> tuple[Job | None, Any]:
         held = jobs.find(transaction, job)
@@ -119,7 +127,7 @@ async def tell_manager(context: CommandContext, *, job: int, section: str, messa
 @command
 async def end_job(context: CommandContext, *, job: int, result: JobResult) -> int:
     """Return the root of its chain if no pump is there to go on with it, else 0."""
-    chain = _chain(context)
+    chain = graph_of(context)
 
     def work(transaction: Transaction) -> tuple[int, Event]:
         if held := jobs.find(transaction, job):
@@ -137,7 +145,9 @@ def wake(context: CommandContext) -> None:
         context.runtime.workflow.wake()
 
 
-def _chain(context: CommandContext) -> TaskGraph:
+def graph_of(context: CommandContext) -> TaskGraph:
+    if context.runtime and context.runtime.workflow.chain.settings is context.settings:
+        return context.runtime.workflow.chain
     return TaskGraph(context.settings, context.journal.database)
 
 
