@@ -142,6 +142,7 @@ class Remotes:
         for remote in sorted((each.model_copy() for each in remotes), key=_specificity, reverse=True):
             remote._declared, url = True, remote.url
             self._by_server.setdefault((url.scheme, url.host, url.port), []).append(remote)
+        self.have_download_links = any(r.download_link for each in self._by_server.values() for r in each)
 
     def on_server(self, endpoint: Endpoint) -> Sequence[Remote]:
         """The remotes of a URL's server, whatever their path and user; the most specific comes first."""
