@@ -11,7 +11,8 @@ from pump.errors import PumpError, printable
 from pump.monitor.file_history import MOST_FILES, FileHistory
 from pump.monitor.history import DAMAGED
 from pump.monitor.log import timestamp
-from pump.service.commands.history import file_histories, replay_files
+from pump.monitor.names import readable
+from pump.service.commands.history import in_order, replay_files, search_files
 from pump.service.control import run_command
 
 
@@ -26,13 +27,16 @@ from pump.service.control import run_command
 def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bool) -> None:
     """Tell what became of the files that have TEXT in their URL or local path. Exit 1 if none is known."""
     flow = flow and settings.find_flow(flow).name
-    stories = asyncio.run(run_command(settings, file_histories, text=_sendable(text), flow=flow, limit=limit))
+    found = asyncio.run(run_command(settings, search_files, text=_sendable(text), flow=flow, limit=limit))
+    stories = in_order(found.stories)
     if as_json:
         print_json(stories)
     elif stories:
         click.echo("\n\n".join("\n".join(map(printable, _lines(story))) for story in stories))
-    if len(stories) >= limit:
-        click.echo(f"\nThese are the latest {limit}: narrow the text, or raise --limit.", err=True)
+    if found.total > limit:
+        total = f"{'' if found.complete else 'at least '}{found.total:,}"
+        advice = "the dead and waiting first, then the latest. Narrow the text, or raise --limit"
+        click.echo(f"\nThese are {limit} of {total}: {advice}.", err=True)
     if all(story.url == DAMAGED for story in stories):
         raise PumpError(
             f'Nothing in the history matches "{hide_secrets(text)}". '
@@ -45,7 +49,8 @@ def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bo
 def _lines(story: FileHistory) -> list[str]:
     item = f", item {story.item}" if story.item else ""
     return [
-        f"{story.url}: {story.outcome} ({f'flow {story.flow}' if story.flow else 'pump'}{item})",
+        f"{readable(story.url)}: {story.outcome} ({f'flow {story.flow}' if story.flow else 'pump'}{item})",
+        *([f"  {story.reason}"] if story.outcome == "waiting" else []),
         *([f"  local path {story.path}"] if story.path else []),
         *(f"  {timestamp(e.time)}  {e.kind.replace('_', ' '):10}  {e.text}" for e in story.events),
     ]

@@ -13,7 +13,15 @@ from pump.cli.common import count, flow_option, json_option, print_json, print_t
 from pump.config.settings import Settings
 from pump.config.types import format_duration
 from pump.journal.items.admin import ListedItem, Selection
-from pump.service.commands.retries import drop_items, list_items, move_items, move_jobs, revive_items
+from pump.monitor.names import readable
+from pump.service.commands.retries import (
+    count_items,
+    drop_items,
+    list_items,
+    move_items,
+    move_jobs,
+    revive_items,
+)
 from pump.service.control import run_command
 
 
@@ -26,6 +34,10 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
     @click.option("--task", metavar="NAME", help="Only the jobs of this task that have no item.")
     @click.option("--dead", "state", flag_value="dead", default=None, help="Only dead items.")
     @click.option("--waiting", "state", flag_value="waiting", default=None, help="Only unfinished items.")
+    @click.option("--running", "state", flag_value="running", default=None, help="Only items under way.")
+    @click.option("--origin", metavar="URL", default="", help="Only items that wait at this server.")
+    @click.option("--name", metavar="TEXT", default="", help="Only items with this text in their URL.")
+    @click.option("--error", metavar="TEXT", default="", help="Only items with this text in their error.")
     @click.option(
         "--match", metavar="TEXT", default="", help="Only items with this text in their URL or error."
     )
@@ -34,11 +46,17 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
         ids: tuple[int, ...],
         flow: str | None,
         task: str | None,
-        state: Literal["waiting", "dead"] | None,
+        state: Literal["waiting", "running", "dead"] | None,
         match: str,
+        origin: str,
+        name: str,
+        error: str,
         **rest: Any,
     ) -> None:
-        function(selection=Selection(flow=flow, task=task, state=state, ids=ids, text=match), **rest)
+        selection = Selection(
+            flow=flow, task=task, state=state, ids=ids, text=match, name=name, error=error, origin=origin
+        )
+        function(selection=selection, **rest)
 
     return selecting
 
@@ -61,14 +79,19 @@ def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -
         print_json(items[:limit])
     elif items:
         rows = (
-            (i.id, i.flow or "-", i.state, i.step, i.attempts, _next_try(i), i.url, i.error)
+            (i.id, i.flow or "-", i.state, i.step, i.attempts, _next_try(i), readable(i.url), _trouble(i))
             for i in items[:limit]
         )
         print_table(("id", "flow", "state", "step", "attempts", "next try", "url", "error"), rows)
     else:
         click.echo("No waiting or dead items.")
     if len(items) > limit:
-        click.echo(f"There are more than these {limit:,}: raise --limit.", err=True)
+        total, _ = asyncio.run(run_command(settings, count_items, selection=selection))
+        click.echo(f"There are more than these {limit:,}, {total:,} in all: raise --limit.", err=True)
+
+
+def _trouble(item: ListedItem) -> str:
+    return f"{item.error} ({item.reason})" if item.error and item.reason else item.error or item.reason
 
 
 def _next_try(item: ListedItem) -> str:
@@ -89,13 +112,19 @@ def now(settings: Settings, selection: Selection) -> None:
 @retry.command()
 @_selecting
 @click.option("--all", "everything", is_flag=True, help="Waiting items too.")
-def drop(settings: Settings, selection: Selection, everything: bool) -> None:
+@click.option("--dry-run", is_flag=True, help="Only say how many.")
+def drop(settings: Settings, selection: Selection, everything: bool, dry_run: bool) -> None:
     """Forget them for good: the dead ones, unless ids, --waiting or --all say otherwise."""
     if not (everything or selection.ids or selection.state):
         selection = msgspec.structs.replace(selection, state="dead")
-    dropped = asyncio.run(run_command(settings, drop_items, selection=selection))
     noun = f"{selection.state} item" if selection.state else "item"
-    click.echo(f"{count(dropped, noun)} dropped.")
+    if dry_run:
+        total, _ = asyncio.run(run_command(settings, count_items, selection=selection))
+        click.echo(f"{count(total, noun)} would be dropped.")
+    else:
+        click.echo(
+            f"{count(asyncio.run(run_command(settings, drop_items, selection=selection)), noun)} dropped."
+        )
 
 
 @retry.command()

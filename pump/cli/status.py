@@ -14,6 +14,7 @@ from pump.config.settings import Settings
 from pump.config.triggers import describe
 from pump.config.types import format_duration
 from pump.errors import PumpError, printable
+from pump.monitor.attention import concerns
 from pump.monitor.log import timestamp
 from pump.monitor.status import FlowStatus, State, Status
 from pump.service.commands.status import read_status
@@ -76,12 +77,17 @@ def _read(settings: Settings) -> Status:
 
 
 def _print(status: Status) -> None:
-    for line in _summary(status):
+    for line in (*_summary(status), *_troubles(status)):
         click.echo(printable(line))
     for headings, rows in _tables(status):
         if rows:
             click.echo()
             print_table(headings, rows)
+    jobs = sum(sum(counts.values()) for counts in status.job_counts.values())
+    if jobs > len(status.jobs):
+        click.echo(f"These are {len(status.jobs):,} of {jobs:,} unfinished jobs: see `pump task jobs`.")
+    if (sets := status.set_counts.get("open", 0)) > len(status.sets):
+        click.echo(f"These are {len(status.sets):,} of {sets:,} open sets: see `pump sets`.")
 
 
 def _summary(status: Status) -> Iterator[str]:
@@ -98,9 +104,15 @@ def _summary(status: Status) -> Iterator[str]:
         yield f"Jobs are stuck: {advice}"
     for number in status.absent:
         yield f"Instance {number} is starting, or does not answer: see the log."
+
+
+def _troubles(status: Status) -> Iterator[str]:
     for name, flow in status.flows.items():
         if flow.reason and flow.state is not State.PAUSED:
             yield f"{name} is {flow.state}: {flow.reason}"
+    for concern in concerns(status):
+        if concern.kind in ("dead", "set") or concern.state == "failed":
+            yield f"{concern.name}: {concern.detail}" + ", and has expired" * (concern.kind == "set")
 
 
 def _tables(status: Status) -> Iterator[Table]:

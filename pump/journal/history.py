@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pump.journal.database import Database, Transaction, insert_all
 
-_BYTES_AT_ONCE = 256 * 1024
+_BYTES_AT_ONCE = 64 * 1024
 _ROWS_AT_ONCE = 500
 _CLOCK_TOLERANCE = 2 * 10**9
 _END_OF_TIME = 2**63 - 1
@@ -92,7 +92,7 @@ def _drop(transaction: Transaction, partition: str, oldest: int, excess: int) ->
     sql = f"SELECT written, size FROM history WHERE shelf = ? ORDER BY written LIMIT {_ROWS_AT_ONCE}"
     freed = last = 0
     for written, size in transaction.execute(sql, (partition,)):
-        if (written >= oldest and freed >= excess) or freed > 8 * _BYTES_AT_ONCE:
+        if (written >= oldest and freed >= excess) or freed > 32 * _BYTES_AT_ONCE:
             break
         freed, last = freed + size, written
     if freed:

@@ -8,8 +8,12 @@ from pump.config.types import format_duration
 from pump.events import Event, Kind
 from pump.journal import Journal
 from pump.journal.items.admin import ListedItem, Selection
+from pump.journal.items.survey import MOST_IDS, TimeLimit, survey
 from pump.monitor.history import DAMAGED, PASSED, TAKEN, History
 from pump.monitor.log import timestamp
+from pump.monitor.names import readable
+from pump.monitor.status import Status
+from pump.monitor.waiting import with_reason
 
 MOST_FILES = 100
 MOST_EVENTS = 200  # events; the middle of a longer one is left out
@@ -34,43 +38,70 @@ class FileHistory(msgspec.Struct, kw_only=True):
     item: int | None
     outcome: str
     events: list[HistoryLine]
+    reason: str = ""  # why it waits, or has died
+
+
+class FoundFiles(msgspec.Struct):
+    """Some stories of the files that match a search: the dead, then the waiting, then the newest."""
+
+    stories: list[FileHistory]
+    total: int
+    complete: bool  # whether `total` is all of them
+    dead: int = 0
+    waiting: int = 0
 
 
 async def find(
-    history: History, journal: Journal, text: str, flow: str | None, limit: int
-) -> list[FileHistory]:
-    """The latest stories of files with this text in their URL or path, oldest first."""
-    told = await _latest(history, TAKEN, text, flow, limit) | await _latest(
-        history, PASSED, text, flow, limit
-    )
-    items = {item for _, item in told if isinstance(item, int)}
-    # An item may wait, or lie in the dead list, for longer than the history remembers.
-    selection = Selection(ids=tuple(items)) if items else Selection(flow=flow, text=text)
-    unfinished = {listed.id: listed for listed in await journal.admin.find(selection, len(items) or limit)}
+    history: History, journal: Journal, status: Status, wanted: Selection, page: range, limit: TimeLimit
+) -> FoundFiles:
+    """Search for `wanted.name` in URLs and paths. An item may wait for longer than the history remembers."""
+    dead, waiting = [
+        await survey(journal.database, msgspec.structs.replace(wanted, state=state), limit)
+        for state in ("dead", "waiting")
+    ]
+    told = await _latest(history, TAKEN, wanted, limit) | await _latest(history, PASSED, wanted, limit)
+    newest = sorted(told, key=lambda key: -told[key][0].time)
+    keys = list(dict.fromkeys([*dead.ids, *reversed(waiting.ids), *newest]))
+    shown = keys[page.start : page.stop]
+    of_items = await of_ids(history, journal, status, [key for key in shown if isinstance(key, int)])
+    stories = [of_items.get(key) if isinstance(key, int) else _file_history(told[key], None) for key in shown]
+    complete = not limit.cut_short and max(dead.count, waiting.count, len(told)) < MOST_IDS
+    total = max(len(keys), dead.count + waiting.count)
+    return FoundFiles(list(filter(None, stories)), total, complete, dead.count, waiting.count)
+
+
+async def of_ids(
+    history: History, journal: Journal, status: Status, ids: list[int]
+) -> dict[int, FileHistory]:
+    """The stories of those of these items that are known."""
+    listed = await journal.admin.find(Selection(ids=tuple(ids)), len(ids)) if ids else []
+    unfinished = {item.id: with_reason(item, status) for item in listed}
+    told: dict[int, list[Event]] = {}
     for partition in (
         TAKEN,
         PASSED,
     ):  # only now, so that an item that has just left the journal shows its end
-        async for event in history.about(partition, items):
-            _add(told.get((event.flow, event.item), []), event)
-    stories = [_file_history(each, unfinished.pop(each[0].item, None)) for each in told.values() if each]
-    stories.sort(key=lambda story: story.events[-1].time)
-    return [*map(_without_history, unfinished.values()), *stories][-limit:]
+        async for event in history.about(partition, set(ids)):
+            if event.item:
+                _add(told.setdefault(event.item, []), event)
+    return {number: _without_history(item) for number, item in unfinished.items()} | {
+        number: _file_history(events, unfinished.get(number)) for number, events in told.items()
+    }
 
 
 async def _latest(
-    history: History, partition: str, text: str, flow: str | None, limit: int
-) -> dict[tuple[str, int | str], list[Event]]:
-    """By flow and item. What has no item goes by its subject, and comes with its events."""
-    found: dict[tuple[str, int | str], list[Event]] = {}
-    async with aclosing(history.naming(partition, text)) as events:
+    history: History, partition: str, wanted: Selection, limit: TimeLimit
+) -> dict[int | tuple[str, str], list[Event]]:
+    """By item, with its last event. What has no item goes by its flow and subject, with all its events."""
+    found: dict[int | tuple[str, str], list[Event]] = {}
+    async with aclosing(history.naming(partition, wanted.name, limit)) as events:
         async for event in events:
-            if flow in (None, event.flow) or event.subject == DAMAGED:
-                key = event.flow, event.item or event.subject
-                if key not in found and len(found) == limit:
+            if wanted.flow in (None, event.flow) or event.subject == DAMAGED:
+                key = event.item or (event.flow, event.subject)
+                if key not in found and len(found) == MOST_IDS:
                     break
                 story = found.setdefault(key, [])
-                if not event.item:
+                if not (event.item and story):
                     _add(story, event)
     return found
 
@@ -102,6 +133,7 @@ def _file_history(events: list[Event], listed: ListedItem | None) -> FileHistory
         item=first.item or None,
         outcome=outcome,
         events=[HistoryLine(event.time, event.kind, event.step, _words(event)) for event in events],
+        reason=listed.reason or listed.error if listed and not ends else "",
     )
 
 
@@ -110,7 +142,13 @@ def _without_history(listed: ListedItem) -> FileHistory:
     text = f"{listed.attempts} attempts failed, the last at {listed.step}: {listed.error}"
     lines = [HistoryLine(listed.failing_since, kind, listed.step, text)] if listed.failing_since else []
     return FileHistory(
-        flow=listed.flow, url=listed.url, path=listed.path, item=listed.id, outcome=listed.state, events=lines
+        flow=listed.flow,
+        url=listed.url,
+        path=listed.path,
+        item=listed.id,
+        outcome=listed.state,
+        events=lines,
+        reason=listed.reason or listed.error,
     )
 
 
@@ -118,13 +156,17 @@ def _words(event: Event) -> str:
     lag = format_duration(event.time - event.published)
     match event.kind:
         case Kind.DUPLICATE:
-            return f"{event.subject} has the same content as item {event.item}; {_arrival(event)}"
+            return f"{readable(event.subject)} has the same content as item {event.item}; {_arrival(event)}"
         case Kind.STALE:
-            return f"{event.subject} is older than item {event.item}; {_arrival(event)}"
+            return f"{readable(event.subject)} is older than item {event.item}; {_arrival(event)}"
         case Kind.ACCEPTED | Kind.REJECTED | Kind.SKIPPED | Kind.REFUSED:
             return f"{event.detail}; {_arrival(event)}"
         case Kind.LANDED:
-            return f"{event.size:,} bytes from {event.subject}" if event.size else "nothing had to be fetched"
+            return (
+                f"{event.size:,} bytes from {readable(event.subject)}"
+                if event.size
+                else "nothing had to be fetched"
+            )
         case Kind.RETRY | Kind.DEAD:
             return f"attempt {event.attempts} failed at {event.step}: {event.detail}"
         case Kind.DELIVERED:

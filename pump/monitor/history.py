@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import re
 import time
 import zlib
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import unquote
 
 import msgspec
 
@@ -19,10 +20,13 @@ from pump.errors import UnavailableError
 from pump.events import Event, Kind
 from pump.journal import Journal
 from pump.journal.history import HistoryPage, HistoryPages
+from pump.journal.items.survey import TimeLimit
+from pump.monitor.names import folded, readable
 from pump.periodic import Periodic
 
 INTERVAL = 1.0
 TRIM_INTERVAL = 60.0
+FLUSH_TIMEOUT = 5.0
 PAGE = 2000  # events
 MOST_LOOSE = 10 * PAGE  # while the journal does not answer
 MOST_UNSAVED = 4 * 1024 * 1024  # bytes, while it cannot be written
@@ -129,22 +133,27 @@ class History:
             await self._pages.trim(partition.name, oldest=oldest, size=int(room))
             partition.grown = 0
 
-    async def naming(self, partition: str, text: str) -> AsyncGenerator[StoredEvent, None]:
+    async def naming(
+        self, partition: str, text: str, limit: TimeLimit | None = None
+    ) -> AsyncGenerator[StoredEvent, None]:
         """The events with this text in their URL or path, in any letter case. The newest come first."""
-        text = hide_secrets(text)
-        needles = {_folded(text), _folded(quote(text, safe="/:+@%", errors="replace"))}
+        text = hide_secrets(_valid(text))
+        needles = {folded(text), folded(unquote(text, errors="backslashreplace"))}
+        # What is spelt alike in every URL and path spares the decoding of most pages.
+        plain = [max(re.findall(r"[a-z0-9_./-]*", needle), key=len).encode() for needle in needles]
 
-        def holds(data: bytes) -> bool:
-            return any(needle in data for needle in needles)
+        def holds(event: StoredEvent) -> bool:
+            url = f"{event.subject}\n{readable(event.subject)}" if "%" in event.subject else event.subject
+            names = folded(f"{url}\n{event.path}")
+            return any(needle in names for needle in needles)
 
         def select(data: bytes) -> list[StoredEvent]:
-            events = _decode(data) if holds(data.lower()) else []
-            return [event for event in events if holds(_folded(f"{event.subject}\n{event.path}"))]
+            return list(filter(holds, _decode(data))) if any(map(data.lower().__contains__, plain)) else []
 
-        async for event in self._search(partition, select, ()):
+        async for event in self._search(partition, select, (), limit):
             yield event
 
-    async def about(self, partition: str, items: Collection[int]) -> AsyncIterator[StoredEvent]:
+    async def about(self, partition: str, items: Collection[int]) -> AsyncGenerator[StoredEvent, None]:
         """The events of these items. The newest come first."""
         if items:
             async for event in self._search(
@@ -153,7 +162,11 @@ class History:
                 yield event
 
     async def _search(
-        self, partition: str, select: Callable[[bytes], list[StoredEvent]], items: Collection[int]
+        self,
+        partition: str,
+        select: Callable[[bytes], list[StoredEvent]],
+        items: Collection[int],
+        limit: TimeLimit | None = None,
     ) -> AsyncIterator[StoredEvent]:
         def read(pages: list[HistoryPage]) -> Iterator[StoredEvent]:
             for page in pages:
@@ -163,10 +176,14 @@ class History:
                     detail = f"the events of about this time cannot be decoded, and are left out ({error})"
                     yield StoredEvent(Kind.ALARM, subject=DAMAGED, detail=detail, time=page.written / 1e9)
 
-        async with at_most(5):
+        async with at_most(FLUSH_TIMEOUT):
             await self.flush()
         oldest = time.time() - self.settings.history
+        begun = False
         async for pages in self._newest_first(partition, items):
+            if begun and limit and limit.stops():
+                return
+            begun = True
             for event in await in_thread(list, read(pages)):
                 if event.time >= oldest:
                     yield event
@@ -178,10 +195,6 @@ class History:
         seen = {page.written for page in unsaved}  # they may have been saved meanwhile
         async for pages in self._pages.newest_first(partition, items):
             yield [page for page in pages if page.written not in seen]
-
-
-def _folded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace").lower()
 
 
 def _pack(events: list[Event]) -> bytes:

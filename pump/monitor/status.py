@@ -134,6 +134,9 @@ class Status(msgspec.Struct, kw_only=True):
     absent: list[int] = []  # the instances of this `pump run` that do not answer
     sets: list[OpenSet] = []
     jobs: list[JobView] = []  # the running, then the dead, then the waiting
+    job_counts: dict[str, dict[str, int]] = {}  # by task and state, of all: `jobs` has only the first
+    set_counts: dict[str, int] = {}  # by state
+    expired_sets: list[OpenSet] = []  # of the last two days
 
     def lacking(self, absent: list[int]) -> "Status":
         """A pump is not healthy while one of its instances is away."""

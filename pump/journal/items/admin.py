@@ -1,10 +1,10 @@
 """The waiting and dead items, as an operator sees and steers them."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from operator import methodcaller
-from typing import Literal, NamedTuple
-from urllib.parse import quote
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -13,36 +13,49 @@ from pump.item import ADMIT, Refusal, WorkItem
 from pump.journal.database import Database, Row, Transaction, for_all
 from pump.journal.decoding import Undecodable, decode
 from pump.journal.items import admission, claims, routes
+from pump.journal.items.matching import Condition, each_of, either, in_name, in_text
 
 _AT_ONCE = 2000
+ANYTHING = "…"  # in `Selection.error`
+_STATES = {"dead": "dead = 1", "waiting": "dead = 0"}
+
+Id = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Text = Annotated[str, msgspec.Meta(max_length=4096, pattern=r"^[^\x00]*\Z")]
 
 
-class Selection(msgspec.Struct, frozen=True, kw_only=True):
-    """A choice of items. Which items are meant. Each condition that is set narrows it."""
+class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which items are meant. Each condition that is set narrows it, and letter case matters in no text."""
 
-    flow: str | None = None
-    state: Literal["waiting", "dead"] | None = None
-    task: str | None = None  # only jobs have one
-    ids: tuple[int, ...] = ()
-    text: str = ""  # found in the URL or the error
+    flow: Text | None = None
+    state: Literal["waiting", "running", "dead"] | None = None  # the running are among the waiting
+    task: Text | None = None  # only jobs have one
+    ids: tuple[Id, ...] = ()
+    text: Text = ""  # found in the URL or the error
+    name: Text = ""  # found in the URL
+    error: Text = ""  # each of its parts between ANYTHING is found in the error
+    origin: Text = ""  # a server at which the item waits
+    after: Id = 0  # only later ids
+    up_to: Id | None = None  # no later ids, so that an action spares what has come since its count
 
-    def where(self, *, jobs: bool = False) -> tuple[str, list[object]]:
+    def where(self, *, jobs: bool = False) -> Condition:
         """The SQL condition for items, or for jobs, and its parameters."""
-        conditions: list[tuple[str, Sequence[object]]] = [("1 = 1", ())]
-        if self.task:
-            conditions.append(("task = ?", [self.task]) if jobs else ("1 = 0", ()))
-        if self.flow:
-            conditions.append(("flow = ?", [self.flow]))
-        if self.state:
-            conditions.append(("dead = ?", [int(self.state == "dead")]))
-        if self.ids:
-            conditions.append((f"id IN ({','.join('?' * len(self.ids))})", self.ids))
-        if self.text:  # replace() finds plain text alike in both engines
-            found = "(replace(subject, ?, '') <> subject OR replace(error, ?, '') <> error)"
-            conditions.append((found, [quote(self.text, safe="/:+@%"), self.text]))
-        return " AND ".join(sql for sql, _ in conditions), [
-            value for _, values in conditions for value in values
+        never: Condition = ("1 = 0", [])
+        at_origin = "EXISTS (SELECT 1 FROM routes WHERE item = items.id AND origin = ?)"
+        running = f"id IN (SELECT id FROM {'jobs' if jobs else 'items'} WHERE owner IS NOT NULL)"
+        conditions: list[tuple[object, Condition]] = [
+            (True, ("id > ?", [self.after])),
+            (self.up_to is not None, ("id <= ?", [self.up_to])),
+            (self.task, ("task = ?", [self.task]) if jobs else never),
+            (self.flow, ("flow = ?", [self.flow])),
+            (self.state, (_STATES.get(self.state or "", running), [])),
+            (self.ids, (f"id IN ({','.join('?' * len(self.ids))})", [*self.ids])),
+            (self.text, either(in_name("subject", self.text), in_text("error", self.text))),
+            (self.name, in_name("subject", self.name)),
+            (self.error, ("error <> ''", [])),
+            *((part, in_text("error", part)) for part in self.error.split(ANYTHING)[:20]),
+            (self.origin, never if jobs else (at_origin, [self.origin])),
         ]
+        return each_of(*(condition for is_set, condition in conditions if is_set))
 
 
 class ListedItem(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,6 +72,9 @@ class ListedItem(msgspec.Struct, frozen=True, kw_only=True):
     failing_since: float | None
     next_try: float | None  # None while it is being worked on, or dead
     message: str | None = None  # the start of one that could not be read
+    running: bool = False
+    origins: list[str] = []  # at which it waits; empty text for one that needs no server
+    reason: str = ""  # why it waits
 
 
 class Counts(NamedTuple):
@@ -84,13 +100,19 @@ class ItemAdmin:
         """The oldest first."""
         where, parameters = selection.where()
         sql = f"""
-            SELECT id, flow, dead, subject, record, step, attempts, error, failing_since,
+            SELECT id, flow, dead, subject, record, step, attempts, error, failing_since, owner,
                    (SELECT min(due) FROM routes WHERE item = id AND owner IS NULL)
             FROM items WHERE {where} ORDER BY id LIMIT ?
         """
-        return [
-            _listed(row) for row in await self._database.read(lambda t: t.execute(sql, (*parameters, limit)))
-        ]
+
+        def work(transaction: Transaction) -> list[ListedItem]:
+            rows, origins = transaction.execute(sql, (*parameters, limit)), defaultdict[int, list[str]](list)
+            routes_of = "SELECT DISTINCT item, origin FROM routes WHERE item IN ({})"
+            for number, origin in for_all(transaction, routes_of, [row[0] for row in rows]):
+                origins[number].append(origin)
+            return [_listed(row, sorted(origins[row[0]])) for row in rows]
+
+        return await self._database.read(work)
 
     async def revive(self, selection: Selection, now: float) -> int:
         """Make the items due, dead or not, and return how many."""
@@ -136,8 +158,8 @@ def _drop(transaction: Transaction, ids: list[int]) -> list[WorkItem]:
     return items
 
 
-def _listed(row: Row) -> ListedItem:
-    number, flow, dead, subject, record, step, attempts, error, failing_since, next_try = row
+def _listed(row: Row, origins: list[str]) -> ListedItem:
+    number, flow, dead, subject, record, step, attempts, error, failing_since, owner, next_try = row
     decoded = decode(Refusal, record) if step == ADMIT else decode(WorkItem, record)
     message = decoded.message if isinstance(decoded, Refusal) else None
     if isinstance(decoded, Undecodable) and decoded.cause not in error:
@@ -153,5 +175,7 @@ def _listed(row: Row) -> ListedItem:
         error=hide_secrets(error),
         failing_since=failing_since,
         next_try=next_try,
+        running=owner is not None,
+        origins=origins,
         message=hide_secrets(message.body[:4096].decode(errors="backslashreplace")) if message else None,
     )

@@ -1,6 +1,7 @@
 """Listing, hurrying, moving and dropping unfinished items, and the jobs that have no item."""
 
 import contextlib
+import sys
 import time
 
 from pump.errors import PumpError
@@ -8,8 +9,11 @@ from pump.flow.download.temp_files import remove_temp_files
 from pump.item import WorkItem
 from pump.journal import handover
 from pump.journal.items.admin import ListedItem, Selection
+from pump.journal.items.survey import TimeLimit, survey
 from pump.journal.workflow.job_admin import JobAdmin
 from pump.monitor.status import Process, saved_snapshots
+from pump.monitor.waiting import with_reason
+from pump.service.commands.status import flow_status
 from pump.service.commands.workflow import wake
 from pump.service.control import CommandContext, action, command
 
@@ -20,7 +24,16 @@ _STILL_THERE = 'the {kind} "{name}" is still in use: take it out of the settings
 async def list_items(context: CommandContext, *, selection: Selection, limit: int) -> list[ListedItem]:
     items = await context.journal.admin.find(selection, limit)
     jobs = await JobAdmin(context.journal.database).find(selection, limit)
-    return sorted(items + jobs, key=lambda listed: listed.id)[:limit]
+    status = await flow_status(context)
+    return [with_reason(each, status) for each in sorted(items + jobs, key=lambda listed: listed.id)[:limit]]
+
+
+@command
+async def count_items(context: CommandContext, *, selection: Selection) -> tuple[int, int]:
+    """Return how many items and jobs an action would touch, and the highest of their ids."""
+    items = await survey(context.journal.database, selection, TimeLimit())
+    jobs = await JobAdmin(context.journal.database).find(selection, sys.maxsize)
+    return items.count + len(jobs), max([items.last_id, *(job.id for job in jobs)])
 
 
 @action
