@@ -90,6 +90,8 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     moved_from: str = ""  # where it had landed before an edit of `directory`
     priority: int = 0  # its mask's
     urgency: int = 0  # how far that is above the lowest in its flow
+    selection: str = ""  # stands for its mask's `select`, if only a subset of the file lands
+    packing: str = ""  # the suffix that `unpack` takes off
     done: set[str] = set()
     cleaned_claim: int = 0  # no claim up to this one has left a temporary file
 
@@ -146,8 +148,17 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
         return self.key or self.identity
 
     @property
+    def conversion(self) -> str:
+        """How the local file differs from the announced one. Empty if it is a plain copy."""
+        return self.selection + self.packing
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.announcement, self.conversion)
+
+    @property
     def version(self) -> Version:
-        return Version(Fingerprint.of(self.announcement), self.rank, self.id)
+        return Version(self.fingerprint, self.rank, self.id)
 
     def event(self, kind: Kind, detail: str = "", *, step: str = "", size: int = 0) -> Event:
         subject, published = redact(self.link.url), self.announcement.published

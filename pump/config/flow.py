@@ -141,6 +141,8 @@ class Flow(Placement):
     def _outputs_have_files(self) -> Self:
         if self.discard and not self.download:
             raise ValueError('"discard" needs download = true: it deletes only pump\'s own copy')
+        if not self.download and any(mask.select or mask.unpack for mask in self.masks):
+            raise ValueError('"select" and "unpack" need download = true')
         if self.send and not self.has_local_files:
             raise ValueError('"send" needs download = true, unless every source is a watched directory')
         for number, publish in enumerate(self.publish, start=1):

@@ -7,7 +7,7 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from pump.config.pattern import Pattern, TimedPattern
 from pump.config.template import Template
-from pump.config.types import Model, PathTemplate, TextTemplate
+from pump.config.types import ONE_OR_MORE, Model, PathTemplate, TextTemplate
 
 # What `directory` and `filename` may use, besides the groups of the mask's pattern.
 FIELDS = frozenset(
@@ -48,6 +48,21 @@ class Placement(Model):
     """The file's new name, such as `"{stem}.txt"`."""
     priority: int = Field(0, ge=-1000, le=1000)
     """Files with a higher one go first, within the flow and at a server that flows share."""
+    select: Annotated[tuple[Pattern, ...], ONE_OR_MORE] = ()
+    """Fetch only the GRIB fields whose lines in the file's index match these patterns. Each must match."""
+    index: TextTemplate | None = None
+    """The index's URL, from `{url}`, `{stem}` or `{name}`. Default: `{url}.idx`, or else `{stem}.index`."""
+    unpack: bool = False
+    """Unpack `.gz`, `.bz2` and `.xz` files once they are verified. They land without that suffix."""
+
+    @field_validator("index")
+    @classmethod
+    def _is_a_url(cls, index: Template | None) -> Template | None:
+        if index:
+            index.require_fields(("url", "stem", "name"))
+            if not (index.text.startswith(("{url}", "{stem}")) or "://" in index.prefix):
+                raise ValueError('expected a URL, such as "{url}.idx"')
+        return index
 
     @field_validator("filename")
     @classmethod

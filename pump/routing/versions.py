@@ -39,18 +39,21 @@ class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     mtime: float | None
     published: float
     home: tuple[str, str] | None = None  # of a WIS2 file: the server whose link gave its path, and that path
+    conversion: str = ""  # another subset of the same file is other content
 
     @classmethod
-    def of(cls, announcement: Announcement) -> Self:
+    def of(cls, announcement: Announcement, conversion: str = "") -> Self:
         a = announcement
         checksum = a.checksum and Checksum(a.checksum.method, a.checksum.digest[:20])
         kind = "" if a.is_file else f"{a.operation} {a.link_target or a.old_path or ''}"
-        return cls(kind, checksum, a.tag, a.size, a.mtime, a.published)
+        return cls(kind, checksum, a.tag, a.size, a.mtime, a.published, None, conversion)
 
     def same_content(self, other: "Fingerprint") -> bool:
         """Judged by the best evidence that both have."""
         if self.kind or other.kind:
             return self.kind == other.kind
+        if self.conversion != other.conversion:
+            return False
         if self.size != other.size and None not in (self.size, other.size):
             return False
         if self.checksum and other.checksum and self.checksum.method == other.checksum.method:

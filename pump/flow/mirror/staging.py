@@ -47,7 +47,7 @@ class Mirror:
     async def _take_renamed(
         self, item: WorkItem, temporary: str, *, on_trust: bool = False
     ) -> StagedChange | None:
-        if item.old_location:
+        if item.old_location and not item.conversion:  # the old file may be a plain copy
             with contextlib.suppress(OSError, TransientError):
                 return await in_thread(
                     changes.take_renamed, item, temporary, self._directories, on_trust=on_trust

@@ -82,7 +82,7 @@ class PublishOutput:
             rel_path = self._below_base(f"{directory}/{item.rel_path}")
             above = rel_path.removesuffix(item.rel_path)
             changes |= {"rel_path": rel_path, "old_path": (old := item.announcement.old_path) and above + old}
-        if item.file:
+        if item.file and not item.conversion:
             changes |= {"size": item.file.stamp.size, "checksum": item.file.checksum}
         return msgspec.structs.replace(item.announcement, **changes) if changes else item.announcement
 
@@ -94,6 +94,8 @@ class PublishOutput:
             "retrieve_path": None,
             "rename": None,
         }
+        if item.conversion:  # these describe the origin's file, which is another
+            changes |= {"data_id": None, "extra": _without_labels(item.announcement.extra, item.packing)}
         if item.is_file:
             file = await self._as_it_is(item)
             changes |= {"size": file.stamp.size, "checksum": file.checksum, "tag": None, "content": None}
@@ -129,6 +131,17 @@ class PublishOutput:
     def _carries(self, method: str | None) -> bool:
         """Whether every reader of the format can verify this digest."""
         return method in _CARRIED.get(self._settings.format, {"sha256", "sha384", "sha512"})
+
+
+def _without_labels(extra: dict[str, Any], packing: str) -> dict[str, Any]:
+    """An announcement's other fields, without the media type if that is of a packed file."""
+    if not packing:
+        return extra
+    extra = {name: value for name, value in extra.items() if name != "contentType"}
+    match extra.get("links"):
+        case [dict(link), *others]:
+            extra["links"] = [{name: value for name, value in link.items() if name != "type"}, *others]
+    return extra
 
 
 def _watched_content(item: WorkItem) -> bytes | None:

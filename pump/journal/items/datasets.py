@@ -49,7 +49,7 @@ def assign_keys(
         if key in known:
             item.key = _key_among(known[key], key, dataset, item)
         elif not dataset:
-            untold[key] = Fingerprint.of(item.announcement)
+            untold[key] = item.fingerprint
         else:
             is_new = key in untold and not _continues(untold[key], item)
             item.key = digest(key.hex(), dataset) if is_new else key
@@ -95,7 +95,7 @@ def _continues(earlier: Fingerprint, item: WorkItem) -> bool:
     if is_update(item.announcement) or not item.is_file:
         return True
     same_path = earlier.home is not None and earlier.home[1] == item.location
-    return same_path or earlier.same_content(Fingerprint.of(item.announcement))
+    return same_path or earlier.same_content(item.fingerprint)
 
 
 def _file(key: bytes, item: WorkItem) -> _DatasetFile:
