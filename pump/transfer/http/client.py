@@ -4,6 +4,7 @@ import contextlib
 import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urljoin
 
 from pump.background import in_thread
@@ -25,6 +26,14 @@ MAX_GZIP_PADDING = 2**20  # bytes in a row that unpack to nothing
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _UNQUOTED = re.compile(r'[^!-~]|["<>\\]')
 _TARGET = re.compile(r"[^/]*//[^/?#]*/?([^#]*)")
+
+
+class Document(NamedTuple):
+    """An answer that has been read whole, and the URL that gave it."""
+
+    url: str
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class HttpClient:
@@ -88,6 +97,23 @@ class HttpClient:
     ) -> RemoteFile:
         response = await self._request("GET", url, policy, ranges.header(start, end))
         return await ranges.read(response, write, start, end, pinned)
+
+    async def read_document(
+        self, url: str, policy: UrlPolicy, headers: Mapping[str, str], limit: int
+    ) -> Document:
+        """Read a small answer, such as a catalogue's page. The caller checks that it is complete."""
+        body = bytearray()
+
+        async def collect(chunk: bytes) -> None:
+            body.extend(chunk)
+            if len(body) > limit:
+                raise PermanentError(f"{redact(url)}: the answer is larger than the limit of {limit:,} bytes")
+
+        with contextlib.closing(await self._request("GET", url, policy, headers)) as response:
+            packed = answers.is_packed_for_the_trip(response, url, None)
+            with contextlib.suppress(UnconfirmedEndError):
+                await (_unpack if packed else _copy)(response, collect)
+        return Document(response.url, response.headers, bytes(body))
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         top, mark, query = url.partition("?")
