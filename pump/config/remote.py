@@ -116,16 +116,20 @@ class Remote(Model):
 
 
 class S3Remote(Remote):
-    """The keys that a [[remote]] has besides, if its URL starts with `s3://`."""
+    """The keys that a [[remote]] has besides, if its URL starts with `s3://` or `sqs://`."""
 
     access_key: str | None = None
     """The access key's id. Without it, requests are not signed."""
     secret_key: SecretStr | None = None
     """The secret key."""
+    session_token: SecretStr | None = None
+    """The token that goes with a temporary key."""
+    aws_credentials: bool | str = False
+    """Instead of keys, use AWS's usual credentials: variables, files or a role. A text names a profile."""
     endpoint: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
     """The server, unless it is Amazon's."""
     region: str = "us-east-1"
-    """The bucket's region."""
+    """The bucket's region. A queue's is in its URL."""
 
 
 def remote_model(table: Any) -> type[Remote]:
