@@ -8,14 +8,16 @@ from pydantic import BaseModel
 
 from pump import Settings
 from pump.config.brokers import BrokerSettings
+from pump.config.maps import CatalogueSettings
 from pump.config.remote import Remote, S3Remote
-from pump.config.sources import PollSettings, ScheduleSettings, SourceSettings, WatchSettings
+from pump.config.schedule import ScheduleSettings
+from pump.config.sources import PollSettings, SourceSettings, WatchSettings
 from pump.config.types import parse_duration, parse_size
 
 PAGE = Path(__file__).with_name("settings.md")
 MARKER = "<!-- What follows is written by make_settings.py, from the models' docstrings. -->\n"
 KINDS = {
-    SourceSettings: [BrokerSettings, WatchSettings, PollSettings, ScheduleSettings],
+    SourceSettings: [BrokerSettings, WatchSettings, PollSettings, CatalogueSettings, ScheduleSettings],
     Remote: [Remote, S3Remote],
 }
 

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from pump.config.brokers import BrokerSettings, Publish
 from pump.config.endpoint import Endpoint
+from pump.config.maps import CatalogueSettings
 from pump.config.remote import Remote, S3Remote
-from pump.config.sources import PollSettings, ScheduleSettings, WatchSettings
+from pump.config.schedule import ScheduleSettings
+from pump.config.sources import PollSettings, WatchSettings
 from pump.registry import BrokerType, DestinationType, SourceType, TransferType
 
 if TYPE_CHECKING:
@@ -76,8 +78,15 @@ def _memory(settings: BrokerSettings | Publish, remote: Remote) -> Broker:
     return MemoryBroker.named(settings.url.host)
 
 
+def _sqs(settings: BrokerSettings | Publish, remote: S3Remote) -> Broker:
+    from pump.brokers.sqs import SqsBroker
+
+    return SqsBroker(settings.url, remote)
+
+
 AMQP = BrokerType(open=_amqp)
 MQTT = BrokerType(open=_mqtt, modules=("paho", "wsproto"), extra="mqtt")
+SQS = BrokerType(open=_sqs, remote=S3Remote, modules=("aiobotocore",), extra="aws")
 MEMORY = BrokerType(open=_memory)
 
 
@@ -99,8 +108,14 @@ def _poll(settings: PollSettings, context: SourceContext) -> Source:
     return open_poll(settings, context)
 
 
+def _catalogue(settings: CatalogueSettings, context: SourceContext) -> Source:
+    from pump.sources.catalogue import CatalogueFeed
+
+    return CatalogueFeed(settings, context)
+
+
 def _schedule(settings: ScheduleSettings, context: SourceContext) -> Source:
-    from pump.sources.schedule import open_schedule
+    from pump.sources.schedules import open_schedule
 
     return open_schedule(settings, context)
 
@@ -108,4 +123,5 @@ def _schedule(settings: ScheduleSettings, context: SourceContext) -> Source:
 SUBSCRIPTION = SourceType(settings=BrokerSettings, open=_subscription)
 WATCH = SourceType(settings=WatchSettings, open=_watch, modules=("watchfiles",), extra="watch")
 POLL = SourceType(settings=PollSettings, open=_poll)
+CATALOGUE = SourceType(settings=CatalogueSettings, open=_catalogue)
 SCHEDULE = SourceType(settings=ScheduleSettings, open=_schedule)
