@@ -6,12 +6,13 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from pump.errors import PumpError
+from pump.errors import NotFoundError, PumpError
 
 T = TypeVar("T")
 
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
+LONGEST_DELAY_IF_MISSING = 3600.0
 
 
 def backoff(failures: int, *, longest: float = LONGEST_DELAY) -> float:
@@ -21,6 +22,12 @@ def backoff(failures: int, *, longest: float = LONGEST_DELAY) -> float:
     """
     doublings = min(failures - 1, 32)
     return min(FIRST_DELAY * 2.0**doublings, longest) * random.uniform(0.75, 1.0)
+
+
+def delay_after(error: Exception, failures: int) -> float:
+    """Return the seconds until an item's next try. A file that stays missing is asked for more seldom."""
+    longest = LONGEST_DELAY_IF_MISSING if isinstance(error, NotFoundError) else LONGEST_DELAY
+    return backoff(failures, longest=longest)
 
 
 async def keep_trying(

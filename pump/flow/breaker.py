@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from pump.errors import PumpError, UnavailableError
+from pump.errors import Interrupted, PumpError, UnavailableError
 from pump.events import Event, Events, Kind
 from pump.item import WorkItem
 from pump.retry import backoff, keep_trying
+from pump.transfer.limits.ticket import TICKET, Ticket
 
 LONGEST_WAIT = 3.0  # between probes
 LONGEST_HOLD = 30.0  # before the first probe, after outages in quick succession
@@ -49,12 +50,16 @@ class CircuitBreaker:
             if self.error:
                 raise UnavailableError(self.error)
             self._under_way += 1
+            token = TICKET.set(Ticket(-item.id, item.priority, item.size))  # not its download's key
             try:
                 await run(item)
+            except Interrupted:  # it met the server's limit, which is no outage
+                raise
             except UnavailableError as error:
                 self.open(str(error))
                 raise
             finally:
+                TICKET.reset(token)
                 self._under_way -= 1
 
         return protected

@@ -3,22 +3,29 @@
 import asyncio
 import collections
 import dataclasses
+import math
 import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from pump import registry
 from pump.config.endpoint import Endpoint
-from pump.config.remote import Remotes
+from pump.config.remote import Remote, Remotes
 from pump.errors import PermanentError, SettingsError
 from pump.transfer.base import Client
 from pump.transfer.descriptors import Slots, transfer_limit
+from pump.transfer.limits.controller import Controller
+from pump.transfer.limits.logins import Login, MemoryStore, Store
+from pump.transfer.limits.providers import Provider, provider_of
+from pump.transfer.limits.rate import Bandwidth, Rate
+from pump.transfer.limits.width import CEILING, FIRST, USUAL, Width
 from pump.transfer.throttle import Throttle
 
 if TYPE_CHECKING:
     from pump.transfer.http.pool import Pools
 
 REMEMBERED = 1000
+LOW_CEILING = {"ftp": 16, "ftps": 16, "file": 16}  # each of their transfers is a login, or a thread
 
 
 class Clients:
@@ -28,13 +35,24 @@ class Clients:
     in use or has a connection open, and idle connections close by themselves.
     """
 
-    def __init__(self, remotes: Remotes) -> None:
+    def __init__(self, remotes: Remotes, logins: Store | None = None, *, instances: int = 1) -> None:
+        """`logins` keeps the refused ones. A provider's limit is divided among `instances` processes."""
         self.remotes = remotes
+        self._logins = logins or MemoryStore()
+        self._instances = instances
+        self._published: dict[Provider, Rate] = {}
         self._clients = weakref.WeakValueDictionary[Hashable, Client]()
         self._throttles = weakref.WeakValueDictionary[Hashable, Throttle]()
+        self._controllers = weakref.WeakValueDictionary[Hashable, Controller]()
         self._latest = collections.deque[Client | Throttle](maxlen=REMEMBERED)
         self._pools: Pools | None = None
         self._slots = Slots(transfer_limit())
+
+    def renewed(self, remotes: Remotes) -> "Clients":
+        """The clients for edited remotes. Those whose limits are unchanged keep what has been learnt."""
+        clients = Clients(remotes, self._logins, instances=self._instances)
+        clients._published, clients._controllers = self._published, self._controllers
+        return clients
 
     def get(self, endpoint: Endpoint) -> Client:
         """Raise PermanentError if the scheme is unknown or its library is missing."""
@@ -46,14 +64,36 @@ class Clients:
         return client
 
     def throttle(self, endpoint: Endpoint) -> Throttle:
-        key = self._key(endpoint)
+        directory = ""
         if endpoint.scheme == "file" and not self.remotes.declared(endpoint):
-            key = key, endpoint.path.rpartition("/")[0]  # so that a hung mount holds no other's slots
+            directory = endpoint.path.rpartition("/")[0]  # so that a hung mount holds no other's slots
+        key = self._key(endpoint), directory, endpoint.user, endpoint.password
         throttle = self._throttles.get(key)
         if throttle is None:
-            throttle = self._throttles[key] = Throttle(self.remotes.find(endpoint), self._slots)
+            remote = self.remotes.find(endpoint)
+            limits = remote.url, remote.connections, remote.rate, remote.bandwidth, remote.timeout
+            controller = self._controllers.get((limits, directory))
+            if controller is None:
+                controller = self._controllers[limits, directory] = self._make_controller(endpoint, remote)
+            login = Login(endpoint, remote, self._logins)
+            throttle = Throttle(controller, login, self._slots, self.throttle)
+            self._throttles[key] = throttle
             self._latest.append(throttle)
         return throttle
+
+    def _make_controller(self, endpoint: Endpoint, remote: Remote) -> Controller:
+        given = remote.connections if "connections" in remote.model_fields_set else None
+        first = USUAL if given or endpoint.scheme == "file" else FIRST
+        rate, provider = Rate(remote.rate or 0.0), provider_of(endpoint.host)
+        if provider and not remote.rate:
+            rate = self._published.setdefault(provider, Rate(provider.per_minute / 60 / self._instances))
+        return Controller(
+            Width(given or LOW_CEILING.get(endpoint.scheme, CEILING), first),
+            rate,
+            Bandwidth(remote.bandwidth) if remote.bandwidth else None,
+            stall_after=math.inf if remote.bandwidth else remote.timeout,
+            pause=provider.pause if provider else 0.0,
+        )
 
     @property
     def http_pools(self) -> "Pools":

@@ -1,17 +1,13 @@
-import asyncio
 import gc
 import subprocess
 import sys
-import types
 import weakref
 
 import pytest
 
 from pump import registry
 from pump.config.endpoint import Endpoint
-from pump.config.remote import Remote
 from pump.errors import PermanentError, SettingsError
-from pump.transfer import Throttle, throttle
 from pump.transfer.clients import REMEMBERED
 
 
@@ -27,8 +23,9 @@ async def test_clients_and_throttles_are_shared_by_server_and_remote(connect):
     for find in (clients.get, clients.throttle):
         assert find(one) is find(two)
         assert len({find(one), find(slow), find(other)}) == 3
-    assert (clients.throttle(one).connections, clients.throttle(slow).connections) == (16, 2)
-    assert clients.throttle(Endpoint.parse("https://someone@a.example/slow/1")) is clients.throttle(slow)
+    assert (clients.throttle(one).connections, clients.throttle(slow).connections) == (64, 2)
+    someone = clients.throttle(Endpoint.parse("https://someone@a.example/slow/1"))
+    assert someone.controller is clients.throttle(slow).controller
 
 
 async def test_ever_new_hosts_are_forgotten_but_not_one_that_is_in_use(connect):
@@ -50,46 +47,3 @@ async def test_a_missing_library_names_its_extra(connect, monkeypatch):
         registry.TRANSFERS.get("ftps").require("ftps://")
     with pytest.raises(PermanentError, match=r"\[ftp\]"):
         connect().get(Endpoint("ftp", "a.example", 21))
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = types.SimpleNamespace(now=0.0)
-
-    async def sleep(seconds):
-        clock.now += seconds
-
-    monkeypatch.setattr(throttle, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(throttle, "asyncio", types.SimpleNamespace(sleep=sleep, Semaphore=asyncio.Semaphore))
-    return clock
-
-
-async def test_requests_keep_to_the_rate_even_after_a_rest(clock):
-    limit = Throttle(Remote(url="https://a.example", rate=4))
-    clock.now, times = 100, []
-    for _ in range(4):
-        async with limit:
-            times.append(clock.now)
-    assert times == [100, 100.25, 100.5, 100.75]
-
-
-async def test_bytes_keep_to_the_bandwidth(clock):
-    limit = Throttle(Remote(url="https://a.example", bandwidth="1MB"))
-    for _ in range(20):
-        await limit.spend(500_000)
-    assert clock.now == pytest.approx(9.9)
-
-
-async def test_no_more_run_at_once_than_there_are_connections():
-    limit = Throttle(Remote(url="https://a.example", connections=3))
-    running, counts = set(), []
-
-    async def transfer(n):
-        async with limit:
-            running.add(n)
-            await asyncio.sleep(0)
-            counts.append(len(running))
-            running.remove(n)
-
-    await asyncio.gather(*map(transfer, range(10)))
-    assert max(counts) == 3

@@ -51,6 +51,9 @@ class Filter:
         self._later_patterns = workflow.patterns
         self._queries = ConfiguredQueries(schedules, workflow.fetch_missing)
         self._masks = Masks(flow)
+        priorities = {mask.priority for mask in flow.masks if mask.accept}
+        self._lowest_priority = min(priorities, default=0)
+        self.has_priorities = len(priorities) > 1
         self._passwords = _passwords(flow)
         watched = (source for source in flow.source if isinstance(source, WatchSettings))
         self._watched = {} if flow.download else {source.base_url: source.watch for source in watched}
@@ -162,6 +165,8 @@ class Filter:
             location=location,
             key=key if flow.duplicates == "drop" else None,
             identity=None if flow.duplicates == "drop" else key,
+            priority=choice.mask.priority,
+            urgency=choice.mask.priority - self._lowest_priority,
             rank=rank(announcement.published, now),
         )
         if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):

@@ -10,7 +10,7 @@ from pump.config.endpoint import redact
 from pump.errors import printable
 from pump.events import Kind
 from pump.item import ADMIT, Refusal, WorkItem, pack
-from pump.journal.database import Transaction, for_all, insert_all
+from pump.journal.database import Row, Transaction, for_all, insert_all
 from pump.journal.ids import new_ids
 from pump.journal.items import datasets, routes, turns
 from pump.routing.versions import Fingerprint, Version, judge
@@ -89,7 +89,7 @@ def admit(
             for number, item, _ in accepted
         ],
     )
-    routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in accepted])
+    routes.add(transaction, _routes(flow, accepted))
     insert_all(
         transaction,
         "INSERT INTO versions (key, mark, rank, item, keep_until) VALUES {}"
@@ -99,6 +99,10 @@ def admit(
     )
     _help_unfinished(transaction, flow, duplicates, now)
     return verdicts
+
+
+def _routes(flow: str, items: list[tuple[int, WorkItem, float]]) -> list[Row]:
+    return [routes.row(number, flow, item.link, due, urgency=item.urgency) for number, item, due in items]
 
 
 def _keep_home(item: WorkItem, known: Version | None, new: Version) -> Version:
@@ -120,7 +124,7 @@ def _help_unfinished(
     unfinished = for_all(transaction, sql, [number for number, _, _ in duplicates])
     unlanded = {number for number, landed, _ in unfinished if not landed}
     fallbacks = [(n, item, due) for n, item, due in duplicates if n in unlanded and item.link.origin]
-    routes.add(transaction, [routes.row(number, flow, item.link, due) for number, item, due in fallbacks])
+    routes.add(transaction, _routes(flow, fallbacks))
     revive(transaction, [number for number, _, dead in unfinished if dead], now)
 
 

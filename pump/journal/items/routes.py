@@ -20,7 +20,9 @@ _WAITING = """
     AND owner IS NULL AND dead = 0
     ORDER BY due, routes.item LIMIT {limit}
 """
-_CLAIMABLE = "SELECT routes.item, url, trust" + _WAITING.format(origin="?", retried="?", limit="?")
+_OLDEST = "SELECT routes.item, url, trust" + _WAITING.format(origin="?", retried="?", limit="?")
+_MOST_URGENT = _OLDEST.replace("ORDER BY", "AND urgency > 0 ORDER BY urgency DESC,")
+_COUNT = f"SELECT count(*) FROM ({_OLDEST}) AS waiting"
 # This leaps from one origin to the next, however long their queues are.
 _NEXT_DUE = """
     WITH RECURSIVE places (origin) AS (
@@ -37,13 +39,15 @@ def key(link: DownloadUrl) -> bytes:
     return digest(link.url)[:8] if link.origin else b""
 
 
-def row(item: int, flow: str, link: DownloadUrl, due: float | None, *, retried: bool = False) -> Row:
+def row(
+    item: int, flow: str, link: DownloadUrl, due: float | None, *, retried: bool = False, urgency: int = 0
+) -> Row:
     url = link.url if link.origin else ""
-    return item, key(link), flow, link.origin, url, int(link.trust), int(retried), due
+    return item, key(link), flow, link.origin, url, int(link.trust), int(retried), due, urgency
 
 
 def add(transaction: Transaction, rows: Sequence[Row]) -> None:
-    columns = "item, link, flow, origin, url, trust, retried, due"
+    columns = "item, link, flow, origin, url, trust, retried, due, urgency"
     insert_all(
         transaction, f"INSERT INTO routes ({columns}) VALUES {{}} ON CONFLICT (item, link) DO NOTHING", rows
     )
@@ -59,30 +63,43 @@ def remove(transaction: Transaction, items: Sequence[int]) -> None:
     for_all(transaction, "DELETE FROM routes WHERE item IN ({})", items)
 
 
-def local(item: int, flow: str, due: float | None, *, retried: bool = False) -> Row:
-    return row(item, flow, DownloadUrl("", LOCAL, Trust.OWN), due, retried=retried)
+def local(item: int, flow: str, due: float | None, *, retried: bool = False, urgency: int = 0) -> Row:
+    return row(item, flow, DownloadUrl("", LOCAL, Trust.OWN), due, retried=retried, urgency=urgency)
 
 
 def claim(
-    transaction: Transaction, owner: str, flow: str, origin: str, *, retried: bool, due_by: float, limit: int
+    transaction: Transaction,
+    owner: str,
+    flow: str,
+    origin: str,
+    *,
+    retried: bool,
+    due_by: float,
+    limit: int,
+    skip: int = 0,
 ) -> tuple[list[WorkItem], list[Event]]:
-    """Take the items that have waited longest, from among the fresh or the retried.
+    """Take the most urgent items, then those that have waited longest, from the fresh or the retried.
 
+    It passes over `skip` of the oldest, or as many as leaves one.
     Those whose records cannot be read go to the dead list, and an event is returned for each.
     """
     links: dict[int, DownloadUrl] = {}
-    sql = _CLAIMABLE + transaction.skip_locked.format("items")
-    for _ in range(_ROUNDS):
-        if (room := limit - len(links)) <= 0:
-            break
-        rows = transaction.execute(sql, (flow, origin, int(retried), due_by, room))
-        found = {item: DownloadUrl(url, origin, Trust(trust)) for item, url, trust in reversed(rows)}
-        early = turns.defer(transaction, list(found), due_by)
-        taken = [item for item in found if item not in early]
-        for_all(transaction, "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})", taken, owner)
-        links |= {item: found[item] for item in taken}
-        if not early:
-            break
+    queue = flow, origin, int(retried), due_by
+    if skip:
+        skip = max(0, transaction.execute(_COUNT, (*queue, skip + 1))[0][0] - 1)
+    for sql in (f"{_OLDEST} OFFSET {skip}",) if skip else (_MOST_URGENT, _OLDEST):
+        for _ in range(_ROUNDS):
+            if (room := limit - len(links)) <= 0:
+                break
+            rows = transaction.execute(sql + transaction.skip_locked.format("items"), (*queue, room))
+            found = {item: DownloadUrl(url, origin, Trust(trust)) for item, url, trust in reversed(rows)}
+            early = turns.defer(transaction, list(found), due_by)
+            taken = [item for item in found if item not in early]
+            take = "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})"
+            for_all(transaction, take, taken, owner)
+            links |= {item: found[item] for item in taken}
+            if not early:
+                break
     sql = "SELECT id, record, claim, attempts, failing_since, superseded FROM items WHERE id IN ({})"
     items, unreadable = [], []
     for number, record, claim, attempts, failing_since, superseded in sorted(
@@ -98,7 +115,7 @@ def claim(
         if origin:
             item.link = links[number]
         items.append(item)
-    return items, unreadable
+    return sorted(items, key=lambda item: -item.urgency), unreadable
 
 
 def mark_unreadable(transaction: Transaction, item: int, step: str, error: Exception, now: float) -> Event:
