@@ -16,6 +16,7 @@ from pump.config.pattern import Match, PatternTimeoutError, TimedPattern
 from pump.config.template import Template
 from pump.config.types import parse_duration
 from pump.errors import PermanentError
+from pump.routing.conversions import packing
 from pump.routing.queries import Query
 
 TEMPORARY_PREFIX = ".pump-"
@@ -70,6 +71,9 @@ class Masks:
         """Raise PermanentError if the announcement names a place that is not allowed."""
         mask = choice.mask
         parts = _stripped(announcement, choice)
+        identity = "/".join(parts)
+        if mask.unpack and (suffix := packing(announcement, mask)):
+            parts[-1] = parts[-1][: -len(suffix)]
         name = parts[-1] if mask.flatten is None else mask.flatten.join(parts)
         if mask.filename:
             name = _fill(mask.filename, _TemplateFields(announcement, name, now), choice.found)
@@ -77,7 +81,7 @@ class Masks:
         if mask.directory and self._download:
             root = mask.root or ""
             directory = _fill(mask.directory, _TemplateFields(announcement, parts[-1], now), choice.found)
-        identity = "\0".join((directory, "/".join(parts), name))
+        identity = "\0".join((directory, identity, name))
         if not root:
             return LocalPlace("", "", identity)
         if name.rpartition("/")[2] in ("", "."):

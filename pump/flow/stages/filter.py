@@ -17,6 +17,7 @@ from pump.events import Kind
 from pump.flow.mirror import renames
 from pump.item import LOCAL, DownloadUrl, WorkItem
 from pump.journal.items.admission import Candidate
+from pump.routing import conversions
 from pump.routing.masks import Choice, Masks, strip_match
 from pump.routing.origins import Trust, UrlPolicy
 from pump.routing.queries import ConfiguredQueries, Query, Variant
@@ -103,6 +104,8 @@ class Filter:
             return f"the flow's operations leave out {operation}"
         if name == "directory" and self._flow.download and not _keeps_directory(choice, announcement):
             return f"{choice.label}: its placement has no such directory"
+        if conversions.is_unwanted_index(announcement, choice.mask):
+            return f"{choice.label}: an index is not true of the subset that select makes"
         return ""
 
     def _too_old(self, announcement: Announcement, now: float) -> str:
@@ -145,7 +148,7 @@ class Filter:
     ) -> tuple[Candidate, Variant | None]:
         """Make an announcement's item. A `query` becomes part of the file's identity."""
         flow = self._flow
-        if announcement.content is not None and not _content_is_sound(announcement):
+        if announcement.content is not None and (choice.mask.select or not _content_is_sound(announcement)):
             announcement = msgspec.structs.replace(announcement, content=None)
         root, location, identity = self._masks.place(announcement, choice, now)
         if announcement.data_id:
@@ -163,6 +166,8 @@ class Filter:
             link=self._link(announcement, trust),
             root=root,
             location=location,
+            selection=conversions.selection(announcement, choice.mask),
+            packing=conversions.packing(announcement, choice.mask),
             key=key if flow.duplicates == "drop" else None,
             identity=None if flow.duplicates == "drop" else key,
             priority=choice.mask.priority,

@@ -25,6 +25,7 @@ from pump.journal.items.store import ItemStore
 from pump.retry import keep_trying
 from pump.routing.origins import Trust
 from pump.sources.base import Feed, Prefetching, Source
+from pump.sources.mapped import map_again
 
 LONGEST_RECONNECT = 5.0
 KEEP_ALIVE_INTERVAL = 0.5  # how often a feed is checked while the flow has no room
@@ -214,7 +215,8 @@ class Intake:
         """Judge again the refused arrivals that an operator has revived."""
         refusals = await self._items.revived_refusals()
         for refusal in refusals.values():
-            arrivals = [arrival for arrival in (refusal.message, refusal.announcement) if arrival]
+            arrivals = map_again(refusal.message, self._flow, time.time()) if refusal.message else []
+            arrivals += [refusal.announcement] if refusal.announcement else []
             await self.admit(arrivals, refusal.trust, "the dead list")
         if refusals:
             await self._items.dismiss(list(refusals))

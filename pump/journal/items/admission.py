@@ -69,7 +69,7 @@ def admit(
     }
     verdicts, accepted, duplicates = [], [], []
     for number, (item, due) in zip(new_ids(transaction, len(candidates)), candidates, strict=True):
-        kind, version = Kind.ACCEPTED, Version(Fingerprint.of(item.announcement), item.rank, number)
+        kind, version = Kind.ACCEPTED, Version(item.fingerprint, item.rank, number)
         if item.key:
             if item.announcement.data_id and item.location:
                 version = _keep_home(item, known.get(item.key), version)
