@@ -52,7 +52,8 @@ class Runtime:
         instance: int,
     ) -> None:
         remotes = Remotes(settings.remote)
-        self.context = Context(settings, journal, events, remotes, Clients(remotes), instance)
+        clients = Clients(remotes, journal.store("logins"), instances=settings.instances)
+        self.context = Context(settings, journal, events, remotes, clients, instance)
         self.workflow = Workflow(settings, journal, events, self._fetch_for_set)
         self.pipelines: dict[str, Pipeline] = {}
         self.monitor = Monitor(settings, journal, events, self.pipelines, instance)
@@ -169,7 +170,7 @@ class Runtime:
         await preflight_on_loop(new)
         context = dataclasses.replace(self.context, settings=new, remotes=Remotes(new.remote))
         if any(remote.url.scheme in registry.TRANSFERS for remote in reload.changed_remotes(old, new)):
-            context = dataclasses.replace(context, clients=Clients(context.remotes))
+            context = dataclasses.replace(context, clients=context.clients.renewed(context.remotes))
         hooks = [
             (flow, await self._hooks_of(flow)) for flow in new.flow if reload.must_restart(flow, old, new)
         ]

@@ -98,7 +98,7 @@ def advance(transaction: Transaction, flow: str, item: WorkItem, now: float) -> 
     )
     woken = turns.update(transaction, item, now)
     if item.landed:
-        routes.replace(transaction, [routes.local(item.id, flow, now)])
+        routes.replace(transaction, [routes.local(item.id, flow, now, urgency=item.urgency)])
         _supersede(transaction, flow, [item], now)
     return item.landed or not turns.defer(transaction, [item.id], now), woken
 
@@ -145,10 +145,12 @@ def _reroute(transaction: Transaction, flow: str, outcome: ClaimResult, now: flo
     item, failed = outcome.item, outcome.end is not ClaimEnd.RELEASE
     due = outcome.due if failed else now
     if item.landed:
-        routes.replace(transaction, [routes.local(item.id, flow, due, retried=failed)])
+        routes.replace(transaction, [routes.local(item.id, flow, due, retried=failed, urgency=item.urgency)])
     elif item.landed_path and item.link.origin:  # it landed once, but its file has gone
         transaction.execute("DELETE FROM routes WHERE item = ? AND origin = ?", (item.id, LOCAL))
-        routes.add(transaction, [routes.row(item.id, flow, item.link, due, retried=failed)])
+        routes.add(
+            transaction, [routes.row(item.id, flow, item.link, due, retried=failed, urgency=item.urgency)]
+        )
     if failed and not item.landed:
         sql = "UPDATE routes SET retried = 1, due = ? WHERE item = ? AND link = ?"
         transaction.execute(sql, (due, item.id, routes.key(item.link)))

@@ -67,23 +67,28 @@ class ItemStore:
 
         return await self._database.run(work, lock=self._lock)
 
-    async def claim(self, origin: str, now: float, *, limit: int, retries: int, first: int = 0) -> Claimed:
+    async def claim(
+        self, origin: str, now: float, *, limit: int, retries: int, first: int = 0, skip: int = 0
+    ) -> Claimed:
         """Take up to `limit` items that are due, fresh ones before retried ones.
 
         At most `retries` are retried ones, and `first` of those go before any fresh.
+        The oldest `skip` fresh ones are passed over, unless that would leave none.
         """
 
         def work(transaction: Transaction) -> tuple[Claimed, list[Event]]:
             deaths: list[Event] = []
 
-            def take(limit: int, *, retried: bool) -> list[WorkItem]:
+            def take(limit: int, *, retried: bool, skip: int = 0) -> list[WorkItem]:
                 place = self._database.owner, self._flow, origin
-                items, dead = routes.claim(transaction, *place, retried=retried, due_by=now, limit=limit)
+                items, dead = routes.claim(
+                    transaction, *place, retried=retried, due_by=now, limit=limit, skip=skip
+                )
                 deaths.extend(dead)
                 return items
 
             retried = take(min(first, retries), retried=True)
-            fresh = take(limit - len(retried), retried=False)
+            fresh = take(limit - len(retried), retried=False, skip=skip)
             retried += take(min(limit - len(fresh), retries) - len(retried), retried=True)
             return Claimed(fresh, retried), deaths
 
