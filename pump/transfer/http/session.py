@@ -20,6 +20,8 @@ from pump.transfer import network
 from pump.transfer.http.cookies import Cookies
 from pump.transfer.http.logins import basic, token_source
 from pump.transfer.http.pool import PoolEntry, Pools
+from pump.transfer.limits.width import CEILING
+from pump.transfer.throttle import count_request
 
 _FAILURES = (aiohttp.ClientError, OSError, HttpProcessingError)
 RENEWALS = 2  # of the login, for one request: a token that another request got may have expired too
@@ -117,6 +119,7 @@ class HostSession:
         policy: UrlPolicy,
         body: bytes | None,
     ) -> Response:
+        await count_request(url)
         if time.monotonic() >= self._prepared_until:
             self._prepare()
         session = await self._session(policy)
@@ -140,7 +143,11 @@ class HostSession:
                     raise self._unreachable(error) from None
                 # The server may have closed any number of the pool's connections just now.
                 stale += 1
-                if isinstance(error, TimeoutError) or not lease.reused or stale > self._remote.connections:
+                if (
+                    isinstance(error, TimeoutError)
+                    or not lease.reused
+                    or stale > (self._remote.connections or CEILING)
+                ):
                     raise ServerError(f"{redact(url)}: {_explain(error)}") from None
 
     def _unreachable(self, error: BaseException) -> UnavailableError:
