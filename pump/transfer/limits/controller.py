@@ -248,7 +248,9 @@ class Controller:
         if any(request.cut_by for request in self.running):
             return
         waiting = [each for queue in self._waiting.values() for each in queue if not _is_over(each)]
-        for holder in sorted(self.running, key=lambda request: (request.is_spare, request.began), reverse=True):
+        for holder in sorted(
+            self.running, key=lambda request: (request.is_spare, request.began), reverse=True
+        ):
             if not holder.scope or self._put_back.count(holder.ticket.key) >= MOST_PUT_BACK:
                 continue
             if first := next((each for each in waiting if self._passes(each, holder)), None):
