@@ -5,26 +5,23 @@ import contextlib
 import hashlib
 import os
 import posixpath
-import re
 import socket
 import time
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import NamedTuple
-
-import msgspec
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, Protocol
 
 from pump.config.endpoint import Endpoint
-from pump.errors import CutError, PermanentError, TransientError, UnavailableError
-from pump.transfer.base import Entry, Fence, Sink
+from pump.errors import CutError, Interrupted, PermanentError, TransientError, UnavailableError
+from pump.transfer.base import Fence, Sink
+from pump.transfer.listing import Folder as Folder
+from pump.transfer.listing import Tree
 from pump.transfer.network import SizedSink
 from pump.transfer.throttle import Throttle
 
-MAX_DEPTH = 100
 MAX_LISTING = 64 * 2**20
-Folder = tuple[list[Entry], list[str]]  # its files, and the names of its subdirectories
+RENAME_PAUSE = 3600  # seconds for which nothing is sent to a server that has refused to rename
 
-_TEMPORARY = re.compile(r"\.pump-[0-9a-f]{24}\.upload")
 _uploads = weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]()
 
 
@@ -95,27 +92,25 @@ def check_listing_size(size: int, place: object) -> None:
         raise TransientError(f"{place}: the listing is larger than {MAX_LISTING >> 20} MiB")
 
 
-async def walk(
-    read: Callable[[str], Awaitable[Folder]], throttle: Throttle | None, *, recursive: bool
-) -> AsyncIterator[Entry]:
+def walk(read: Callable[[str], Awaitable[Folder]], throttle: Throttle | None, *, recursive: bool) -> Tree:
     """List a tree. `read` takes a directory's relative path: "" or one that ends with a slash."""
-    waiting = [""]
-    while waiting:
-        directory = waiting.pop()
-        if directory.count("/") > MAX_DEPTH:
-            raise TransientError(f"directories are nested more than {MAX_DEPTH} deep: is there a loop?")
-        async with throttle or contextlib.nullcontext():
-            files, subdirectories = await read(directory)
-        for entry in files:
-            if _is_name(entry.path) and not _TEMPORARY.fullmatch(entry.path):
-                yield msgspec.structs.replace(entry, path=directory + entry.path)
-        if recursive:
-            waiting += [f"{directory}{name}/" for name in subdirectories if _is_name(name)]
+    return Tree(read, throttle, recursive=recursive)
 
 
-def _is_name(name: str) -> bool:
-    """A server's word is not taken for it: nothing in a listing may lead out of its directory."""
-    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+def is_refusal(error: BaseException) -> bool:
+    """Whether the server has said no to one request, and is there for the next."""
+    return isinstance(error, TransientError) and not isinstance(error, UnavailableError | CutError)
+
+
+async def attempt(request: Awaitable[object]) -> TransientError | None:
+    """Make a request that the server is free to refuse. Return its refusal, if it does."""
+    try:
+        await request
+    except TransientError as error:
+        if not is_refusal(error):
+            raise
+        return error
+    return None
 
 
 def temporary_path(target: Endpoint, token: str) -> str:
@@ -137,12 +132,51 @@ async def temporary_for(target: Endpoint, fence: Fence | None = None) -> AsyncIt
         yield temporary_path(target, fence.token if fence else socket.gethostname())
 
 
+class NamedUploads(Protocol):
+    """A destination whose uploads can be given their temporary name."""
+
+    async def upload(
+        self,
+        url: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mtime: float | None,
+        fence: Fence | None = None,
+        temporary: str | None = None,
+    ) -> None:
+        """`temporary` is a path from the file's directory. It may be the file's own name."""
+
+
+class NotCreatedError(TransientError):
+    """The server would not create the file of an upload, so there is nothing to clear away."""
+
+
+class TemporaryNameError(UnavailableError):
+    """The server does not let an upload be renamed, so each try would send it one more copy.
+
+    Nothing may be sent for `retry_after` seconds, or if that is None, until the flow is started again.
+    """
+
+
 class Upload(NamedTuple):
     """An upload under way. Write to `temporary`, call `verify`, and only then rename it to the target."""
 
     target: Endpoint
     temporary: str
     fence: Fence | None
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the file is written under its final name."""
+        return self.temporary == self.target.path
+
+    def not_created(self, refusal: TransientError) -> NotCreatedError:
+        """The error for a server that refuses to create the file."""
+        advice = (
+            f"; if the server forbids the name {posixpath.basename(self.temporary)!r}, "
+            'set temporary = "{name}.part", or false, in [[flow.send]]'
+        )
+        return NotCreatedError(f"{refusal}{'' if self.is_direct else advice}")
 
     async def verify(self, sent: int, stored: int | None) -> None:
         """Raise unless the temporary file is whole and this pump may still put it in place.
@@ -151,21 +185,70 @@ class Upload(NamedTuple):
         """
         if stored not in (sent, None):
             raise TransientError(f"{self.target}: {sent} bytes were sent, but {stored} were stored")
+        await self._check_claim()
+
+    async def _check_claim(self) -> None:
         if self.fence:
             await self.fence.check()
+
+    async def put_in_place(
+        self,
+        rename: Callable[[str, str], Awaitable[None]],
+        is_file: Callable[[str], Awaitable[bool]],
+        remove: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """Give the file its final name, on a server whose refusals need not tell their cause."""
+        if self.is_direct or not (refusal := await attempt(rename(self.temporary, self.target.path))):
+            return
+        await self._check_claim()  # a pump that takes over deletes the temporary file
+        if await attempt(rename(self.temporary, self._other_name)):
+            raise self._cannot_rename(refusal, still_there=await is_file(self.temporary))
+        await rename(self._other_name, self.temporary)
+        # Renaming works, so the old file is in the way. Its name is missing for a moment.
+        if not await is_file(self.target.path):
+            raise refusal
+        await self._check_claim()
+        await remove(self.target.path)
+        await rename(self.temporary, self.target.path)
+
+    @property
+    def _other_name(self) -> str:
+        """A path of the same form as the temporary one, which the server must treat alike."""
+        directory, temporary = posixpath.split(self.temporary)
+        name = posixpath.basename(self.target.path)
+        if temporary.startswith(".pump-") or name not in temporary:
+            return temporary_path(self.target, temporary)
+        return posixpath.join(directory, temporary.replace(name, f"pump-{name}", 1))
+
+    def _cannot_rename(self, refusal: TransientError, *, still_there: bool) -> TemporaryNameError:
+        cause = "may not be renamed" if still_there else "was taken away before it could be renamed"
+        return TemporaryNameError(
+            f"{refusal}: the upload {cause}. Sending has stopped: set temporary = false in [[flow.send]], "
+            'or a name that the server leaves alone, such as "{name}.part", and reload',
+            retry_after=RENAME_PAUSE if still_there else None,
+        )
 
 
 @contextlib.asynccontextmanager
 async def uploading(
-    target: Endpoint, fence: Fence | None, remove: Callable[[Endpoint, str], Awaitable[None]]
+    target: Endpoint,
+    fence: Fence | None,
+    remove: Callable[[Endpoint, str], Awaitable[None]],
+    name: str | None = None,
 ) -> AsyncIterator[Upload]:
-    """Frame an upload by way of a temporary name. If it fails, `remove` is given that name."""
-    async with temporary_for(target, fence) as temporary:
+    """Frame an upload by way of a temporary name, or else a hidden one. If it fails, `remove` gets that."""
+    async with temporary_for(target, fence) as hidden:
+        path = posixpath.join(posixpath.dirname(target.path), name) if name else hidden
+        upload = Upload(target, path, fence)
+        if upload.is_direct and fence:
+            await fence.check()
         try:
-            yield Upload(target, temporary, fence)
-        except UnavailableError:
-            raise  # the next try clears it away
-        except Exception:
-            with contextlib.suppress(TransientError):
-                await remove(target, temporary)
+            yield upload
+        except Exception as error:
+            away = isinstance(error, UnavailableError) and not isinstance(error, TemporaryNameError)
+            # Under its final name, the file may by now be that of a pump that has taken over.
+            keep = isinstance(error, NotCreatedError) or (name and isinstance(error, Interrupted))
+            if not (away or keep):  # else the next try clears it away
+                with contextlib.suppress(TransientError):
+                    await remove(target, path)
             raise

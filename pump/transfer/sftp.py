@@ -3,31 +3,52 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 import posixpath
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Sequence
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 import asyncssh
 from asyncssh import SFTPAttrs, SFTPClientFile
 
 from pump.config.endpoint import Endpoint
+from pump.config.remote import Remote
 from pump.errors import TransientError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Fence, Sink
-from pump.transfer.files import Folder, Stat
-from pump.transfer.ssh import MissingError, SftpSession, SshConnection
+from pump.transfer.files import Stat, Upload
+from pump.transfer.listing import Folder, Link, Subdirectory, Tree, Unreadable, Untyped
+from pump.transfer.ssh import BROKEN, MissingError, SftpSession, SshConnection
 from pump.transfer.throttle import Throttle
 
 T = TypeVar("T")
 
 SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
 LARGEST_STEP = 2 * 2**20
+_TYPES = {
+    "-": asyncssh.FILEXFER_TYPE_REGULAR,
+    "d": asyncssh.FILEXFER_TYPE_DIRECTORY,
+    "l": asyncssh.FILEXFER_TYPE_SYMLINK,
+}
+
+
+@dataclasses.dataclass
+class _Dialect:
+    """What has been found out about a server's optional requests."""
+
+    setstat_failures: int = 0  # in a row. On some servers the request spoils the upload, so two are enough
+    syncs: bool = False
 
 
 class SftpClient(SshConnection):
     """The client of an SFTP server."""
+
+    def __init__(self, server: Endpoint, remote: Remote, *, declared: bool) -> None:
+        super().__init__(server, remote, declared=declared)
+        self._dialect = _Dialect()
 
     async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
@@ -38,37 +59,38 @@ class SftpClient(SshConnection):
                 await _download(session, source, file, sink, size)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
-        top = files.parse(url)
-
-        async def read(directory: str) -> Folder:
-            place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
-            async with self.session(top, UrlPolicy()) as session:
-                return await _read_folder(session, place)
-
-        return files.walk(read, throttle, recursive=recursive)
+        return _SftpTree(self, files.parse(url), throttle, recursive=recursive)
 
     async def upload(
-        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+        self,
+        url: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mtime: float | None,
+        fence: Fence | None = None,
+        temporary: str | None = None,
     ) -> None:
         target = files.parse_target(url)
 
-        async def remove(target: Endpoint, temporary: str) -> None:
-            await session.call(target, session.sftp.remove(_path(temporary)))
-
         async with (
             self.session(target, UrlPolicy()) as session,
-            files.uploading(target, fence, remove) as upload,
+            files.uploading(target, fence, self._clear_up, temporary) as upload,
         ):
-            temporary = _path(upload.temporary)
-            async with _closing(session, target, await _create(session, target, temporary)) as file:
-                sent = await _write(session, target, file, chunks, mtime)
-            await upload.verify(sent, (await session.call(target, session.sftp.stat(temporary))).size)
-            await session.call(target, _replace(session.sftp, temporary, _path(target.path)))
+            async with _closing(session, target, await _create(session, upload)) as file:
+                sent = await _write(session, target, file, chunks)
+                await _seal(session, target, file, mtime, self._dialect)
+            stored = await session.call(target, _optional(session.sftp.stat(_path(upload.temporary))))
+            await upload.verify(sent, _as_stat(stored).size)
+            await _put_in_place(session, upload)
+
+    async def _clear_up(self, target: Endpoint, temporary: str) -> None:
+        async with self.session(target, UrlPolicy()) as session:
+            await _remove(session, target, temporary)
 
     async def remove(self, url: str) -> None:
         target = files.parse_target(url)
         async with files.temporary_for(target) as temporary, self.session(target, UrlPolicy()) as session:
-            await _remove(session, target, temporary)
+            await files.attempt(_remove(session, target, temporary))
             await _remove(session, target, target.path)
 
     async def remove_temporary(self, url: str, token: str) -> None:
@@ -79,7 +101,7 @@ class SftpClient(SshConnection):
     async def make_directory(self, url: str) -> None:
         target = files.parse_target(url)
         async with files.temporary_for(target) as temporary, self.session(target, UrlPolicy()) as session:
-            await _remove(session, target, temporary)
+            await files.attempt(_remove(session, target, temporary))
             await session.call(target, session.sftp.makedirs(_path(target.path), exist_ok=True))
             if await _type_of(session, target) != asyncssh.FILEXFER_TYPE_DIRECTORY:
                 raise TransientError(f"{target}: a link is in the way")
@@ -100,7 +122,7 @@ class SftpClient(SshConnection):
             try:
                 if fence:
                     await fence.check()
-                await session.call(place, _replace(sftp, temporary, _path(place.path)))
+                await _put_in_place(session, Upload(place, name, fence))
             except Exception:
                 await _remove(session, place, name)
                 raise
@@ -225,43 +247,92 @@ def _read(file: SFTPClientFile, size: int, offset: int) -> Awaitable[bytes]:
     return file.read(size, offset)
 
 
-async def _read_folder(session: SftpSession, place: Endpoint) -> Folder:
-    entries, subdirectories = [], []
-    names = aiter(session.sftp.scandir(_path(place.path)))
-    while found := await session.call(place, anext(names, None)):
-        name, attributes = str(found.filename), found.attrs
-        if attributes.type == asyncssh.FILEXFER_TYPE_DIRECTORY:
-            subdirectories.append(name)
-            continue
-        if attributes.type == asyncssh.FILEXFER_TYPE_SYMLINK:
-            try:
-                attributes = await session.call(place, session.sftp.stat(_path(place.path + name)))
-            except MissingError:
-                continue
-        if attributes.type == asyncssh.FILEXFER_TYPE_REGULAR:
-            entries.append(Entry(name, attributes.size, attributes.mtime))
-    return entries, subdirectories
+class _SftpTree(Tree):
+    """A tree on an SFTP server. Links, and names whose kind is not given, take a STAT."""
+
+    batch = 64
+
+    def __init__(
+        self, connection: SshConnection, top: Endpoint, throttle: Throttle | None, *, recursive: bool
+    ) -> None:
+        super().__init__(self._read_folder, throttle, recursive=recursive)
+        self._connection = connection
+        self._top = top
+
+    def _place(self, path: str) -> Endpoint:
+        return dataclasses.replace(self._top, path=posixpath.join(self._top.path or "/", path))
+
+    async def _read_folder(self, directory: str) -> Folder:
+        place, entries, subdirectories = self._place(directory), list[Entry](), []
+        async with self._connection.session(self._top, UrlPolicy()) as session:
+            names = aiter(session.sftp.scandir(_path(place.path)))
+            while found := await session.call(place, anext(names, None)):
+                name, attributes, kind = str(found.filename), found.attrs, found.attrs.type
+                if kind == asyncssh.FILEXFER_TYPE_UNKNOWN:  # the line that `ls` would print may still tell
+                    kind = _TYPES.get(os.fsdecode(found.longname or "")[:1], kind)
+                if kind == asyncssh.FILEXFER_TYPE_DIRECTORY:
+                    subdirectories.append(name)
+                elif kind == asyncssh.FILEXFER_TYPE_REGULAR:
+                    entries.append(Entry(name, attributes.size, attributes.mtime))
+                elif kind == asyncssh.FILEXFER_TYPE_SYMLINK:
+                    entries.append(Link(name))
+                elif kind == asyncssh.FILEXFER_TYPE_UNKNOWN:
+                    entries.append(Untyped(name, attributes.size))
+        return entries, subdirectories
+
+    async def describe(self, entries: Sequence[Entry]) -> list[Entry | None]:
+        if not entries:
+            return []
+        async with self._connection.session(self._top, UrlPolicy()) as session:
+            asking = (self._describe(session.sftp, entry) for entry in entries)
+            return await session.call(self._top, asyncio.gather(*asking))
+
+    async def _describe(self, sftp: asyncssh.SFTPClient, entry: Entry) -> Entry | None:
+        place = self._place(entry.path)
+        try:
+            attributes = await sftp.stat(_path(place.path))
+        except BROKEN:
+            raise
+        except asyncssh.SFTPError as error:
+            if not isinstance(entry, Untyped):
+                return Unreadable(entry.path, reason=f"{place}: the server says {error.reason!r}")
+            attributes = SFTPAttrs(size=entry.size)
+        kind = attributes.type
+        if kind == asyncssh.FILEXFER_TYPE_UNKNOWN and isinstance(entry, Untyped | Link):
+            kind = await _type_by_listing(sftp, _path(place.path))
+        if kind == asyncssh.FILEXFER_TYPE_DIRECTORY:
+            return None if isinstance(entry, Link) else Subdirectory(entry.path)
+        is_file = kind in (asyncssh.FILEXFER_TYPE_REGULAR, asyncssh.FILEXFER_TYPE_UNKNOWN)
+        return Entry(entry.path, attributes.size, attributes.mtime) if is_file else None
 
 
-async def _create(session: SftpSession, target: Endpoint, temporary: str) -> SFTPClientFile:
-    """Always a new file: a session that was given up may still write to the one it left."""
-    sftp = session.sftp
+async def _type_by_listing(sftp: asyncssh.SFTPClient, path: str) -> int:
+    """What can be listed is a directory."""
+    listed = await _optional(sftp.listdir(path))
+    return asyncssh.FILEXFER_TYPE_REGULAR if listed is None else asyncssh.FILEXFER_TYPE_DIRECTORY
+
+
+async def _create(session: SftpSession, upload: Upload) -> SFTPClientFile:
+    """A temporary file is always a new one: a session that was given up may still write to its own."""
+    sftp, target, path = session.sftp, upload.target, _path(upload.temporary)
     try:
-        return await session.call(target, sftp.open(temporary, "xb"))
-    except MissingError:
-        await session.call(target, sftp.makedirs(posixpath.dirname(temporary), exist_ok=True))
-    except TransientError:
-        with contextlib.suppress(MissingError):
-            await session.call(target, sftp.remove(temporary))
-    return await session.call(target, sftp.open(temporary, "xb"))
+        return await session.call(target, sftp.open(path, "wb" if upload.is_direct else "xb"))
+    except TransientError as error:
+        if not files.is_refusal(error):
+            raise
+    if not upload.is_direct:
+        await files.attempt(session.call(target, sftp.remove(path)))
+    # Not every server says which directory is missing, or lets pump look.
+    for directory in [*reversed(PurePosixPath(path).parents)][1:]:
+        await files.attempt(session.call(target, sftp.mkdir(str(directory))))
+    try:
+        return await session.call(target, sftp.open(path, "wb"))  # some refuse an exclusive one
+    except TransientError as error:
+        raise (upload.not_created(error) if files.is_refusal(error) else error) from None
 
 
 async def _write(
-    session: SftpSession,
-    target: Endpoint,
-    file: SFTPClientFile,
-    chunks: AsyncIterable[bytes],
-    mtime: float | None,
+    session: SftpSession, target: Endpoint, file: SFTPClientFile, chunks: AsyncIterable[bytes]
 ) -> int:
     step = _RequestSize()
     sent = 0
@@ -270,25 +341,42 @@ async def _write(
         done = 0
         while done < len(chunk):
             done += await session.call(target, file.write(chunk[done : done + step.next()]))
-    await session.call(target, _seal(file, mtime))
     return sent
 
 
-async def _seal(file: SFTPClientFile, mtime: float | None) -> None:
-    if mtime is not None and 0 <= mtime < 2**32:  # the protocol's range
-        with contextlib.suppress(asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied):
-            await file.setstat(SFTPAttrs(atime=int(mtime), mtime=int(mtime)))
-    with contextlib.suppress(asyncssh.SFTPOpUnsupported):
-        await file.fsync()
-    await file.close()
+async def _seal(
+    session: SftpSession, target: Endpoint, file: SFTPClientFile, mtime: float | None, dialect: _Dialect
+) -> None:
+    """Set the time and sync, as far as the server does, and close the file."""
+    if mtime is not None and 0 <= mtime < 2**32 and dialect.setstat_failures < 2:  # the protocol's range
+        try:
+            await session.call(target, file.setstat(SFTPAttrs(atime=int(mtime), mtime=int(mtime))))
+            dialect.setstat_failures = 0
+        except TransientError as error:
+            dialect.setstat_failures += 1
+            if not files.is_refusal(error):
+                raise
+    refusal = await files.attempt(session.call(target, file.fsync()))
+    if refusal and dialect.syncs:  # then it is the disk that has failed
+        raise refusal
+    dialect.syncs = not refusal
+    await session.call(target, file.close())
 
 
-async def _replace(sftp: asyncssh.SFTPClient, temporary: str, path: str) -> None:
-    try:
-        await sftp.posix_rename(temporary, path)
-    except asyncssh.SFTPOpUnsupported:
-        # The plain rename does not replace, so here the name is missing for a moment.
-        await sftp.lstat(temporary)  # if another pump has taken over and deleted it, the file must stay
-        with contextlib.suppress(asyncssh.SFTPNoSuchFile):
-            await sftp.remove(path)
-        await sftp.rename(temporary, path)
+async def _put_in_place(session: SftpSession, upload: Upload) -> None:
+    sftp, target = session.sftp, upload.target
+
+    async def rename(old: str, new: str) -> None:
+        if await files.attempt(session.call(target, sftp.posix_rename(_path(old), _path(new)))):
+            await session.call(target, sftp.rename(_path(old), _path(new)))
+
+    async def is_file(path: str) -> bool:
+        try:
+            found = await session.call(target, sftp.lstat(_path(path)))
+        except TransientError as error:
+            if not files.is_refusal(error):
+                raise
+            return not isinstance(error, MissingError)
+        return found.type != asyncssh.FILEXFER_TYPE_DIRECTORY
+
+    await upload.put_in_place(rename, is_file, lambda path: _remove(session, target, path))

@@ -9,18 +9,20 @@ import asyncssh
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.errors import CutError, PermanentError, TransientError, UnavailableError
+from pump.config.ssh_algorithms import OLD_ALGORITHMS
+from pump.errors import CutError, LoginError, NotFoundError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
-from pump.transfer import network
+from pump.transfer import files, network
 
 T = TypeVar("T")
 
 WINDOW = 8 * 2**20  # what may be under way at once: it caps the speed on a distant link
-_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # the cheapest first, then the usual ones
-_BROKEN = (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, asyncssh.SFTPBadMessage)
+# The cheapest first, then the library's other usual ones.
+_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
+BROKEN = (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, asyncssh.SFTPBadMessage)
 
 
-class MissingError(TransientError):
+class MissingError(NotFoundError):
     """The server has no such file."""
 
 
@@ -42,7 +44,7 @@ class SftpSession:
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.SFTPNoSuchFile | asyncssh.SFTPNoSuchPath):
                 raise MissingError(f"{about}: no such file") from None
-            if isinstance(error, asyncssh.SFTPError) and not isinstance(error, _BROKEN):
+            if isinstance(error, asyncssh.SFTPError) and not isinstance(error, BROKEN):
                 raise TransientError(f"{about}: the server says {error.reason!r}") from None
             # The server answers in order, so whatever waits behind this request is stuck as well.
             self.abort()
@@ -88,7 +90,9 @@ class SshConnection:
     async def probe(self) -> None:
         try:
             async with self.session(self._remote.url, UrlPolicy()) as session:
-                await session.call(self._server, session.sftp.realpath("."))
+                await files.attempt(session.call(self._server, session.sftp.realpath(".")))
+        except UnavailableError:
+            raise
         except (PermanentError, TransientError) as error:
             raise UnavailableError(str(error)) from None
 
@@ -120,7 +124,7 @@ class SshConnection:
             self._login = asyncio.create_task(self._log_in(addresses), name=f"log in to {self._server}")
         outcome = await asyncio.shield(self._login)
         if isinstance(outcome, UnavailableError):
-            raise UnavailableError(str(outcome))
+            raise type(outcome)(str(outcome))
         return outcome
 
     async def _log_in(self, addresses: list[str]) -> SftpSession | UnavailableError:
@@ -130,7 +134,8 @@ class SshConnection:
         except UnavailableError as error:
             return error
         except (OSError, ValueError, asyncssh.Error) as error:
-            return UnavailableError(f"cannot log in to {self._server}: {explain_login(error, self._remote)}")
+            kind = LoginError if isinstance(error, asyncssh.PermissionDenied) else UnavailableError
+            return kind(f"cannot log in to {self._server}: {explain_login(error, self._remote)}")
         self._watch_idleness()
         return self._session
 
@@ -142,10 +147,10 @@ class SshConnection:
             config=None,  # ~/.ssh/config could turn off the check of the host key
             known_hosts=str(self._remote.known_hosts) if self._remote.known_hosts else (),
             client_version=network.USER_AGENT.replace("/", "_"),
-            encryption_algs=_CIPHERS,
             compression_algs=["none", "zlib@openssh.com", "zlib"],
             window=WINDOW,
             **credentials(self._server, self._remote),
+            **algorithms(self._remote),
         )
         try:
             sftp = await connection.start_sftp_client(path_errors="surrogateescape")
@@ -166,12 +171,28 @@ def credentials(server: Endpoint, remote: Remote) -> dict[str, Any]:
     return options
 
 
+def algorithms(remote: Remote) -> dict[str, Any]:
+    """The options that choose algorithms. Old ones come last, and only if the remote names them."""
+    options = {"encryption_algs": f"^{','.join(_CIPHERS)}"}
+    for option, old in OLD_ALGORITHMS.items():
+        if allowed := [name for name in old if name in remote.ssh_algorithms]:
+            options[option] = f"+{','.join(allowed)}"
+    return options
+
+
 def explain_login(error: Exception, remote: Remote) -> str:
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
         file = remote.known_hosts or "~/.ssh/known_hosts"
         return f"its host key is not in {file}, or has changed; check the key, then add it there"
     if isinstance(error, asyncssh.PermissionDenied):
         return "the login was refused; check the remote's user, and its key or password"
+    if isinstance(error, asyncssh.KeyExchangeFailed):
+        offered = error.reason.rpartition("received")[2]
+        old = [name for group in OLD_ALGORITHMS.values() for name in group if name in offered]
+        if old:
+            return (
+                f'it has only old algorithms: to accept that, add "{old[0]}" to the remote\'s ssh_algorithms'
+            )
     if isinstance(error, asyncssh.KeyImportError | asyncssh.KeyEncryptionError):
         return f"cannot use the key {remote.key}: {error}"
     if isinstance(error, OSError) and error.filename:

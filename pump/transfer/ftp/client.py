@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import os
 import posixpath
 import time
 from collections.abc import AsyncIterable, AsyncIterator
@@ -11,16 +10,15 @@ from pathlib import PurePosixPath
 
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.errors import TransientError
+from pump.errors import NotFoundError, TransientError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files, network
 from pump.transfer.base import Entry, Fence, Sink
-from pump.transfer.files import Folder, Stat
-from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_size, parse_time
-from pump.transfer.ftp.session import FtpSession, RefusedError
+from pump.transfer.files import Stat, Upload
+from pump.transfer.ftp.listing import parse_size, parse_time
+from pump.transfer.ftp.session import Dialect, FtpSession, RefusedError
+from pump.transfer.ftp.tree import FtpTree
 from pump.transfer.throttle import Throttle
-
-_UNKNOWN_COMMAND = ("500", "502", "504")
 
 
 class FtpClient:
@@ -29,12 +27,13 @@ class FtpClient:
     def __init__(self, server: Endpoint, remote: Remote) -> None:
         self._server = server
         self._remote = remote
+        self._dialect = Dialect()
         self._idle: dict[FtpSession, asyncio.TimerHandle] = {}
 
     async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
         policy.check(source)
-        async with self._session(policy) as session:
+        async with self._session(policy) as session, _naming_missing_files():
             before = await _stat(session, source, source.path)
             version = files.version_of(*before)
             offset = files.resume_at(sink, version)
@@ -52,29 +51,28 @@ class FtpClient:
             files.check_read(source, offset, before, after)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
-        top = files.parse(url)
-
-        async def read(directory: str) -> Folder:
-            place = dataclasses.replace(top, path=posixpath.join(top.path or "/", directory))
-            async with self._session(UrlPolicy()) as session:
-                return await _read_folder(session, place)
-
-        return files.walk(read, throttle, recursive=recursive)
+        return FtpTree(lambda: self._session(UrlPolicy()), files.parse(url), throttle, recursive=recursive)
 
     async def upload(
-        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+        self,
+        url: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mtime: float | None,
+        fence: Fence | None = None,
+        temporary: str | None = None,
     ) -> None:
         target = files.parse_target(url)
         async with (
-            files.uploading(target, fence, self._delete) as upload,
+            files.uploading(target, fence, self._delete, temporary) as upload,
             self._session(UrlPolicy()) as session,
         ):
-            sent = await _store(session, target, upload.temporary, chunks)
+            sent = await _store(session, upload, chunks)
             await _set_time(session, target, upload.temporary, mtime)
             # To an FTP server, a connection that was cut looks like the end of the file.
             stored, _ = await _stat(session, target, upload.temporary)
             await upload.verify(sent, stored)
-            await _replace(session, target, upload.temporary)
+            await _put_in_place(session, upload, tells_sizes=stored is not None)
 
     async def _delete(self, about: Endpoint, path: str) -> None:
         async with self._session(UrlPolicy()) as session:
@@ -87,9 +85,26 @@ class FtpClient:
             try:
                 await session.command(target, f"DELE {target.path}")
             except RefusedError as error:
-                # 550 stands both for "not there" and for "not allowed".
-                if error.code != "550" or await _stat(session, target, target.path) != (None, None):
+                # One code stands both for "not there" and for "not allowed".
+                if await _stat(session, target, target.path) != (None, None):
                     raise
+                refusal = error
+            else:
+                return
+        # Most codes may also mean that the file is busy, and so its size was refused as well.
+        if refusal.code != "550" and await self._is_listed(target):
+            raise refusal
+
+    async def _is_listed(self, target: Endpoint) -> bool:
+        directory, name = posixpath.split(target.path)
+        top = dataclasses.replace(target, path=directory)
+        try:
+            entries, _ = await FtpTree(lambda: self._session(UrlPolicy()), top, None, recursive=False).read(
+                ""
+            )
+        except NotFoundError:
+            return False
+        return any(entry.path == name for entry in entries)
 
     async def remove_temporary(self, url: str, token: str) -> None:
         target = files.parse_target(url)
@@ -121,7 +136,9 @@ class FtpClient:
 
     @contextlib.asynccontextmanager
     async def _session(self, policy: UrlPolicy) -> AsyncIterator[FtpSession]:
-        session = await self._reuse(policy) or await FtpSession.open(self._server, self._remote, policy)
+        session = await self._reuse(policy) or await FtpSession.open(
+            self._server, self._remote, policy, self._dialect
+        )
         try:
             yield session
         finally:
@@ -156,43 +173,12 @@ async def _stat(session: FtpSession, about: Endpoint, path: str) -> Stat:
     return Stat(parse_size(size), parse_time(mtime))
 
 
-async def _read_folder(session: FtpSession, place: Endpoint) -> Folder:
-    # LIST would read a path as a pattern, and take one that is missing for an empty directory.
-    await session.command(place, f"CWD {place.path}")
-    rows = await _read_rows(session, place)
-    entries = [Entry(row.name, row.size, row.mtime) for row in rows if row.kind == "file" and row.mtime]
-    # The times of LIST are too coarse to show a change, and change their form after half a year.
-    vague = [row for row in rows if row.kind == "file" and not row.mtime]
-    times = await session.ask_all(place, [f"MDTM {place.path}{row.name}" for row in vague])
-    for row, mtime in zip(vague, map(parse_time, times), strict=True):
-        entries.append(Entry(row.name, row.size, mtime, None if mtime else row.when))
-    for row in rows:
-        if row.kind == "link":
-            size, mtime = await _stat(session, place, place.path + row.name)
-            entries += [] if size is None else [Entry(row.name, size, mtime)]
-    return entries, [row.name for row in rows if row.kind == "directory"]
-
-
-async def _read_rows(session: FtpSession, place: Endpoint) -> list[Row]:
+@contextlib.asynccontextmanager
+async def _naming_missing_files() -> AsyncIterator[None]:
     try:
-        lines, parse = await _read_lines(session, place, "MLSD"), parse_mlsd
+        yield
     except RefusedError as error:
-        if error.code not in _UNKNOWN_COMMAND:
-            raise
-        lines, parse = await _read_lines(session, place, "LIST -a"), parse_list
-    try:
-        return [parse(line) for line in lines]
-    except ValueError as error:
-        raise TransientError(f"{place}: cannot read a line of the listing: {str(error)[:200]!r}") from None
-
-
-async def _read_lines(session: FtpSession, place: Endpoint, command: str) -> list[str]:
-    listing = bytearray()
-    async with session.transfer(place, command) as data:
-        while chunk := await data.read():
-            listing += chunk
-            files.check_listing_size(len(listing), place)
-    return [os.fsdecode(line) for line in bytes(listing).splitlines() if line]
+        raise (NotFoundError(str(error)) if error.code == "550" else error) from None
 
 
 async def _make_directories(session: FtpSession, about: Endpoint, path: str) -> None:
@@ -200,16 +186,23 @@ async def _make_directories(session: FtpSession, about: Endpoint, path: str) -> 
     await session.ask_all(about, [f"MKD {directory}" for directory in directories])
 
 
-async def _store(session: FtpSession, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes]) -> int:
-    # Always a new file: a session that was given up may still write to the one it left.
-    _, entered = await session.ask_all(target, [f"DELE {temporary}", f"CWD {posixpath.dirname(temporary)}"])
-    if entered is None:
-        await _make_directories(session, target, posixpath.dirname(temporary))
-    sent = 0
-    async with session.transfer(target, f"STOR {temporary}") as data:
-        async for chunk in chunks:
-            await data.write(chunk)
-            sent += len(chunk)
+async def _store(session: FtpSession, upload: Upload, chunks: AsyncIterable[bytes]) -> int:
+    target, directory = upload.target, posixpath.dirname(upload.temporary)
+    # A temporary file is always a new one: a session that was given up may still write to its own.
+    clearing = [] if upload.is_direct else [f"DELE {upload.temporary}"]
+    if (await session.ask_all(target, [*clearing, f"CWD {directory}"]))[-1] is None:
+        await _make_directories(session, target, directory)
+    sent, created = 0, False
+    try:
+        async with session.transfer(target, f"STOR {upload.temporary}") as data:
+            created = True
+            async for chunk in chunks:
+                await data.write(chunk)
+                sent += len(chunk)
+    except TransientError as error:
+        if created or not files.is_refusal(error):
+            raise
+        raise upload.not_created(error) from None
     return sent
 
 
@@ -220,14 +213,19 @@ async def _set_time(session: FtpSession, target: Endpoint, path: str, mtime: flo
         await session.ask_all(target, [f"MFMT {stamp} {path}", f"MDTM {stamp} {path}"])
 
 
-async def _replace(session: FtpSession, target: Endpoint, temporary: str) -> None:
-    await session.command(target, f"RNFR {temporary}", "3")
-    try:
-        await session.command(target, f"RNTO {target.path}")
-    except RefusedError as error:
-        # Servers on Windows do not replace. After any other refusal, the old file must stay.
-        if "already exists" not in error.text.lower():
-            raise
-        await session.command(target, f"DELE {target.path}")
-        await session.command(target, f"RNFR {temporary}", "3")
-        await session.command(target, f"RNTO {target.path}")
+async def _put_in_place(session: FtpSession, upload: Upload, *, tells_sizes: bool) -> None:
+    target = upload.target
+
+    async def rename(old: str, new: str) -> None:
+        await session.command(target, f"RNFR {old}", "3")
+        await session.command(target, f"RNTO {new}")
+
+    async def is_file(path: str) -> bool:
+        if tells_sizes:
+            return await session.ask_all(target, [f"SIZE {path}"]) != [None]
+        return await session.ask_all(target, [f"RNFR {path}"], expected="3") != [None]
+
+    async def remove(path: str) -> None:
+        await session.command(target, f"DELE {path}")
+
+    await upload.put_in_place(rename, is_file, remove)

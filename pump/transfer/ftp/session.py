@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable
 from typing import Self, TypeVar
 
@@ -11,7 +13,7 @@ import aioftp
 from pump import tls
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.errors import CutError, PermanentError, TransientError, UnavailableError
+from pump.errors import BusyError, CutError, LoginError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
 
@@ -20,6 +22,16 @@ T = TypeVar("T")
 CHUNK = 256 * 2**10
 PIPELINE = 64
 IMPLICIT_TLS_PORT = 990
+EPSV_TIMEOUT = 5.0  # for the first data connection, which a firewall may drop in silence
+_AT_ITS_LIMIT = re.compile(r"too many|maximum|limit", re.IGNORECASE)
+
+
+@dataclasses.dataclass
+class Dialect:
+    """The commands that have worked on a server, for all its sessions. None: not known yet."""
+
+    passive: str | None = None
+    listing: str | None = None
 
 
 class RefusedError(TransientError):
@@ -31,13 +43,19 @@ class RefusedError(TransientError):
         self.text = text
 
 
+class _NoPortError(TransientError):
+    """The server has offered no data connection."""
+
+
 class FtpSession:
     """One logged-in FTP connection.
 
     aioftp speaks Latin-1 here, which stands for the bytes themselves: a name need not be UTF-8.
     """
 
-    def __init__(self, server: Endpoint, remote: Remote) -> None:
+    def __init__(self, server: Endpoint, remote: Remote, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.last_reply = ""  # with all its lines
         self._server = server
         self._remote = remote
         self._ftp = aioftp.BaseClient(encoding="latin-1")
@@ -45,14 +63,17 @@ class FtpSession:
         self.in_step = False  # whether the next reply will be the next command's
 
     @classmethod
-    async def open(cls, server: Endpoint, remote: Remote, policy: UrlPolicy) -> Self:
-        session = cls(server, remote)
+    async def open(cls, server: Endpoint, remote: Remote, policy: UrlPolicy, dialect: Dialect) -> Self:
+        session = cls(server, remote, dialect)
         addresses = await network.resolve(server.host, policy, remote.timeout)
         try:
             await network.reach(addresses, session._log_in, remote.timeout)
         except aioftp.StatusCodeError as error:
-            said = f"{error.received_codes[-1]}{error.info[-1]}"
-            raise UnavailableError(f"cannot log in to {server}: the server says {said!r}") from None
+            code = error.received_codes[-1]
+            said = f"{code}{error.info[-1]}"
+            busy = code == "421" or _AT_ITS_LIMIT.search(said)
+            kind = BusyError if busy else LoginError if code == "530" else UnavailableError
+            raise kind(f"cannot log in to {server}: the server says {said!r}") from None
         except (OSError, ValueError) as error:
             raise UnavailableError(f"cannot log in to {server}: {network.reason(error)}") from None
         session.in_step = True
@@ -102,7 +123,7 @@ class FtpSession:
                 try:
                     replies.append(await self._reply(about, expected))
                 except RefusedError as error:
-                    if not error.code.startswith("5"):
+                    if not error.code.startswith(("4", "5")):
                         self.abort()
                         raise
                     replies.append(None)
@@ -113,9 +134,7 @@ class FtpSession:
         self, about: Endpoint, command: str, offset: int = 0
     ) -> AsyncIterator["DataConnection"]:
         """Run a command that needs a data connection. It has worked only if the server says so at the end."""
-        port = await self._passive_port(about)
-        # Always the control connection's address: the one in a PASV reply could be anybody's.
-        reader, writer = await self.call(about, asyncio.open_connection(self.address, port, limit=CHUNK))
+        reader, writer = await self._connect_for_data(about)
         try:
             if offset:
                 await self.command(about, f"REST {offset}", "3")
@@ -139,16 +158,39 @@ class FtpSession:
         except RefusedError as error:
             raise (CutError(str(error)) if error.code == "426" else error) from None
 
-    async def _passive_port(self, about: Endpoint) -> int:
+    async def _connect_for_data(self, about: Endpoint) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Try EPSV and then PASV, or the one that has worked before."""
+        dialect = self.dialect
+        if dialect.passive is None:
+            with contextlib.suppress(OSError, _NoPortError):
+                port = await self._passive_port(about, "EPSV")
+                async with asyncio.timeout(min(EPSV_TIMEOUT, self._remote.timeout)):
+                    streams = await self._connect(port)
+                dialect.passive = "EPSV"
+                return streams
+        command = dialect.passive or "PASV"
         try:
-            try:
-                port: int = self._ftp.parse_epsv_response(await self.command(about, "EPSV"))[1]
-            except RefusedError:
-                port = self._ftp.parse_pasv_response(await self.command(about, "PASV"))[1]
+            streams = await self.call(about, self._connect(await self._passive_port(about, command)))
+        except TransientError:
+            dialect.passive = None
+            raise
+        dialect.passive = command
+        return streams
+
+    def _connect(self, port: int) -> Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+        """Always to the control connection's address: the one in a PASV reply could be anybody's."""
+        return asyncio.open_connection(self.address, port, limit=CHUNK)
+
+    async def _passive_port(self, about: Endpoint, command: str) -> int:
+        parse = self._ftp.parse_epsv_response if command == "EPSV" else self._ftp.parse_pasv_response
+        try:
+            port: int = parse(await self.command(about, command))[1]
         except (ValueError, IndexError):
             port = 0
+        except RefusedError as error:
+            raise _NoPortError(str(error)) from None
         if not 0 < port < 2**16:
-            raise TransientError(f"{about}: the server named no port for the data")
+            raise _NoPortError(f"{about}: the server named no port for the data")
         return port
 
     async def _send(self, about: Endpoint, commands: list[str]) -> None:
@@ -159,8 +201,9 @@ class FtpSession:
     async def _reply(self, about: Endpoint, expected: str) -> str:
         code, lines = await self.call(about, self._ftp.parse_response())
         text: str = lines[-1].strip()
+        self.last_reply = " ".join(lines)
         if code == "421":
-            raise UnavailableError(f"{self._server} is closing the connection: {text!r}")
+            raise BusyError(f"{self._server} is closing the connection: {text!r}")
         self.in_step = not code.startswith("1")
         if not code.startswith(expected):
             raise RefusedError(about, code, text)
