@@ -37,6 +37,6 @@ class Notices(Recipients):
     """Who hears of failed jobs, expired sets and alarms."""
 
     smtp: Annotated[Endpoint, url_of("smtp", "smtps"), AS_TEXT] = Endpoint("smtp", "localhost")
-    """The mail server, as `smtp://user:password@host:587` or `smtps://...`. A login needs TLS."""
+    """The mail server, as `smtp://user:password@host:587` or `smtps://...`. A `[[remote]]` gives its `ca`."""
     sender: Address | None = None
     """The address that mail comes from. Default: `pump@<this host>`."""

@@ -51,13 +51,13 @@ class Channel(NamedTuple):
 
 
 def channels_of(settings: Settings, recipients: Recipients) -> dict[bytes, Channel]:
-    mail = {digest(to): Channel(to, partial(_mail, settings.notices, to)) for to in recipients.email}
-    urls = [url.get_secret_value() for url in recipients.webhook]
     remotes = Remotes(settings.remote)
+    mail = {digest(to): Channel(to, partial(_mail, settings.notices, remotes, to)) for to in recipients.email}
+    urls = [url.get_secret_value() for url in recipients.webhook]
     return mail | {digest(u): Channel(Endpoint.parse(u).server, partial(_post, remotes, u)) for u in urls}
 
 
-async def _mail(settings: Notices, to: str, notice: Notice) -> None:
+async def _mail(settings: Notices, remotes: Remotes, to: str, notice: Notice) -> None:
     import aiosmtplib
 
     message = EmailMessage()
@@ -76,18 +76,21 @@ async def _mail(settings: Notices, to: str, notice: Notice) -> None:
     ]
     message.set_content("\n".join(lines))
     server = settings.smtp
+    remote = remotes.find(server)
+    user, password = remote.login(server)
     implicit = server.scheme == "smtps"
     # A password never crosses a network in the clear. None uses STARTTLS if the server offers it.
-    upgrade = False if implicit or server.host in _THIS_HOST else True if server.password else None
+    upgrade = False if implicit or server.host in _THIS_HOST else True if password or remote.ca else None
     await aiosmtplib.send(
         message,
         hostname=server.host,
         port=server.port or (465 if implicit else 25),
-        username=server.user,
-        password=server.password,
+        username=user,
+        password=password,
         local_hostname=socket.gethostname(),
         use_tls=implicit,
         start_tls=upgrade,
+        tls_context=await in_thread(tls.context, remote),
         timeout=TIMEOUT,
     )
 
