@@ -1,12 +1,15 @@
 """Settings for sources: what all kinds share, and the kinds that need no broker."""
 
+import dataclasses
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import quote
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from pump import registry
+from pump.config.dated import FIELD, DatedDirectories, quote_fields
 from pump.config.endpoint import Endpoint
 from pump.config.template import Template
 from pump.config.types import (
@@ -90,8 +93,10 @@ class PollSettings(SourceSettings):
 
     kind = "poll"
 
-    poll: DirectoryUrl
-    """The directory, by SFTP, FTP(S), S3 or an HTTP index page. Announced paths are relative to it."""
+    poll: Annotated[DirectoryUrl, BeforeValidator(quote_fields)]
+    """The directory, by SFTP, FTP(S), S3 or an HTTP index page. It may hold `{time:%Y%m%d}`, in UTC."""
+    look_back: Duration | None = None
+    """With time fields, how long a past directory is still listed. Default: one day, hour or minute."""
     recursive: bool = True
     """List its subdirectories too."""
     every: Period = 60
@@ -103,15 +108,45 @@ class PollSettings(SourceSettings):
 
     @property
     def url(self) -> Endpoint:
-        return self.poll
+        """The directory that announced paths are relative to: the last one before any time field."""
+        fixed, field, _ = self.poll.path.partition(FIELD)
+        return dataclasses.replace(self.poll, path=f"{fixed.rpartition('/')[0]}/") if field else self.poll
 
     @property
     def urls(self) -> list[Endpoint]:
-        return [self.poll]
+        return [self.url]
 
     @property
     def base_url(self) -> str:
-        return self.poll.server + self.poll.path
+        return self.url.server + self.url.path
+
+    @property
+    def shown(self) -> str:
+        """The URL for people, without its password."""
+        return self.poll.server + self.poll.path if self.dated else str(self.poll)
+
+    @property
+    def settle_time(self) -> float:
+        return min(max(self.every, 2), 30) if self.settle is None else self.settle
+
+    @cached_property
+    def dated(self) -> DatedDirectories | None:
+        path = self.poll.path
+        return DatedDirectories(path[len(self.url.path) :]) if FIELD in path else None
+
+    def directories(self, since: float, now: float) -> list[str]:
+        """The directories to list below `url`, if nothing is known of the time since then."""
+        if not self.dated:
+            return [""]
+        return self.dated.between(
+            since - (self.dated.step if self.look_back is None else self.look_back), now
+        )
+
+    @model_validator(mode="after")
+    def _looks_back_in_time(self) -> Self:
+        if not self.dated and self.look_back is not None:
+            raise ValueError('"look_back" needs a time field in "poll", such as {time:%Y%m%d}')
+        return self
 
 
 class ScheduleSettings(SourceSettings):

@@ -46,7 +46,7 @@ class MqttConnection:
     def __init__(self, client: PahoClient, stream: Stream, timeout: float) -> None:
         self.client = client
         self.timeout = timeout
-        self.address = stream.address
+        self.public = stream.public
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.resumed = False  # whether the broker had kept the session
         self.terms: dict[str, Any] = {}  # the properties of the broker's CONNACK

@@ -16,7 +16,6 @@ from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.config.types import format_duration
 from pump.errors import UnavailableError
-from pump.routing.origins import is_public
 
 
 class MqttSubscription:
@@ -33,7 +32,7 @@ class MqttSubscription:
         self._holding = False  # whether the last take was of overdue messages
         self.created = not connection.resumed
         self.found = 0
-        self.public = is_public(connection.address)
+        self.public = connection.public
         self.clash: str | None = None
         kept = connection.terms.get("SessionExpiryInterval", math.inf)
         if kept < queue.expire and not queue.temporary:
