@@ -8,6 +8,7 @@ from pydantic import Field, SerializeAsAny, model_validator
 
 from pump.config.brokers import Publish
 from pump.config.mask import Mask, Placement
+from pump.config.moves import check_move
 from pump.config.outputs import Send, send_model
 from pump.config.sources import SourceSettings, WatchSettings, source_model
 from pump.config.types import (
@@ -72,7 +73,9 @@ class Flow(Placement):
     publish: Annotated[tuple[Publish, ...], ONE_OR_MORE] = ()
     """Where each file is announced onward."""
     discard: bool = False
-    """Delete the local copy once every step has run on it. The origin's file is never touched."""
+    """Delete the local copy once every step has run on it. The origin's file is not touched."""
+    delete_at_origin: bool = False
+    """Delete each watched or polled file once every step is done. `remember` is then 0 by default."""
     expect_every: Period | None = None
     """Raise an alarm when nothing has been received for this long."""
     batch: int = Field(100, ge=1, le=2000)
@@ -123,6 +126,13 @@ class Flow(Placement):
     def base_dir(self, publish: Publish) -> Path | None:
         """The directory that an output's `base_url` serves."""
         return publish.base_dir or (Path(self.root) if self.root else None)
+
+    @model_validator(mode="after")
+    def _moves_lose_nothing(self) -> Self:
+        check_move(self)
+        if self.delete_at_origin and "remember" not in self.model_fields_set:
+            self.__dict__["remember"] = 0  # else a file that is put there again would stay, as a duplicate
+        return self
 
     @model_validator(mode="after")
     def _every_file_has_a_place(self) -> Self:

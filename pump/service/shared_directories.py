@@ -42,6 +42,12 @@ def refuse_shared_deletions(flows: Sequence[Flow]) -> None:
             way_out = "drop discard, or do the work of both in one flow"
             _refuse(flow, "discard", _landing(flow), other, kept, "keeps in", way_out)
             _refuse(flow, "discard", _landing(flow), other, list(_reading(other)), "reads from", way_out)
+        if flow.delete_at_origin:
+            places, way_out = (
+                list(_reading(flow)),
+                "drop delete_at_origin, or do the work of both in one flow",
+            )
+            _refuse(flow, "delete_at_origin", places, other, list(_reading(other)), "reads from", way_out)
         if removing := sorted(flow.operations & {"remove", "rename"}):
             cause, way_out = f'the operation "{removing[0]}"', 'leave "remove" and "rename" out of operations'
             kept = [*_landing(other), *_sending(other)]
