@@ -95,7 +95,7 @@ async def test_a_schedules_key_outlasts_a_restart_and_is_not_republished(world, 
     real, began = time.time, time.time()
     clock = [datetime(2026, 3, 1, 11, 30, tzinfo=UTC).timestamp()]
     monkeypatch.setattr("time.time", lambda: clock[0] + real() - began)
-    monkeypatch.setattr("pump.sources.schedule.LONGEST_SLEEP", 0.02)
+    monkeypatch.setattr("pump.sources.schedules.timer.LONGEST_SLEEP", 0.02)
     async with world.pump(**flow):
         await world.until(Kind.CONNECTED, 2)
         clock[0] += 1800

@@ -11,7 +11,7 @@ from pump.config.template import Template
 from pump.config.workflow import FlowWorkflow
 from pump.flow.stages.filter import Filter
 from pump.routing.origins import Trust
-from pump.sources.schedule import announcement_at
+from pump.sources.schedules.announcements import announcement_at
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

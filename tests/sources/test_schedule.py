@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from pump import Kind
-from pump.config.sources import ScheduleSettings
-from pump.sources.schedule import announcement_at, name_of, times_due
+from pump.config.schedule import ScheduleSettings
+from pump.sources.schedules.announcements import announcement_at, name_of, times_due
 from tests.sources.support import snapshot, write
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -71,7 +71,7 @@ async def test_each_time_is_fetched_once_with_catch_up_after_downtime(site, ngin
     for hour in range(12, 17):
         write(nginx.directory / "runs" / f"{hour}.txt")
     source = {"url": nginx.url + "runs/{time:%H}.txt", "schedule": "0 * * * *"}
-    monkeypatch.setattr("pump.sources.schedule.LONGEST_SLEEP", 0.02)
+    monkeypatch.setattr("pump.sources.schedules.timer.LONGEST_SLEEP", 0.02)
     set_clock(0.5)
     async with site.pump(source=source):
         await site.until(kind=Kind.CONNECTED)
