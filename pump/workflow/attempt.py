@@ -86,7 +86,7 @@ class Attempt:
             result = judge(
                 task, await launcher.run(call, lock, self._answer if linked else None), self._report
             )
-            if result.outcome == CRASH and await self._has_damaged_its_file():
+            if result.outcome != SUCCESS and await self._has_damaged_its_file():
                 return replace(result, final=True)  # its flow fetches the file again, and starts a new job
             if result.outcome != SUCCESS:
                 return result
