@@ -71,11 +71,11 @@ def _look_up(found: re.Match[str]) -> str:
 
 def describe(error: ValidationError, table: dict[str, Any], file: str | os.PathLike[str]) -> str:
     """One line for each mistake."""
-    lines = (_line(file, table, mistake["loc"], _cause(mistake)) for mistake in error.errors())
+    lines = (_line(file, table, mistake["loc"], cause_of(mistake)) for mistake in error.errors())
     return "\n".join(dict.fromkeys(lines))
 
 
-def _cause(mistake: ErrorDetails) -> str:
+def cause_of(mistake: ErrorDetails) -> str:
     message = mistake["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     return _PLAIN_WORDS.get(mistake["type"], message)
 
