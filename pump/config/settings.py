@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationError, model_
 from pump.config import loader
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
+from pump.config.nowcast import NowcastSettings
 from pump.config.operating import OperatingSettings
 from pump.config.remote import Remote, remote_model
 from pump.config.types import AS_TEXT, ONE_OR_MORE, LocalPath, chosen_by, suggest, url_of
@@ -17,7 +18,7 @@ from pump.config.workflow import WorkflowSettings
 from pump.errors import SettingsError
 
 
-class Settings(WorkflowSettings, OperatingSettings):
+class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
     """The top of the settings file. Relative paths start from the file's directory."""
 
     state: LocalPath

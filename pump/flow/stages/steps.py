@@ -136,6 +136,8 @@ class Steps:
             else item.saved is None or found.is_same_file(item.saved)
         ):
             return None
+        if await self._items.has_detached_job(item):  # the change is its work, and it will be found again
+            return None
         self._start_again(item)
         if found and item.replaced:
             item.replaced = False  # whoever revives it wants it to have every chance

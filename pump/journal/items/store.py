@@ -16,6 +16,7 @@ from pump.journal.items import admission, claims, path_locks, revision, routes
 from pump.journal.items.admission import Candidate, RefusedArrival, Verdict
 from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.journal.items.path_locks import PathLock
+from pump.journal.workflow import detached
 
 _PRUNE_AT_ONCE = 2000
 _MOST_PARAMETERS = 30_000
@@ -104,6 +105,9 @@ class ItemStore:
             lambda t: path_locks.lock(t, items, now, now + self._remember_paths, ordered=self._ordered),
             lock="targets",
         )
+
+    async def has_detached_job(self, item: WorkItem) -> bool:
+        return await self._database.run(lambda transaction: detached.works_on(transaction, item.id))
 
     async def advance(self, item: WorkItem, now: float) -> bool:
         """Save an item's progress and keep the claim. Return False if the item may not go on."""
