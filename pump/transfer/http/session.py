@@ -1,9 +1,7 @@
 """Single requests through aiohttp's ClientSession, with its errors translated."""
 
 import asyncio
-import contextlib
 import time
-import urllib.request
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +13,7 @@ from pump import tls
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote
 from pump.errors import CutError, PermanentError, ServerError, UnavailableError
+from pump.proxies import proxy_for
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
 from pump.transfer.http.cookies import Cookies
@@ -189,7 +188,7 @@ class HostSession:
             "allow_redirects": False,
             "timeout": aiohttp.ClientTimeout(connect=remote.timeout, sock_read=remote.timeout),
         }
-        proxy = remote.proxy or _proxy_from_environment(server)
+        proxy = proxy_for(server, remote)
         self._proxy = URL.build(scheme=proxy.scheme, host=proxy.host, port=proxy.port) if proxy else None
         if proxy:
             login = {"Proxy-Authorization": basic(proxy.user, proxy.password)} if proxy.user else {}
@@ -212,17 +211,6 @@ def _authorization(server: Endpoint, remote: Remote) -> str | None:
         return f"Bearer {''.join(remote.token.get_secret_value().split())}"
     user, password = remote.login(server)
     return basic(user or "", password) if user or password else None
-
-
-def _proxy_from_environment(server: Endpoint) -> Endpoint | None:
-    url = urllib.request.getproxies().get(server.scheme)
-    if not url or urllib.request.proxy_bypass(f"{server.host}:{server.port}"):
-        return None
-    with contextlib.suppress(ValueError):
-        proxy = Endpoint.parse(url if "://" in url else f"http://{url}")
-        if proxy.scheme in ("http", "https"):
-            return proxy
-    raise UnavailableError(f"{server.scheme}_proxy in the environment is not an http:// or https:// URL")
 
 
 def _explain(error: BaseException) -> str:
