@@ -109,7 +109,7 @@ def _search_slowly(pattern: regex.Pattern[str], text: str) -> Match | bool | Non
 
 
 _ESCAPE = r"\\N\{[^}]*\}|\\."
-_TOKEN = re.compile(
+TOKEN = re.compile(
     rf"""{_ESCAPE}
     | \[ \^?+ \]?+ (?:\\.|[^]\\])* \]                  # a set
     | \(\?\# (?:\\.|[^)\\])* \)                        # a comment
@@ -136,7 +136,7 @@ def _translate(plain: re.Pattern[str]) -> regex.Pattern[str]:
     source, position, parts = plain.pattern, 0, []
     flags = {notice_row for notice_row in "aimsx" if plain.flags & re.RegexFlag[notice_row.upper()]}
     scopes = [flags]  # the flags in each open group
-    while found := _TOKEN.match(source, position):
+    while found := TOKEN.match(source, position):
         token, position, scope = found[0], found.end(), scopes[-1]
         classes = {} if "a" in scope else _CLASSES
         if token == "(" or found["on"] is not None:

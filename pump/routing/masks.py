@@ -18,6 +18,7 @@ from pump.config.types import parse_duration
 from pump.errors import PermanentError
 from pump.routing.conversions import packing
 from pump.routing.queries import Query
+from pump.routing.shortlist import Shortlist
 
 TEMPORARY_PREFIX = ".pump-"
 LONGEST_NAME = 255
@@ -53,13 +54,15 @@ class Masks:
             (mask.pattern.search, bool(mask.topic or mask.query or mask.bbox or mask.properties), mask, label)
             for mask, label in zip(flow.masks, labels, strict=True)
         ]
+        self._shortlist = Shortlist([mask.pattern.pattern for mask in flow.masks])
 
     def choose(self, announcement: Announcement) -> Choice:
         """The first mask that matches. The last one matches everything."""
         url = announcement.plain_url
         if self._sundew and "sundew_extension" in announcement.extra and url.count(":") < 3:
             url += f":{announcement.extra['sundew_extension']}"
-        for search, conditional, mask, label in self._masks:
+        for number in self._shortlist.candidates(url):
+            search, conditional, mask, label = self._masks[number]
             try:
                 if (found := search(url)) and (not conditional or _meets_conditions(announcement, mask)):
                     return Choice(mask, label, found)
