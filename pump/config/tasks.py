@@ -21,6 +21,7 @@ ITEM_FIELDS = ("url", "rel_path", "flow")
 TASK_FIELDS = ("task", "base_path", "aoi", "processor")
 
 _PRIORITIES = {"min": -1, "norm": 0, "max": 1}
+JAVA_PLUGIN = "pump.workflow.plugins.java:JavaPlugin"
 _CONFIG = "@config."
 _CLEAN_UP = ("cleanup", "cleanup:DataCleaner")
 _KINDS = ("command", "script", "plugin", "worker")
@@ -75,7 +76,7 @@ def _pairs(entries: Sequence[str]) -> tuple[tuple[str, str], ...]:
 
 
 class Task(TaskOrSet, Placement):
-    """A named command, script, plugin or worker. Give exactly one of those four keys."""
+    """A named command, script, plugin, Java class or worker. Give exactly one of those five keys."""
 
     command: Words = ()
     """Any program and its arguments, with fields such as `{path}`. It runs in the settings' directory."""
@@ -83,6 +84,8 @@ class Task(TaskOrSet, Placement):
     """A DES script, as `["perl", "check.pl"]`. It gets base path, AOI, processor, parameters and file."""
     plugin: str | None = None
     """A Python class with a `process` method: `"module:Class"`, or an entry point's or a built-in's name."""
+    java: str | None = None
+    """A DES plugin's class, such as `"org.example.Crop"`, from a jar in `plugins`. It is run as a plugin."""
     worker: str | None = None
     """A module that uses `NowcastWorker`."""
 
@@ -193,18 +196,25 @@ class Task(TaskOrSet, Placement):
     def _name_the_field(cls, value: object) -> object:
         return value if isinstance(value, dict) else {"each": value}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _run_java_as_a_plugin(cls, table: object) -> object:
+        return {"plugin": JAVA_PLUGIN} | table if isinstance(table, dict) and table.get("java") else table
+
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         kinds = [kind for kind in _KINDS if getattr(self, kind)]
-        if len(kinds) != 1:
-            raise ValueError("give exactly one of command, script, plugin and worker")
+        if len(kinds) != 1 or (self.java and self.plugin != JAVA_PLUGIN):
+            raise ValueError("give exactly one of command, script, plugin, java and worker")
         for name, suited in _ONLY_FOR.items():
             if getattr(self, name) and kinds[0] not in suited:
                 raise ValueError(f'"{name}" is for a {" or ".join(suited)}, and this task is a {kinds[0]}')
         if self.plugin and self.plugin.lower().endswith(".jar"):
-            raise ValueError(
-                'a Java jar runs only as a command, such as ["java", "-jar", "task.jar", "{path}"]'
-            )
+            raise ValueError('put the Java jar into plugins, and name its class: java = "org.example.Crop"')
+        if self.java and (
+            self.java.lower().endswith(".jar") or not re.fullmatch(r"[\w$]+(\.[\w$]+)*", self.java)
+        ):
+            raise ValueError(f'"{self.java}" is not the name of a class, such as "org.example.Crop"')
         if self.plugin in _CLEAN_UP and not self.match:
             raise ValueError("say which files may be deleted with match; for all of them, match = '.'")
         if self.worker and not all(part.isidentifier() for part in self.worker.split(".")):

@@ -19,6 +19,7 @@ from pump.config.workflow import CHECKLIST, PROGRESS
 from pump.errors import PermanentError
 from pump.journal.workflow.jobs import JobResult, JobSpec
 from pump.workflow.launcher import Call, Exit
+from pump.workflow.workers.library import COMPAT
 
 # -P keeps the working directory off the module path, as it is when the settings are checked.
 PYTHON = (sys.executable, "-P", "-m")
@@ -40,7 +41,7 @@ _PLAIN = re.compile(r"(?!-)[\w@%+=:,./-]*")  # means nothing to a shell, in quot
 
 def environment(settings: Settings) -> dict[str, str]:
     """Workers and plugins import from the plugins folder, and what they print is not held back."""
-    path = filter(None, (settings.plugins, os.environ.get("PYTHONPATH")))
+    path = filter(None, (COMPAT, settings.plugins, os.environ.get("PYTHONPATH")))
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "PYTHONUNBUFFERED": "1"}
 
 
@@ -102,6 +103,9 @@ class CommandBuilder:
         else:
             arguments = list(PLUGIN_HOST)
         variables = environment(self._settings) if task.worker or task.plugin else None
+        if variables and task.java and (folder := self._settings.plugins):
+            places = (str(folder), str(folder / "*"), variables.get("CLASSPATH"))
+            variables["CLASSPATH"] = os.pathsep.join(filter(None, places))
         return Call(arguments, directory(self._settings), variables, task.time_limit)
 
     def init_message(self) -> dict[str, Any]:
@@ -111,7 +115,7 @@ class CommandBuilder:
             return worker_init(self._settings, task)
         options = {name: self._value(value) for name, value in task.options.items()}
         names = [self._base_path, task.aoi, task.processor, task.name]
-        arguments = [*names, options, [task.plugin, *self._parameters()], self._files or None]
+        arguments = [*names, options, [task.java or task.plugin, *self._parameters()], self._files or None]
         return {"plugin": task.plugin, "arguments": arguments}
 
     def result(self) -> str | None:

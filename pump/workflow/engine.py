@@ -2,8 +2,6 @@
 
 import asyncio
 import importlib.util
-import json
-import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -12,16 +10,16 @@ from pump.background import at_most, wait_for
 from pump.config.flow import Flow
 from pump.config.settings import Settings
 from pump.config.workflow import stages_of
-from pump.errors import SettingsError, missing_extra
-from pump.events import Events
+from pump.errors import SettingsError, missing_extra, printable
+from pump.events import Event, Events, Kind
 from pump.item import FileUse, Step, StepGroup, WorkItem
 from pump.journal import Journal
 from pump.journal.workflow import jobs
 from pump.notify.notifier import Notifier
-from pump.workflow import commands
 from pump.workflow.attempt import step_name
 from pump.workflow.deadlines import Deadlines
 from pump.workflow.graph import TaskGraph, values_of_for_each
+from pump.workflow.programs import problems
 from pump.workflow.runner import POLL, Runner
 from pump.workflow.schedules import Schedules
 from pump.workflow.set_tracker import FetchMissing, SetTracker
@@ -29,40 +27,18 @@ from pump.workflow.workers.config import read_config
 
 LAST_NOTICES = 1.5  # at a stop; the rest are sent at the next start
 STOP_LIMIT = 7.0  # a journal that cannot be written must not hold up a stop
-IMPORT_LIMIT = 120.0
 
 
-def preflight(settings: Settings) -> None:
-    """Raise SettingsError if a task's module or an extra is missing."""
+def preflight(settings: Settings, *, programs: bool = True) -> None:
+    """Raise SettingsError if an extra or `config` is missing, or with `programs` what a task would run."""
     mail = any(each.email for each in (settings.notices, *settings.task, *settings.set))
     if mail and not importlib.util.find_spec("aiosmtplib"):
         raise missing_extra("email", "sending e-mail")
     if isinstance(settings.config, Path):
         read_config(settings.config)
     values_of_for_each(settings)
-    python = [
-        task
-        for task in settings.task
-        if task.active and (task.worker or task.plugin) and not task.has_own_environment
-    ]
-    if not python:
-        return
-    # In another process: a worker's imports can be large, and are no business of this one.
-    wanted = json.dumps([(task.name, task.worker, task.plugin) for task in python])
-    try:
-        trial = subprocess.run(
-            [*commands.PLUGIN_HOST, wanted],
-            cwd=commands.directory(settings),
-            env=commands.environment(settings),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=IMPORT_LIMIT,
-        )
-    except subprocess.TimeoutExpired:
-        raise SettingsError(f"the workers and plugins were not imported within {IMPORT_LIMIT:.0f}s") from None
-    if trial.returncode:
-        cause = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise SettingsError(cause or f"importing the workers and plugins ended with code {trial.returncode}")
+    if programs and (found := asyncio.run(problems(settings))):
+        raise SettingsError("\n".join(found))
 
 
 class Workflow:
@@ -74,6 +50,7 @@ class Workflow:
         self._started = time.time()
         self._stop = asyncio.Event()
         self._changed = asyncio.Event()
+        self._reloaded = asyncio.Event()
         self._adopt(TaskGraph(settings, journal.database))
         self._runner = Runner(self.chain, events, root=0)
         self._notifier = Notifier(settings, journal.database)
@@ -105,6 +82,7 @@ class Workflow:
         self._adopt(TaskGraph(settings, self.chain.database))
         self._runner.reconfigure(self.chain)
         self._notifier.reconfigure(settings)
+        self._reloaded.set()
         self._changed.set()
 
     def wake(self) -> None:
@@ -112,13 +90,13 @@ class Workflow:
         self._runner.wake.set()
         self._changed.set()
 
-    async def run(self) -> None:
-        """Return once stopped, in a few seconds at most."""
+    async def run(self, *, scheduling: bool = True) -> None:
+        """Return once stopped, in a few seconds at most. Without `scheduling`, the clock starts nothing."""
         notifier = self._notifier
         with self._events.listening(notifier):
             async with asyncio.TaskGroup() as group:
                 runner = group.create_task(self._runner.run(), name="jobs")
-                background = (self._keep_time(), notifier.keep_sending())
+                background = (self._keep_time(scheduling), notifier.keep_sending(), self._check_programs())
                 others = [group.create_task(loop, name="workflow") for loop in background]
                 filing = group.create_task(notifier.keep_saving(), name="notices")
                 await self._stop.wait()
@@ -130,17 +108,24 @@ class Workflow:
                 for task in (runner, filing, *others):
                     task.cancel()
 
-    async def _keep_time(self) -> None:
+    async def _check_programs(self) -> None:
+        """A task that cannot run is an alarm, and fails its own jobs. All else goes on."""
+        while True:
+            for problem in await problems(self.chain.settings):
+                self._events.emit(Event(Kind.ALARM, subject="tasks", detail=printable(problem)))
+            await wait_for(self._reloaded, None)
+
+    async def _keep_time(self, scheduling: bool) -> None:
         while True:
             chain, tracker, schedules = self.chain, self._sets, Schedules(self.chain)
             deadlines = Deadlines(chain, self._events)
             timed = chain.settings.set or chain.timed or any(task.schedule for task in chain.settings.task)
             await tracker.begin()
             while chain is self.chain:
-                if await schedules.tick(time.time()) | await tracker.tick(time.time()):
-                    self._runner.wake.set()
-                if await deadlines.tick(time.time()):
-                    self._runner.wake.set()
+                ticks = (schedules.tick, tracker.tick, deadlines.tick) if scheduling else (tracker.tick,)
+                for tick in ticks:
+                    if await tick(time.time()):
+                        self._runner.wake.set()
                 await wait_for(self._changed, POLL - time.time() % POLL if timed else None)
 
     async def sources_are_empty(self) -> None:

@@ -70,8 +70,9 @@ def save(paths: Sequence[str]) -> None:
 class Tracker:
     """Finds the files that a job has made or changed. Knows a job's files from before it ran."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._before = {path: stamp for path in paths if (stamp := stamp_of(path))}
+    def __init__(self, paths: Sequence[str], before: FileStat | None = None) -> None:
+        """`before` is the only file as it was, for a job that is under way already."""
+        self._before = {path: stamp for path in paths if (stamp := before or stamp_of(path))}
         # While a file is open, no other gets its inode, and it can be followed even if it is changed.
         self._pin: int | None = None
         if len(paths) == 1:

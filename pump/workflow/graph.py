@@ -174,6 +174,7 @@ class TaskGraph:
     def deadline(self, task: Task, key: Key) -> Deadline | None:
         """None if the task has none, or the key is not a whole one with a date."""
         if task.deadline and key.keys() == set(self.keys[task.name]) and (moment := moment_of(key)):
+            key = {field: key[field] for field in self.keys[task.name]}
             return Deadline(task.name, key, moment.replace(tzinfo=task.timezone).timestamp() + task.deadline)
         return None
 

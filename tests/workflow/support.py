@@ -16,3 +16,7 @@ def is_alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def task(name, *lines):
+    return "\n".join(["", "[[task]]", f'name = "{name}"', *lines, ""])

@@ -43,7 +43,7 @@ MISTAKES = {
     "there is no shell": task("a", 'command = "gzip {path}"'),
     "exactly one of": task("a", 'command = ["x"]', 'worker = "y"'),
     '"args" is for a worker': task("a", 'args = ["x"]'),
-    "Java jar runs only as a command": task("a", 'plugin = "tasks.jar"'),
+    "put the Java jar into plugins": task("a", 'plugin = "tasks.jar"'),
     "say which files may be deleted": task("a", 'plugin = "cleanup"'),
     "needs a base_path": task("a", "match = 'x'", 'schedule = "0 0 * * *"'),
     "not a cron schedule": task("a", 'schedule = "daily"'),

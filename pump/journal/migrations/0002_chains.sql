@@ -21,3 +21,6 @@ CREATE TABLE deadlines (
     state TEXT NOT NULL                     -- 'open', 'late' or 'closed'
 );
 CREATE INDEX deadlines_in_order ON deadlines (state, due);
+
+-- When a job's last attempt began.
+ALTER TABLE jobs ADD COLUMN started REAL;

@@ -2,9 +2,10 @@
 
 | from               | by                                              | to     |
 |--------------------|-------------------------------------------------|--------|
+| (none)             | a backfill                                      | closed |
 | (none)             | its day, or the start of what leads to the task | open   |
 | open               | its deadline                                    | late   |
-| (none), open, late | a success, a skip, a cancel or a backfill       | closed |
+| (none), open, late | a success, a skip or a cancel                   | closed |
 """
 
 from collections.abc import Collection
@@ -32,9 +33,9 @@ def _id(deadline: Deadline) -> bytes:
     return digest(deadline.task, describe(comparable(deadline.key)))
 
 
-def add(transaction: Transaction, deadline: Deadline) -> None:
-    """Open a deadline, unless it is known."""
-    _insert(transaction, deadline, "open", "NOTHING")
+def add(transaction: Transaction, deadline: Deadline, state: DeadlineState = "open") -> None:
+    """Record a deadline, unless it is known."""
+    _insert(transaction, deadline, state, "NOTHING")
 
 
 def put(transaction: Transaction, deadline: Deadline, state: DeadlineState) -> None:

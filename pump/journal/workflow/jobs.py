@@ -223,8 +223,8 @@ _SCANS_AHEAD = 20
 
 
 def claim(transaction: Transaction, owner: str, jobs: Sequence[Job], now: float) -> list[Job]:
-    sql = "UPDATE jobs SET owner = ?, claim = claim + 1, changed = ? WHERE id IN ({})"
-    for_all(transaction, sql, [job.id for job in jobs], owner, now)
+    sql = "UPDATE jobs SET owner = ?, claim = claim + 1, changed = ?, started = ? WHERE id IN ({})"
+    for_all(transaction, sql, [job.id for job in jobs], owner, now, now)
     return [msgspec.structs.replace(job, claim=job.claim + 1) for job in jobs]
 
 

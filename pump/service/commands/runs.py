@@ -9,7 +9,7 @@ from pump.journal.database import Transaction
 from pump.journal.workflow import deadlines, runs
 from pump.journal.workflow.deadlines import Deadline
 from pump.service.commands.workflow import graph_of, wake
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action, command
 from pump.workflow import overview
 from pump.workflow.overview import StepView
 from pump.workflow.steering import Steering
@@ -48,7 +48,7 @@ async def list_late(context: CommandContext) -> list[Deadline]:
     return await context.journal.database.read(lambda t: deadlines.find(t, "late", timed)) if timed else []
 
 
-@command
+@action
 async def skip_task(context: CommandContext, *, name: str, key: Key, message: str | None = None) -> int:
     """Count a task or set as done for a key. Return the root of the chain that follows."""
     target = Steering(chain := graph_of(context), name, key)
@@ -57,7 +57,7 @@ async def skip_task(context: CommandContext, *, name: str, key: Key, message: st
     return root
 
 
-@command
+@action
 async def rerun_task(context: CommandContext, *, name: str, key: Key) -> int:
     """Run a task again, and all that follows it or a set. Return the root of that chain."""
     target = Steering(chain := graph_of(context), name, key)
@@ -66,7 +66,7 @@ async def rerun_task(context: CommandContext, *, name: str, key: Key) -> int:
     return root
 
 
-@command
+@action
 async def cancel_task(context: CommandContext, *, name: str, key: Key) -> int:
     """Stop a task's jobs for a key, or close a set. Return how many there were."""
     target = Steering(chain := graph_of(context), name, key)
@@ -76,7 +76,7 @@ async def cancel_task(context: CommandContext, *, name: str, key: Key) -> int:
     return count
 
 
-@command
+@action
 async def pause_tasks(context: CommandContext, *, names: list[str], paused: bool) -> list[str]:
     """Return the tasks for which that is a change. With no names, all are meant."""
     tasks = [context.settings.find_task(name).name for name in names] or list(context.settings.tasks)

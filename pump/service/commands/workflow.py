@@ -15,7 +15,7 @@ from pump.journal.workflow.job_admin import JobAdmin, JobView
 from pump.journal.workflow.jobs import Job, JobResult
 from pump.journal.workflow.sets import SetView
 from pump.monitor.status import saved_snapshots
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action, command
 from pump.workflow import set_tracker
 from pump.workflow.graph import TaskGraph
 from pump.workflow.workers import channel, manual
@@ -28,7 +28,7 @@ async def list_sets(context: CommandContext, *, limit: int = 20, name: str | Non
     return await sets.overview(context.journal.database, context.settings, limit, name)
 
 
-@command
+@action
 async def backfill_set(context: CommandContext, *, name: str, key: Key) -> bool:
     """Return False if the set is complete already."""
     spec = context.settings.find_set(name)
@@ -69,13 +69,13 @@ async def read_checklist(context: CommandContext) -> dict[str, Any]:
     return await context.journal.database.read(checklist.read)
 
 
-@command
+@action
 async def clear_checklist(context: CommandContext) -> dict[str, Any]:
     """Return what it held."""
     return await graph_of(context).commit(checklist.clear)
 
 
-@command
+@action
 async def start_task(
     context: CommandContext, *, name: str, key: Key, files: list[str], alone: bool, again: bool
 ) -> int:

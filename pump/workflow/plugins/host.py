@@ -38,11 +38,14 @@ def _with_process(spec: str, plugin: object) -> object:
 
 
 def _try_imports(tasks: list[tuple[str, str | None, str]]) -> None:
+    failed = False
     for name, worker, plugin in tasks:
         try:
             find(worker) if worker else find_plugin(plugin)
         except SettingsError as error:
-            sys.exit(f'\ntask "{name}": {" ".join(str(error).splitlines())}')
+            print(f'\ntask "{name}": {" ".join(str(error).splitlines())}', file=sys.stderr)
+            failed = True
+    sys.exit(failed)
 
 
 def _process() -> None:

@@ -1,0 +1,69 @@
+"""Finding out, before any job runs, whether the tasks' programs, modules and classes are there."""
+
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pump.background import in_thread
+from pump.config.settings import Settings
+from pump.config.tasks import Task
+from pump.processes.child import spawn
+from pump.workflow import commands
+
+IMPORT_LIMIT = 120.0
+
+
+async def problems(settings: Settings) -> list[str]:
+    """One line for each task that cannot run. Those with an environment of their own are not judged."""
+    tasks = [task for task in settings.task if task.active and not task.has_own_environment]
+    missing = await in_thread(
+        lambda: [f'task "{t.name}": {why}' for t in tasks for why in _missing(settings, t)]
+    )
+    return missing + await _import_errors(
+        settings, [t for t in tasks if (t.worker or t.plugin) and not t.java]
+    )
+
+
+def _missing(settings: Settings, task: Task) -> Iterator[str]:
+    for program in ["java"] * bool(task.java):
+        if not shutil.which(commands.directory(settings) / program if os.sep in program else program):
+            yield f'there is no program "{program}" that can be run'
+    if task.java and not os.environ.get("CLASSPATH") and not _has_class(settings.plugins, task.java):
+        yield f'no jar in {settings.plugins or "a plugins folder"} has the class "{task.java}"'
+
+
+def _has_class(folder: Path | None, name: str) -> bool:
+    entry = f"{name.replace('.', '/')}.class"
+    for jar in filter(zipfile.is_zipfile, folder.glob("*.[jJ][aA][rR]")) if folder else ():
+        with zipfile.ZipFile(jar) as archive:
+            if entry in archive.namelist():
+                return True
+    return bool(folder and (folder / entry).exists())
+
+
+async def _import_errors(settings: Settings, tasks: list[Task]) -> list[str]:
+    """In another process: a worker's imports can be large, and are no business of this one."""
+    if not tasks:
+        return []
+    wanted = json.dumps([(task.name, task.worker, task.plugin) for task in tasks])
+    with tempfile.TemporaryFile() as output:
+        async with spawn(
+            [*commands.PLUGIN_HOST, wanted],
+            grace=0.5,
+            reaper=None,
+            cwd=commands.directory(settings),
+            env=commands.environment(settings),
+            stdout=output,
+            stderr=output,
+        ) as child:
+            code = await child.wait(IMPORT_LIMIT)
+        output.seek(0)
+        lines = output.read().decode(errors="replace").splitlines()
+    if code is None:
+        return [f"the workers and plugins were not imported within {IMPORT_LIMIT:.0f}s"]
+    found = [line for line in lines if line.startswith('task "')]
+    return (found or [f"importing the workers and plugins ended with code {code}"]) if code else []
