@@ -23,6 +23,8 @@ _COMMANDS = {
     "resume": "steer:resume",
     "drain": "steer:drain",
     "task": "tasks:task",
+    "runs": "runs:runs",
+    "backfill": "backfill:backfill",
     "sets": "sets:sets",
     "checklist": "tasks:checklist",
     "import": "importing:import_command",

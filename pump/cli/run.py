@@ -41,7 +41,7 @@ def run(settings: Settings, drain: bool, verbose: bool, instance: int, pipe: int
     _raise_open_files_limit()
     left = 0
     if settings.instances > 1 and not instance:
-        preflight(settings)
+        preflight(settings, programs=False)
         with logs.writing(settings, Events(), verbose=verbose) as log:
             if uvloop.run(_supervise(settings, log, drain, verbose)):
                 raise PumpError("some items or jobs could not be finished: see `pump retry list`")

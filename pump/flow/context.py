@@ -21,6 +21,7 @@ class Context:
     remotes: Remotes
     clients: Clients
     instance: int = 0  # 1 to N under `instances = N`
+    listening: bool = True  # whether the flows' sources are read
 
     def for_sources(self, flow: Flow) -> SourceContext:
         return SourceContext(

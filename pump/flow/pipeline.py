@@ -75,7 +75,8 @@ class Pipeline:
         self._relocator = Relocator(flow)
         self._claims = ActiveClaims(flow, self._ended)
         self._scheduler = OriginScheduler(flow, context, items, self._claims)
-        self._intake = Intake(flow, context, items, self._scheduler, sources_of(context.for_sources(flow)))
+        sources = sources_of(context.for_sources(flow)) if context.listening else []
+        self._intake = Intake(flow, context, items, self._scheduler, sources)
         items.on_due, items.on_dead = self._scheduler.notify, context.events.emit
 
     async def run(self) -> None:

@@ -15,24 +15,27 @@ from pump.service.shared_directories import refuse_shared_deletions
 from pump.sources.directory.loops import refuse_loops
 
 
-def preflight(settings: Settings) -> None:
-    """Raise SettingsError. Nothing is connected to, and nothing is written."""
+def preflight(settings: Settings, *, programs: bool = True) -> None:
+    """Raise SettingsError. Nothing is connected to, and nothing is written.
+
+    A pump that is to run leaves out the tasks' `programs`: a broken one must not stop the downloads.
+    """
     _check_flows(settings)
-    _check_slowly(settings)
+    _check_slowly(settings, programs)
 
 
 async def preflight_on_loop(settings: Settings) -> None:
-    """The same, without holding up the loop: workers may take minutes to import."""
+    """The same for a pump that is to run, without holding up the loop."""
     _check_flows(settings)  # hooks are imported on this thread, as they would be by any other import
     with contextlib.closing(Thread("pump preflight")) as thread:
-        await thread.call(_check_slowly, settings)
+        await thread.call(_check_slowly, settings, False)
 
 
-def _check_slowly(settings: Settings) -> None:
+def _check_slowly(settings: Settings, programs: bool) -> None:
     """Make the checks that may block: they follow links, and import workers."""
     try:
         refuse_shared_deletions(settings.flow)
-        workflow.preflight(settings)
+        workflow.preflight(settings, programs=programs)
     except SettingsError as error:
         raise SettingsError(f"{settings.file or 'settings'}: {error}") from None
 

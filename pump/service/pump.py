@@ -31,6 +31,7 @@ class Pump:
     """
 
     _instance = 0
+    _listening = True
 
     def __init__(self, settings: Settings, *, hooks: Iterable[object] = (), files: bool = False) -> None:
         if settings.instances > 1 and not self._instance:
@@ -167,7 +168,7 @@ class Pump:
             ) as runtime:
                 self._runtime = runtime
                 if not self._stopping:
-                    await runtime.run(self._hooks, self._ready.set)
+                    await runtime.run(self._hooks, self._ready.set, self._listening)
         except ExceptionGroup as group:
             raise _first(group) from None
         finally:
@@ -181,6 +182,12 @@ class Instance(Pump):
     def __init__(self, settings: Settings, number: int) -> None:
         self._instance = number
         super().__init__(settings)
+
+
+class SourcelessPump(Pump):
+    """A pump for one command. It works on what is in the journal, and heeds no source and no schedule."""
+
+    _listening = False
 
 
 def runtime_of(pump: Pump) -> Runtime:

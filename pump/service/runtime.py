@@ -86,8 +86,9 @@ class Runtime:
         self._changed.set()
         logger.info("draining, which cannot end before `pump resume`" if self.pauses.held else "draining")
 
-    async def run(self, hooks: Sequence[object], on_ready: Callable[[], object]) -> None:
+    async def run(self, hooks: Sequence[object], on_ready: Callable[[], object], listening: bool) -> None:
         """Return when stopped or drained, or when every flow has done its `max_messages`."""
+        self.context = dataclasses.replace(self.context, listening=listening)
         settings = self.context.settings
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close_clients)
@@ -106,7 +107,7 @@ class Runtime:
             async with self._group as group:
                 for pipeline in pipelines:
                     self._launch(pipeline)
-                group.create_task(self.workflow.run(), name="workflow")
+                group.create_task(self.workflow.run(scheduling=self.context.listening), name="workflow")
                 async with running(self._stop_when_done(on_ready), "oversight"):
                     await self._stop.wait()
                 for pipeline in self.pipelines.values():

@@ -29,7 +29,8 @@ async def problems(settings: Settings) -> list[str]:
 
 
 def _missing(settings: Settings, task: Task) -> Iterator[str]:
-    for program in ["java"] * bool(task.java):
+    programs = [word.prefix for word in (task.command or task.script)[:1] if not word.fields]
+    for program in programs + ["java"] * bool(task.java):
         if not shutil.which(commands.directory(settings) / program if os.sep in program else program):
             yield f'there is no program "{program}" that can be run'
     if task.java and not os.environ.get("CLASSPATH") and not _has_class(settings.plugins, task.java):

@@ -84,7 +84,9 @@ async def test_the_hook_examples_do_their_work(world, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("file", sorted(PROJECT.glob("settings/**/*.toml")), ids=lambda file: file.stem)
-def test_each_shipped_settings_file_loads(file, monkeypatch):
+def test_each_shipped_settings_file_loads(file, monkeypatch, tmp_path):
+    (tmp_path / "wgrib2").touch(0o755)  # the forecast's own program, which the check only looks for
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     provide_variables(file.read_text(), monkeypatch)
     settings = Settings.load(file)
     preflight(settings)

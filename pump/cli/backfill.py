@@ -1,0 +1,47 @@
+"""`pump backfill`."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+from functools import partial
+
+import click
+
+from pump.cli.common import settings_argument
+from pump.cli.tasks import key_argument
+from pump.config.settings import Settings
+from pump.config.triggers import Key
+from pump.errors import PumpError
+from pump.service.backfill import Backfill
+from pump.service.control import is_running
+from pump.service.pump import SourcelessPump
+from pump.service.waiting import ask_service
+
+_DATE = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
+
+
+@click.command()
+@settings_argument
+@click.argument("name")
+@key_argument
+@click.option("--from", "first", type=_DATE, metavar="DATE", required=True, help="The first day.")
+@click.option("--until", "last", type=_DATE, metavar="DATE", required=True, help="The last day.")
+@click.option("--again", is_flag=True, help="Also rerun the keys of a task or set that are done.")
+def backfill(settings: Settings, name: str, key: Key, first: datetime, last: datetime, again: bool) -> None:
+    """Make up for past days of a flow's schedule, a set or a task: in order, each after the one before.
+
+    FIELD=VALUE gives key fields that no schedule does, as in run=00,12.
+    """
+    work = Backfill(settings, name, first.date(), last.date(), key, again=again)
+
+    async def with_a_pump() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if not await is_running(settings.state):
+                alone = settings.model_copy(update={"instances": 1, "monitor": None})
+                await stack.enter_async_context(SourcelessPump(alone))
+            await work.run(partial(ask_service, settings), click.echo)
+
+    try:
+        asyncio.run(with_a_pump())
+    except KeyboardInterrupt:
+        raise PumpError("\nWhat was begun stays in the journal. Run this again to go on") from None
