@@ -6,6 +6,7 @@ from functools import partial
 
 from pump import registry
 from pump.config.flow import Flow
+from pump.config.maps import CatalogueSettings
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.config.sources import PollSettings
@@ -33,6 +34,7 @@ async def try_servers(settings: Settings, flows: Sequence[Flow]) -> dict[str, st
         for output in (PublishOutput(publish, flow, remotes) for publish in flow.publish):
             probes[output.name] = partial(_connect, output)
         urls += [source.poll for source in flow.source if isinstance(source, PollSettings)]
+        urls += [source.urls[0] for source in flow.source if isinstance(source, CatalogueSettings)]
         urls += flow.origins
         for send in flow.send:
             if destination := added_destination(send, remotes):
