@@ -9,7 +9,8 @@ from pump.announcement import Announcement, Message, Operation, centre, decode, 
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
 from pump.config.pattern import PatternTimeoutError
-from pump.config.sources import PollSettings, ScheduleSettings, WatchSettings, with_password
+from pump.config.schedule import ScheduleSettings
+from pump.config.sources import PollSettings, WatchSettings, with_password
 from pump.config.types import format_duration
 from pump.config.workflow import FlowWorkflow
 from pump.errors import PermanentError
@@ -25,6 +26,7 @@ from pump.routing.versions import digest, rank
 
 Arrival = Message | Announcement
 
+MIRROR_DELAY = 5.0  # seconds by which each of a schedule's mirrors follows the one before
 _OPERATION_NAMES = {Operation.MKDIR: "directory", Operation.RMDIR: "directory"}
 
 
@@ -47,7 +49,9 @@ class Filter:
 
     def __init__(self, flow: Flow, workflow: FlowWorkflow | None = None) -> None:
         workflow = workflow or FlowWorkflow()
-        schedules = [source.url for source in flow.source if isinstance(source, ScheduleSettings)]
+        schedules = [
+            url for each in flow.source if isinstance(each, ScheduleSettings) for url in each.mirrors
+        ]
         self._flow = flow
         self._later_patterns = workflow.patterns
         self._queries = ConfiguredQueries(schedules, workflow.fetch_missing)
@@ -87,6 +91,8 @@ class Filter:
             query = None if from_feed or obeyed.data_id else self._telling_query(obeyed, trust)
             candidate, variant = self._candidate(obeyed, choice, trust, now, query)
             candidates.append(candidate)
+            if obeyed.mirrors:
+                candidates += _fallbacks(candidate, obeyed.mirrors, trust)
         if announcement is not plain and not flow.operations.isdisjoint(("rename", "remove")):
             candidates += self._removal(announcement, candidates[0].item if candidates else None, trust, now)
         if not candidates:
@@ -204,10 +210,23 @@ class Filter:
         return DownloadUrl(url, server, trust)
 
 
+def _fallbacks(candidate: Candidate, mirrors: tuple[str, ...], trust: Trust) -> list[Candidate]:
+    """Duplicates of an item, each of which brings it one more URL. Its record keeps none of them."""
+    item, due = candidate
+    item.announcement = msgspec.structs.replace(item.announcement, mirrors=())
+    if trust is not Trust.OWN or item.key is None or item.link.origin == LOCAL:
+        return []
+    links = (DownloadUrl(url, Endpoint.parse(url).server, trust) for url in mirrors)
+    return [
+        Candidate(msgspec.structs.replace(item, link=link), due + MIRROR_DELAY * number)
+        for number, link in enumerate(links, start=1)
+    ]
+
+
 def _passwords(flow: Flow) -> dict[str, str]:
     """Those in the URLs of the flow's own places, by server. Announcements are passed on, so hold none."""
     places = [source.poll for source in flow.source if isinstance(source, PollSettings)]
-    places += [source.at(0) for source in flow.source if isinstance(source, ScheduleSettings)]
+    places += [url for source in flow.source if isinstance(source, ScheduleSettings) for url in source.urls]
     return {place.server: place.password for place in places if place.user and place.password}
 
 
