@@ -32,7 +32,7 @@ class TempFiles:
     def __init__(self, journal: str, flow: Flow, claims: ActiveClaims, disk: Disk, mounts: Mounts) -> None:
         self._journal = journal
         self._roots = {str(root) for root in flow.roots}
-        self._claims = claims
+        self.claims = claims
         self._disk = disk
         self.mounts = mounts
 
@@ -44,7 +44,7 @@ class TempFiles:
         await self.remove([item])
         if step == LAND and item.location:
             error = await self._disk.on_error(os.path.dirname(item.location), error)
-        self._claims.fail(item, step, error, at_once=at_once)
+        self.claims.fail(item, step, error, at_once=at_once)
 
     async def remove_earlier(self, item: WorkItem) -> None:
         """Delete what earlier claims have left, if one of them ended in a crash."""

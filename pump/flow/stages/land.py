@@ -25,6 +25,8 @@ from pump.routing.versions import LockResult
 
 WRITERS = 2  # so that the disk has work while one waits for it, or for the interpreter's lock
 GROUP = 64  # each holds a file open
+GATHER_STEP = 0.005
+GATHER_STEPS = 8
 LOCK_RETRY_INTERVAL = 0.25  # a path's holder may be another flow or pump, which gives no sign when it is done
 LOCK_TIMEOUT = 10.0  # less than a lease on a shared journal
 
@@ -60,6 +62,7 @@ class Landing:
         self._written = written
         self._onward = onward
         self._waiting: list[StagedChange] = []  # for paths that others have locked
+        self._gathering = asyncio.Lock()
         self._writers = [Thread(f"pump {flow.name} writer") for _ in range(WRITERS)]
         self._renamer = Thread(f"pump {flow.name} renamer")
 
@@ -79,7 +82,7 @@ class Landing:
 
     async def _keep_writing(self, writer: Thread) -> None:
         while True:
-            group = [await self._fetched.get(), *ready(self._fetched, GROUP - 1)]
+            group = await self._gather()
             failures = await writer.call(self._write_and_sync, group)
             for change in group:
                 if change in failures:
@@ -87,6 +90,23 @@ class Landing:
                 else:
                     await self._written.put(change)
             self._claims.settled.set()  # in case `rename` is waiting for that
+
+    async def _gather(self) -> list[StagedChange]:
+        """Take the next files to write, and wait a moment for more while they keep coming.
+
+        Each group costs two commits of the journal and a sync of each directory, however small it is.
+        """
+        async with self._gathering:
+            group, most = [await self._fetched.get()], min(GROUP, self._flow.batch)
+            group += ready(self._fetched, most - 1)
+            for _ in range(GATHER_STEPS):
+                if len(group) >= min(most, len(self._claims.active)):
+                    break
+                await asyncio.sleep(GATHER_STEP)
+                if self._fetched.empty():
+                    break
+                group += ready(self._fetched, most - len(group))
+            return group
 
     def _write_and_sync(self, group: list[StagedChange]) -> Failures:
         """Write every file before syncing any, so that the disk works on them all at once."""
