@@ -71,7 +71,7 @@ def _resolve(future: asyncio.Future[R], result: R | Exception) -> None:
         future.set_result(result)
 
 
-class Thread:
+class Thread(concurrent.futures.Executor):
     """A thread for calls that block.
 
     Runs calls one at a time, in order. Unlike an executor's thread, a stuck one cannot hold up an exit.
@@ -97,6 +97,22 @@ class Thread:
                     result = RuntimeError(f"the call raised {error!r}")
             with contextlib.suppress(RuntimeError):  # the loop has ended without waiting for this call
                 loop.call_soon_threadsafe(_resolve, future, result)
+
+        self._calls.put(call)
+        return future
+
+    def submit(
+        self, function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> concurrent.futures.Future[R]:
+        """Give it a call as an executor. It runs even if its caller is cancelled, as with `call`."""
+        future = concurrent.futures.Future[R]()
+        future.set_running_or_notify_cancel()
+
+        def call() -> None:
+            try:
+                future.set_result(function(*arguments, **keywords))
+            except BaseException as error:
+                future.set_exception(error)
 
         self._calls.put(call)
         return future

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from pump.config.endpoint import hide_secrets, redact
 from pump.config.flow import Flow
-from pump.errors import Interrupted, PermanentError, Reject, explain
+from pump.errors import Interrupted, PermanentError, Reject, TransientError, explain
 from pump.events import Kind
+from pump.flow.download.progress import Transfers
 from pump.item import LAND, WorkItem
 from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.journal.items.store import Claimed
@@ -31,6 +33,10 @@ class ActiveClaims:
         self._give_up = flow.give_up
         self._ended = ended
         self.active: set[WorkItem] = set()  # claimed, and with no result yet
+        self.transfers = Transfers()
+        self.clear_up: Callable[[list[WorkItem]], Awaitable[None]] | None = (
+            None  # for items that end unlanded
+        )
         self.unsettled = 0  # claimed, and with no result in the journal yet
         self.settled = asyncio.Event()  # set when paths may have come free
         self.requeued = asyncio.Event()  # set when items have gone back to wait
@@ -78,6 +84,12 @@ class ActiveClaims:
         if result.end is ClaimEnd.DEAD:
             item.losses = 0  # whoever revives it wants it to have every chance
         return self._end(result)
+
+    def will_retry(self, item: WorkItem, error: Exception) -> bool:
+        """Whether an item that fails like this now is to be tried again."""
+        now = time.time()
+        in_time = now < (item.failing_since or now) + self._give_up
+        return isinstance(error, Interrupted) or (isinstance(error, TransientError) and in_time)
 
     def on_settled(self, ends: list[ClaimEnd]) -> None:
         """Note that the journal has these results, and wake whatever waits for that."""

@@ -1,5 +1,6 @@
 """The state of a running flow at one moment, as plain values. Status and metrics read nothing else of it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -25,6 +26,19 @@ class OriginSnapshot(NamedTuple):
     receiving: bool = False  # whether bytes have come in the last moments
 
 
+class TransferSnapshot(NamedTuple):
+    """A download that is under way, or waits for its turn at the remote."""
+
+    item: int
+    path: str  # below the flow's directory
+    url: str  # without secrets
+    received: int  # bytes of the file, with those of an earlier try that it goes on from
+    size: int | None
+    speed: float  # bytes a second, since it began
+    seconds: float
+    connections: int
+
+
 class PipelineSnapshot(NamedTuple):
     """A whole flow."""
 
@@ -38,6 +52,8 @@ class PipelineSnapshot(NamedTuple):
     outputs: dict[str, str]  # by name: why it is away, or nothing
     claimed: int  # items under way
     oldest: str | None  # the announced path of the oldest of them
+    transfers: Sequence[TransferSnapshot] = ()  # oldest first
+    received: int = 0  # bytes from origins since the flow started, counted as they come
 
     @property
     def starting(self) -> bool:

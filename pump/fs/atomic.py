@@ -1,4 +1,4 @@
-"""Making what was written outlast a power cut."""
+"""The steps that make a file appear whole and outlast a power cut: temporary file, sync and rename."""
 
 import contextlib
 import errno
@@ -20,10 +20,46 @@ def sync(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
-def flush_out(descriptor: int) -> None:
-    """Begin to write an open file out, without waiting, and drop from memory what is written already."""
+def create(path: str, mode: int = 0o666) -> int:
+    """Open a new temporary file. It is never one that is there already, or a link's target."""
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+
+
+def write_unsynced(descriptor: int, content: bytes, mtime: float | None) -> None:
+    """Fill a temporary file and begin to write it out, so that the syncs of many find their work done."""
+    written = 0
+    while written < len(content):
+        written += os.write(descriptor, content[written:])
+    set_time(descriptor, mtime)
+    flush_out(descriptor)
+
+
+def sync_and_close(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)  # on a network mount, this can fail too
+
+
+def rename(temporary: str, path: str) -> None:
+    """Give a synced file its name, in place of a file or an empty directory. Sync its directory next."""
+    try:
+        os.rename(temporary, path)
+    except IsADirectoryError:
+        os.rmdir(path)
+        os.rename(temporary, path)
+
+
+def replace(temporary: str, path: str) -> None:
+    """Give a synced file its name for good, in place of any file."""
+    os.replace(temporary, path)
+    sync(os.path.dirname(path))
+
+
+def flush_out(descriptor: int, length: int = 0) -> None:
+    """Begin to write an open file, or its start, out. What is written already is dropped from memory."""
     if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(descriptor, 0, length, os.POSIX_FADV_DONTNEED)
 
 
 def sync_readable(paths: Iterable[str | os.PathLike[str]]) -> None:

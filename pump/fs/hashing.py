@@ -1,4 +1,4 @@
-"""Finding out what is true of a local file. Everything here blocks, and runs on a thread."""
+"""Finding out what is true of a local file. What reads a file blocks, and runs on a thread."""
 
 import hashlib
 import os
@@ -7,6 +7,16 @@ import stat
 from pump.announcement import Checksum
 from pump.errors import TransientError
 from pump.item import FileStat, HashedFile
+
+KEEPS_LOCK = 2047  # hashlib gives up the interpreter's lock for more bytes than this
+
+
+def digest_of(content: bytes, method: str) -> bytes:
+    """Hash a small file on the event loop. Getting the lock back from a thread would cost more than that."""
+    digest = hashlib.new(method, usedforsecurity=False)
+    for start in range(0, len(content), KEEPS_LOCK):
+        digest.update(content[start : start + KEEPS_LOCK])
+    return digest.digest()
 
 
 def hash_file(path: str, method: str, *, sync: bool = False) -> HashedFile:

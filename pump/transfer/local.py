@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeVar
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import PermanentError, TransientError, unless_gone
+from pump.fs import atomic
 from pump.fs.atomic import seal, sync
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
@@ -107,7 +108,7 @@ class LocalClient:
         async with files.uploading(target, fence, self._clear_up) as upload:
             sent = await self._write(target, upload.temporary, chunks, mtime)
             await upload.verify(sent, await self._in_thread(target, os.path.getsize, upload.temporary))
-            await self._in_thread(target, _rename, upload.temporary, target.path)
+            await self._in_thread(target, atomic.replace, upload.temporary, target.path)
 
     async def _write(
         self, target: Endpoint, temporary: str, chunks: AsyncIterable[bytes], mtime: float | None
@@ -129,7 +130,7 @@ class LocalClient:
     async def _put_in_place(self, target: Endpoint, temporary: str, fence: Fence | None) -> None:
         if fence:
             await fence.check()
-        await self._in_thread(target, _rename, temporary, target.path)
+        await self._in_thread(target, atomic.replace, temporary, target.path)
 
     async def _clear_up(self, target: Endpoint, temporary: str) -> None:
         """Remove a temporary file after a failure. If its mount hangs, that is left to the next try."""
@@ -274,9 +275,8 @@ def _read_folder(path: str) -> Folder:
 
 def _create(path: str) -> BinaryIO:
     _make_directory(os.path.dirname(path))
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
-    return open(path, "xb")
+    atomic.remove(path)
+    return open(atomic.create(path), "wb")
 
 
 def _make_directory(path: str) -> None:
@@ -310,11 +310,6 @@ def _seal(file: BinaryIO, mtime: float | None) -> None:
     file.flush()
     seal(file.fileno(), mtime)
     file.close()
-
-
-def _rename(temporary: str, path: str) -> None:
-    os.replace(temporary, path)
-    sync(os.path.dirname(path))
 
 
 def _remove(path: str) -> None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from pump.announcement import Checksum
 from pump.errors import Interrupted
-from pump.fs import tree
-from pump.fs.atomic import flush_out, set_time
+from pump.fs import atomic, tree
 from pump.fs.tree import DirectoryMaker
 from pump.item import FileStat, HashedFile, WorkItem
 
@@ -51,11 +50,7 @@ class TempFile(StagedChange):
 
     def commit(self) -> bool:
         location = self.item.location
-        try:
-            os.rename(self.temporary, location)
-        except IsADirectoryError:
-            os.rmdir(location)  # only an empty one gives way
-            os.rename(self.temporary, location)
+        atomic.rename(self.temporary, location)
         self.item.file = HashedFile(FileStat.of(os.stat(location)), self.checksum)
         return True
 
@@ -70,11 +65,7 @@ class BufferedFile(TempFile):
     def prepare(self, directories: DirectoryMaker) -> int:
         descriptor = create(self.temporary, self.item)
         try:
-            written = 0
-            while written < len(self.body):
-                written += os.write(descriptor, self.body[written:])
-            set_time(descriptor, self.mtime)
-            flush_out(descriptor)  # so that the group's syncs find most of their work done
+            atomic.write_unsynced(descriptor, self.body, self.mtime)
         except BaseException:
             os.close(descriptor)
             raise
@@ -102,5 +93,4 @@ class ExistingFile(StagedChange):
 def create(path: str, item: WorkItem) -> int:
     """Open a new file. An announced mode can only narrow what the umask allows, and never locks pump out."""
     mode = item.announcement.mode
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    return os.open(path, flags, 0o666 if mode is None else mode & 0o777 | 0o600)
+    return atomic.create(path, 0o666 if mode is None else mode & 0o777 | 0o600)

@@ -42,7 +42,7 @@ class Fetch:
         self._directories = directories
         self._fetched = fetched
         self._skip_landing = skip_landing
-        self._downloader = Downloader(flow, context.clients, directories, read_next=read_next)
+        self._downloader = Downloader(flow, context, temp_files, directories, read_next=read_next)
         self._mirror = Mirror(flow, directories, self._stage_file)
         self._paths = OccupiedPaths(temp_files.claims.active, flow.batch)
         self.serve = self._paths.serve
@@ -55,6 +55,8 @@ class Fetch:
         stage = self._mirror.stage if self._mirror.concerns(item) else self._stage_file
         try:
             change = StagedChange(item, temporary) if item.landed else await stage(item, origin, temporary)
+            if item.cleaned_claim < item.claim - 1:  # the file was had without what an earlier claim left
+                await self._temp_files.remove_earlier(item, keep=False)
         except Exception as error:
             origin_is_down = origin.breaker.error and isinstance(
                 error, UnavailableError | ServerError | CutError

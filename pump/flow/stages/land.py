@@ -4,7 +4,6 @@ write under a temporary name, sync, lock the path in the journal, rename, sync t
 """
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
 
@@ -127,10 +126,7 @@ class Landing:
                 failures[change] = error
         for change, descriptor in opened.items():
             try:
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)  # on a network mount, this can fail too
+                atomic.sync_and_close(descriptor)
             except OSError as error:
                 failures[change] = error
         return failures

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from pump.background import ready
+from pump.background import CLEANUP_TIMEOUT, at_most, ready
 from pump.events import Events, Kind
 from pump.flow.claims import ActiveClaims, EndedClaim
 from pump.item import pack
@@ -28,9 +28,21 @@ class Settler:
         while True:
             group = [await self._ended.get(), *ready(self._ended, GROUP)]
             ends = await self._items.settle([claim.result for claim in group], time.time())
+            await self._clear_up(group, ends)
             for claim, end in zip(group, ends, strict=True):
                 self._report(claim, end)
             self._claims.on_settled(ends)
+
+    async def _clear_up(self, group: list[EndedClaim], ends: list[ClaimEnd]) -> None:
+        """Delete what was kept to resume from, for items that turn out to have no further try."""
+        ended = [
+            item
+            for (item, *_), end in zip((claim.result for claim in group), ends, strict=True)
+            if item.cleaned_claim < item.claim and end in (ClaimEnd.FINISH, ClaimEnd.DEAD)
+        ]
+        if self._claims.clear_up and (ended := [item for item in ended if item.location and not item.landed]):
+            async with at_most(CLEANUP_TIMEOUT):
+                await self._claims.clear_up(ended)
 
     def _report(self, claim: EndedClaim, end: ClaimEnd) -> None:
         """Emit the event for how the claim really ended, which the journal may have overruled."""

@@ -18,7 +18,7 @@ from pump.transfer.files import Folder
 from pump.transfer.http import answers, index, ranges
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import HostSession, Response
-from pump.transfer.network import SizedSink, UnconfirmedEndError
+from pump.transfer.network import UnconfirmedEndError
 from pump.transfer.throttle import Throttle
 
 MAX_REDIRECTS = 10
@@ -74,13 +74,8 @@ class HttpClient:
             version = None if packed else answers.version(response)
             mtime, media_type = answers.mtime(response), answers.media_type(response)
             await sink.start(offset=offset, version=version, mtime=mtime, media_type=media_type)
-            if (
-                size is None
-                and not packed
-                and (rest := answers.length(response))
-                and isinstance(sink, SizedSink)
-            ):
-                sink.expect(offset + rest)
+            if size is None and not packed and (rest := answers.length(response)):
+                files.expect(sink, offset + rest, announced=size)
             await (_unpack if packed else _copy)(response, sink.write)
         finally:
             response.close()
