@@ -13,7 +13,7 @@ from pump.flow.download.progress import Transfers
 from pump.item import LAND, WorkItem
 from pump.journal.items.claims import ClaimEnd, ClaimResult
 from pump.journal.items.store import Claimed
-from pump.retry import backoff
+from pump.retry import backoff, delay_after
 from pump.transfer import descriptors
 
 LONGEST_ERROR = 2000
@@ -79,7 +79,7 @@ class ActiveClaims:
                 item, ClaimEnd.DEAD, step, f"gave up after {item.attempts} attempts: {cause}"
             )
         else:
-            due = now if at_once else min(now + backoff(item.attempts), deadline)
+            due = now if at_once else min(now + delay_after(error, item.attempts), deadline)
             result = ClaimResult(item, ClaimEnd.RETRY, step, cause, due, at_once=at_once)
         if result.end is ClaimEnd.DEAD:
             item.losses = 0  # whoever revives it wants it to have every chance

@@ -102,10 +102,16 @@ class LocalClient:
         return files.walk(read, throttle, recursive=recursive)
 
     async def upload(
-        self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
+        self,
+        url: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mtime: float | None,
+        fence: Fence | None = None,
+        temporary: str | None = None,
     ) -> None:
         target = _local(files.parse_target(url))
-        async with files.uploading(target, fence, self._clear_up) as upload:
+        async with files.uploading(target, fence, self._clear_up, temporary) as upload:
             sent = await self._write(target, upload.temporary, chunks, mtime)
             await upload.verify(sent, await self._in_thread(target, os.path.getsize, upload.temporary))
             await self._in_thread(target, atomic.replace, upload.temporary, target.path)

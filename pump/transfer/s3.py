@@ -6,7 +6,7 @@ import dataclasses
 import re
 import string
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -14,9 +14,18 @@ import obstore
 from obstore import exceptions
 from obstore.store import S3Store
 
+from pump import aws
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, S3Remote
-from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
+from pump.errors import (
+    BusyError,
+    CutError,
+    NotFoundError,
+    PermanentError,
+    ServerError,
+    TransientError,
+    UnavailableError,
+)
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files, network
 from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
@@ -37,6 +46,7 @@ PART = 8 * 2**20  # S3 takes 10,000 parts
 SLOW_WRITE = 20  # a part may take this many timeouts, since its progress cannot be seen
 TIME_TO_ABORT = 3
 SIGNATURE_LASTS = timedelta(minutes=15)  # the difference between clocks that S3 allows
+KEYS_LAST = timedelta(minutes=10)  # obstore asks for new ones five minutes before
 LONGEST_ERROR = 4096
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,254}")
 _UNFIT_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|//|(^|/)\.\.?(/|$)")
@@ -45,7 +55,7 @@ _CODE = re.compile(r"<Code>(\w+)</Code>")
 _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "RequestTimeTooSkewed")
 
 
-class NoSuchKeyError(TransientError):
+class NoSuchKeyError(NotFoundError):
     """The bucket has no such object."""
 
 
@@ -57,6 +67,8 @@ class S3Client:
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", f"s3.{remote.region}.amazonaws.com", 443)
         self._stores: dict[float, S3Store] = {}
+        self._signs = bool(remote.access_key or remote.aws_credentials)
+        self._no_keys: UnavailableError | None = None  # obstore would pass it off as its own
         self._pools = pools
         self._line = self._line_to(self._endpoint)
 
@@ -77,7 +89,7 @@ class S3Client:
                 offset=offset, version=answers.validator(response), mtime=answers.mtime(response)
             )
             if rest := answers.length(response):
-                files.expect(sink, offset + rest, announced=size)
+                files.expect(sink, offset + rest, announced=None)  # an announced size may be unchecked
             while chunk := await response.read():
                 await sink.write(chunk)
 
@@ -122,7 +134,7 @@ class S3Client:
     async def _url_of(self, source: Endpoint) -> str:
         """The object's HTTP URL, signed if the remote has keys."""
         store, key = self._store(), _key(source)
-        if self._remote.access_key:
+        if self._signs:
             return await self._call(source, obstore.sign_async(store, "GET", key, SIGNATURE_LASTS))
         return f"{str(self._endpoint).rstrip('/')}/{self._bucket.host}/{quote(key)}"
 
@@ -232,7 +244,7 @@ class S3Client:
             "aws_endpoint_url_s3": endpoint,
             "region": remote.region,
             "virtual_hosted_style_request": False,
-            "skip_signature": not remote.access_key,
+            "skip_signature": not self._signs,
             "disable_bulk_delete": True,
         }
         options: ClientConfig = {
@@ -248,25 +260,28 @@ class S3Client:
             options["root_certificate"] = remote.ca.read_bytes()
         if remote.proxy:
             options["proxy_url"] = _with_password(remote.proxy)
-        secret = remote.secret_key.get_secret_value() if remote.secret_key else ""
-        keys: S3Credential = {
-            "access_key_id": remote.access_key or "",
-            "secret_access_key": secret,
-            "expires_at": None,
-        }
+        own_keys = _credential(aws.own_keys(remote), None)
         return S3Store(
             self._bucket.host,
             config=config,
             client_options=options,
             retry_config={"max_retries": 0},
-            credential_provider=lambda: keys,
+            credential_provider=self._usual_keys if remote.aws_credentials else lambda: own_keys,
         )
+
+    async def _usual_keys(self) -> "S3Credential":
+        try:
+            keys, self._no_keys = await aws.usual_keys(self._remote), None
+        except UnavailableError as error:
+            self._no_keys = error
+            raise
+        return _credential(keys, datetime.now(UTC) + KEYS_LAST)
 
     async def _call(self, about: Endpoint, call: Awaitable[T]) -> T:
         try:
             return await call
         except (exceptions.BaseError, OSError, ValueError) as error:
-            raise self._translate(about, error) from None
+            raise self._no_keys or self._translate(about, error) from None
 
     def _translate(self, about: Endpoint, error: Exception) -> TransientError:
         """obstore tells most failures apart only in its messages, which are long and repeat the request."""
@@ -283,7 +298,9 @@ class S3Client:
         """The error for an HTTP status. `text` holds S3's own code, if the answer had one."""
         code = found[1] if (found := _CODE.search(text)) else ""
         said = f"{about}: {status} {code}".rstrip()
-        if status in ("401", "429") or code in (*_BAD_LOGIN, "SlowDown", "NoSuchBucket"):
+        if status == "429" or code == "SlowDown":
+            return BusyError(said)
+        if status == "401" or code in (*_BAD_LOGIN, "NoSuchBucket"):
             return UnavailableError(said)
         if status == "404":
             return NoSuchKeyError(said)
@@ -292,6 +309,16 @@ class S3Client:
                 f"{about}: the bucket is not in {self._remote.region}; set a remote's region"
             )
         return ServerError(said) if status.startswith("5") else TransientError(said)
+
+
+def _credential(keys: aws.Keys, expires: datetime | None) -> "S3Credential":
+    access_key, secret_key, token = keys
+    return {
+        "access_key_id": access_key,
+        "secret_access_key": secret_key,
+        "token": token,
+        "expires_at": expires,
+    }
 
 
 async def _error_text(response: Response) -> str:

@@ -6,7 +6,16 @@ import pytest
 import trustme
 
 from pump.config.endpoint import Endpoint
-from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
+from pump.errors import (
+    BusyError,
+    CutError,
+    NotFoundError,
+    OverloadError,
+    PermanentError,
+    ServerError,
+    TransientError,
+    UnavailableError,
+)
 from pump.routing import origins
 from pump.routing.origins import Trust, UrlPolicy
 from pump.testing.contracts.transfers import MemorySink, fetch, listing
@@ -65,17 +74,18 @@ async def test_a_url_cannot_add_to_the_request(scripted, connect):
         (answer(401), TransientError, None),
         (answer(204), TransientError, None),
         (answer(206, b"part"), TransientError, None),
-        (answer(302), TransientError, None),
+        (answer(404), NotFoundError, None),
+        (answer(302), BusyError, None),
         (answer(304), TransientError, None),
         (answer(500, b"oops"), ServerError, None),
-        (answer(503), ServerError, None),
+        (answer(503), OverloadError, None),
         (b"not HTTP at all\r\n\r\n", ServerError, None),
         (None, ServerError, None),
-        (answer(429), UnavailableError, None),
-        (answer(429, Retry_After="soon"), UnavailableError, None),
-        (answer(429, Retry_After=7), UnavailableError, 7),
-        (answer(429, Retry_After=10**12), UnavailableError, 3600),
-        (answer(503, Retry_After=LATER, Date=NOON), UnavailableError, 60),
+        (answer(429), BusyError, None),
+        (answer(429, Retry_After="soon"), BusyError, None),
+        (answer(429, Retry_After=7), BusyError, 7),
+        (answer(429, Retry_After=10**12), BusyError, 3600),
+        (answer(503, Retry_After=LATER, Date=NOON), BusyError, 60),
     ],
 )
 async def test_each_failure_says_what_the_caller_should_do(scripted, connect, reply, kind, retry_after):

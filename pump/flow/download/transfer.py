@@ -110,7 +110,7 @@ class Transfer:
 
     def expect(self, size: int) -> None:
         self._download.expect(size)
-        self._progress.size = size
+        self._progress.size = self._download.size
 
     async def write(self, chunk: bytes) -> None:
         # What may yet prove an error page shows only that the origin is there.

@@ -9,7 +9,15 @@ from http.client import responses
 from urllib.parse import urlsplit
 
 from pump.config.endpoint import redact
-from pump.errors import ServerError, TransientError, UnavailableError
+from pump.errors import (
+    BusyError,
+    LoginError,
+    NotFoundError,
+    OverloadError,
+    ServerError,
+    TransientError,
+    UnavailableError,
+)
 from pump.transfer.http.session import Response
 
 MAX_RETRY_AFTER = 3600
@@ -24,11 +32,18 @@ def refusal(response: Response, *, logged_in: bool) -> TransientError:
     if status == 401 and not logged_in:
         # No login was refused, and the server's other paths may be open to all.
         return TransientError(f"{message}: give its user and password, or a token, in a [[remote]]")
+    if status == 401 and "expired" in response.headers.get("WWW-Authenticate", "").lower():
+        return UnavailableError(f"{message}: the token has expired")
     if status in (401, 407):
-        return UnavailableError(f"{message}: the login was refused")
+        return LoginError(f"{message}: the login was refused")
+    if status == 302 and "Location" not in response.headers:
+        return BusyError(
+            f"{message} with no Location, which means too many requests", retry_after=_retry_after(response)
+        )
     if status == 429 or (status == 503 and "Retry-After" in response.headers):
-        return UnavailableError(message, retry_after=_retry_after(response))
-    return ServerError(message) if status >= 500 else TransientError(message)
+        return BusyError(message, retry_after=_retry_after(response))
+    kinds = {404: NotFoundError, 410: NotFoundError, 503: OverloadError}
+    return kinds.get(status, ServerError if status >= 500 else TransientError)(message)
 
 
 def _retry_after(response: Response) -> float | None:

@@ -5,16 +5,14 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urljoin
+from urllib.parse import quote, urljoin
 
-from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote, Remotes
 from pump.errors import CutError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Client, Entry, RemoteFile, Sink, Write
-from pump.transfer.files import Folder
 from pump.transfer.http import answers, index, ranges
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import HostSession, Response
@@ -53,6 +51,7 @@ class HttpClient:
         self._remotes = remotes
         self._client_for = client_for
         self._line = HostSession(server, remote, pools)
+        self._index = index.IndexReader(self._request, _copy, _unpack)
         # Where the path has no say in the credentials, a URL need not be taken apart.
         uniform = not server.password and not any(r.url.path.strip("/") for r in remotes.on_server(server))
         self._plain_prefixes = (f"{self.origin}/",) if uniform else ()
@@ -74,8 +73,8 @@ class HttpClient:
             version = None if packed else answers.version(response)
             mtime, media_type = answers.mtime(response), answers.media_type(response)
             await sink.start(offset=offset, version=version, mtime=mtime, media_type=media_type)
-            if size is None and not packed and (rest := answers.length(response)):
-                files.expect(sink, offset + rest, announced=size)
+            if not packed and (rest := answers.length(response)):
+                files.expect(sink, offset + rest, announced=None)  # an announced size may be unchecked
             await (_unpack if packed else _copy)(response, sink.write)
         finally:
             response.close()
@@ -111,49 +110,10 @@ class HttpClient:
         return Document(response.url, response.headers, bytes(body))
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
-        top, mark, query = url.partition("?")
-        top = top if top.endswith("/") else f"{top}/"
-        return files.walk(
-            lambda directory: self._read_folder(top + _quote_path(directory), mark + query),
-            throttle,
-            recursive=recursive,
-        )
-
-    async def _read_folder(self, url: str, query: str) -> Folder:
-        page = bytearray()
-
-        async def collect(chunk: bytes) -> None:
-            page.extend(chunk)
-            files.check_listing_size(len(page), redact(url))
-
-        response = await self._request("GET", url + query, UrlPolicy())
-        try:
-            packed = answers.is_packed_for_the_trip(response, url, None)
-            with contextlib.suppress(UnconfirmedEndError):  # the page's last tag tells, below
-                await (_unpack if packed else _copy)(response, collect)
-        finally:
-            response.close()
-        if not (response.is_framed or b"</html>" in page.lower()):
-            raise CutError(f"{redact(url)}: the index page broke off")
-        entries, subdirectories = await in_thread(index.parse, bytes(page), response.url)
-        described = [entry for entry in entries if entry.tag]
-        # Where the index gives only a file's name, its changes would go unnoticed.
-        for entry in (entry for entry in entries if not entry.tag):
-            link = url + _quote_path(entry.path)
-            response = await self._head(link)
-            if unquote(response.url).endswith(f"/{entry.path}/"):  # a directory, linked without its slash
-                subdirectories.append(entry.path)
-            else:
-                described.append(_described(entry, link, response))
-        return described, list(dict.fromkeys(subdirectories))
+        return self._index.list(url, recursive=recursive, throttle=throttle)
 
     async def describe(self, url: str, entry: Entry) -> Entry:
-        return _described(entry, url, await self._head(url))
-
-    async def _head(self, url: str) -> Response:
-        response = await self._request("HEAD", url, UrlPolicy())
-        response.close()
-        return response
+        return await self._index.describe(url, entry)
 
     async def probe(self) -> None:
         target = _quote_path(self._remote.url.path or "/")
@@ -240,16 +200,6 @@ class _Cookies(dict[str, dict[str, str]]):
     def header(self, client: HttpClient) -> dict[str, str]:
         cookies = self.get(client.origin)
         return {"Cookie": "; ".join(cookies.values())} if cookies else {}
-
-
-def _described(entry: Entry, url: str, response: Response) -> Entry:
-    """Add the answer to a HEAD request to what a listing says of a file."""
-    if answers.is_redirect_to_page(response, url):
-        return Entry(entry.path, entry.size)
-    tag = " ".join(response.headers.get(name, "") for name in ("ETag", "Content-Length")).strip()
-    return Entry(
-        entry.path, answers.size_of_file(response, url, entry.size), answers.mtime(response), tag or None
-    )
 
 
 def _quote_path(path: str) -> str:
