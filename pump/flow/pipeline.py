@@ -171,6 +171,8 @@ class Pipeline:
             outputs={name: breaker.error for name, breaker in self._steps.breakers.items()},
             claimed=self._claims.unsettled,
             oldest=min(active, key=lambda item: item.id).rel_path if active else None,
+            transfers=self._claims.transfers.snapshot(),
+            received=self._claims.transfers.received,
         )
 
     async def count_backlogs(self) -> None:
