@@ -60,7 +60,7 @@ def source_model(table: dict[str, Any]) -> type[SourceSettings]:
     if kind is None:
         unknown = (key for key in keys if key not in sources.get("url").settings.model_fields)
         kind = next((key for key in unknown if key in sources), "url")
-    return sources.get(kind).settings
+    return sources.get("catalogue" if kind == "poll" and "map" in table else kind).settings
 
 
 class WatchSettings(SourceSettings):
