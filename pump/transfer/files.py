@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import os
 import posixpath
 import socket
@@ -154,8 +155,12 @@ class NotCreatedError(TransientError):
 class TemporaryNameError(UnavailableError):
     """The server does not let an upload be renamed, so each try would send it one more copy.
 
-    Nothing may be sent for `retry_after` seconds, or if that is None, until the flow is started again.
+    Nothing may be sent for `pause` seconds, which may be infinite.
     """
+
+    def __init__(self, message: str, pause: float) -> None:
+        super().__init__(message)
+        self.pause = pause
 
 
 class Upload(NamedTuple):
@@ -224,8 +229,8 @@ class Upload(NamedTuple):
         cause = "may not be renamed" if still_there else "was taken away before it could be renamed"
         return TemporaryNameError(
             f"{refusal}: the upload {cause}. Sending has stopped: set temporary = false in [[flow.send]], "
-            'or a name that the server leaves alone, such as "{name}.part", and reload',
-            retry_after=RENAME_PAUSE if still_there else None,
+            'or a name that the server leaves alone, such as "{name}.part", and restart',
+            RENAME_PAUSE if still_there else math.inf,
         )
 
 

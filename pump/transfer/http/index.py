@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from pump.background import in_thread
 from pump.config.endpoint import redact
-from pump.errors import CutError, NotFoundError, TransientError
+from pump.errors import CutError, NotFoundError, OverloadError, TransientError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Write
@@ -105,7 +105,7 @@ class IndexReader:
                     self._takes_head = True
                     return response
             except TransientError as error:
-                if not files.is_refusal(error) or (self._takes_head and isinstance(error, NotFoundError)):
+                if not _is_about_the_file(error) or (self._takes_head and isinstance(error, NotFoundError)):
                     raise
                 refused = not self._takes_head
         with contextlib.closing(await self._request("GET", url, UrlPolicy(), {"Range": "bytes=0-0"})) as part:
@@ -144,12 +144,17 @@ class _IndexTree(Tree):
         try:
             return await self._reader.describe(self._url(entry.path), entry)
         except TransientError as error:
-            if not files.is_refusal(error):
+            if not _is_about_the_file(error):
                 raise
             return Unreadable(entry.path, reason=str(error))
 
     def shown_time(self, entry: Entry) -> float | None:
         return shown_time(entry.tag or "")
+
+
+def _is_about_the_file(error: TransientError) -> bool:
+    """Whether a failure is neither the connection's nor the server's limit, which the throttle must see."""
+    return files.is_refusal(error) and not isinstance(error, OverloadError)
 
 
 def _path_of(url: str) -> str:

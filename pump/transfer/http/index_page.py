@@ -154,7 +154,7 @@ class _LinkParser(HTMLParser):
         elif tag in ("tr", "hr", "br"):
             self._texts, self._row = [], None
         elif self._row and tag == "time":
-            self._row.time = (dict(attrs).get("datetime") or "")[:40]
+            self._row.time = (dict(attrs).get("datetime") or "").strip()[:40]
         elif self._row and tag == "td" and attrs:
             named = dict(attrs)
             self._row.size = self._row.size or named.get("data-size") or named.get("data-order") or ""
