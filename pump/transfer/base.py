@@ -1,6 +1,6 @@
 """What pump needs of a file server. Adapters raise the errors of `pump.errors`, never their library's."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 import msgspec
@@ -92,6 +92,25 @@ class Ranges(Protocol):
 
         Raise ChangedError if the file is not the pinned one or too short, NoRangesError, before any write,
         if the server only gives it whole, and CutError if the bytes so far are good but not all.
+        """
+
+
+@runtime_checkable
+class MultipleRanges(Protocol):
+    """A client that can ask for several parts of a file in one request."""
+
+    async def fetch_ranges(
+        self,
+        url: str,
+        write: Callable[[int, bytes], Awaitable[None]],
+        policy: UrlPolicy,
+        spans: Sequence[tuple[int, int]],
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        """Like `fetch_range`, but `write` is told each chunk's offset, and may get more or less than asked.
+
+        Raise NoRangesError if the server does not do this. It may still give one range at a time.
         """
 
 

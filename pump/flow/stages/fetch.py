@@ -11,6 +11,7 @@ from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.errors import CutError, ServerError, TransientError, UnavailableError
 from pump.flow.context import Context
+from pump.flow.download.conversions import Conversions
 from pump.flow.download.downloader import Downloader
 from pump.flow.download.occupied import OccupiedPaths
 from pump.flow.download.relocation import copy_moved
@@ -43,6 +44,7 @@ class Fetch:
         self._fetched = fetched
         self._skip_landing = skip_landing
         self._downloader = Downloader(flow, context, temp_files, directories, read_next=read_next)
+        self._conversions = Conversions(flow, context.clients, directories, self._downloader)
         self._mirror = Mirror(flow, directories, self._stage_file)
         self._paths = OccupiedPaths(temp_files.claims.active, flow.batch)
         self.serve = self._paths.serve
@@ -68,11 +70,11 @@ class Fetch:
         if item.moved_from and (copy := await in_thread(copy_moved, item, temporary, self._directories)):
             return copy
         checksum = item.announcement.checksum
-        if checksum and await self._paths.is_occupied(item):
+        if checksum and not item.conversion and await self._paths.is_occupied(item):
             with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
                 if file := await in_thread(_hash_if_alike, item, checksum):
                     return ExistingFile(item, temporary, file)
-        return await self._downloader.download(item, origin, temporary)
+        return await self._conversions.download(item, origin, temporary)
 
 
 def _hash_if_alike(item: WorkItem, checksum: Checksum) -> HashedFile | None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
@@ -13,7 +13,7 @@ from pump.errors import CutError, PermanentError, ServerError, TransientError, U
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Client, Entry, RemoteFile, Sink, Write
-from pump.transfer.http import answers, index, ranges
+from pump.transfer.http import answers, index, multipart, ranges
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import HostSession, Response
 from pump.transfer.network import UnconfirmedEndError
@@ -108,6 +108,18 @@ class HttpClient:
             with contextlib.suppress(UnconfirmedEndError):
                 await (_unpack if packed else _copy)(response, collect)
         return Document(response.url, response.headers, bytes(body))
+
+    async def fetch_ranges(
+        self,
+        url: str,
+        write: Callable[[int, bytes], Awaitable[None]],
+        policy: UrlPolicy,
+        spans: Sequence[tuple[int, int]],
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        response = await self._request("GET", url, policy, multipart.header(spans))
+        return await multipart.read(response, write, spans, pinned)
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         return self._index.list(url, recursive=recursive, throttle=throttle)
