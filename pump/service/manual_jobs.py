@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from pump.background import running
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.config.tasks import CRASH, SUCCESS
-from pump.errors import InUseError
+from pump.errors import InUseError, SettingsError
 from pump.events import Events
 from pump.journal import open_journal
 from pump.journal.workflow.jobs import JobResult
@@ -21,7 +22,9 @@ from pump.notify.notifier import Notifier
 from pump.service import commands, control
 from pump.service.commands.workflow import end_job, hold_job, is_chain_open, runs_elsewhere, tell_manager
 from pump.service.control import CommandContext, run_command
+from pump.service.waiting import ask_service
 from pump.workflow.commands import worker_init
+from pump.workflow.detached.jobs import sweep
 from pump.workflow.graph import TaskGraph
 from pump.workflow.launcher import serve
 from pump.workflow.runner import Runner
@@ -31,14 +34,18 @@ POLL = 0.1
 
 
 async def wait_for_chain(settings: Settings, root: int) -> None:
-    """Return when a chain has ended. While no pump is there to run its jobs, they run here."""
-    while True:
-        if not (await control.is_running(settings.state) or await run_command(settings, runs_elsewhere)):
-            with contextlib.suppress(InUseError):
-                return await _run_chain_locally(settings, root)
-        if not await run_command(settings, is_chain_open, root=root):
-            return None
-        await asyncio.sleep(5 * POLL if settings.journal else POLL)  # each question may be a login
+    """Return when a chain has ended. Its jobs run here unless a pump has been seen, which may restart."""
+    while not await control.is_running(settings.state):
+        if await run_command(settings, runs_elsewhere):
+            while await run_command(settings, is_chain_open, root=root):
+                await asyncio.sleep(5 * POLL)  # each question is a login
+            return
+        with contextlib.suppress(InUseError):
+            await _run_chain_locally(settings, root)
+            return
+        await asyncio.sleep(POLL)
+    while await ask_service(settings, is_chain_open, root=root):
+        await asyncio.sleep(POLL)
 
 
 async def _run_chain_locally(settings: Settings, root: int) -> None:
@@ -59,6 +66,7 @@ async def _run_chain_locally(settings: Settings, root: int) -> None:
                     runner.stop()
                     await asyncio.wait([jobs])
         await notifier.send()
+        await sweep(runner.chain)
 
 
 class ManualWorkerHost:
@@ -86,7 +94,10 @@ class ManualWorkerHost:
             return await self._greet(msgspec.convert(fields, manual.Hello))
         if subject == channel.TELL:
             return await self._tell(fields["message"], fields["payload"])
-        self._result = JobResult(**fields)
+        if subject == channel.LAUNCH:
+            return "a worker that is started with python -m cannot launch another: use pump worker"
+        if subject == channel.END:  # its log is before the eyes of whoever has started it
+            self._result = JobResult(**fields)
         return None
 
     async def _greet(self, hello: manual.Hello) -> dict[str, Any]:
@@ -94,6 +105,8 @@ class ManualWorkerHost:
         task, fields = manual.recognise(settings, hello)
         self._section = (task.checklist_key or task.name) if task else hello.name
         self._debug = hello.values["debug"]
+        if settings.system and hello.name in settings.system.workers and not self._debug:
+            raise SettingsError(f"start a worker of the system with: pump worker SETTINGS {hello.module} ...")
         if task and task.active and not self._debug:
             key, each = manual.job_of(settings, task, fields)
             self._job = await run_command(settings, hold_job, name=task.name, key=key, each=each)
@@ -102,7 +115,8 @@ class ManualWorkerHost:
                 "No active task has this worker with these arguments: nothing will follow it.",
                 file=sys.stderr,
             )
-        return worker_init(settings, task or next(iter(manual.tasks_of(settings, hello)), None))
+        init = worker_init(settings, task or next(iter(manual.tasks_of(settings, hello)), None))
+        return {name: str(value) if isinstance(value, Path) else value for name, value in init.items()}
 
     async def _tell(self, message: str, payload: Any) -> Any:
         return await run_command(

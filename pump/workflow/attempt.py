@@ -6,23 +6,26 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from pump.background import in_thread
 from pump.config.endpoint import hide_secrets
+from pump.config.nowcast import DECIDER_MODULE, LOCALHOST
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task
-from pump.errors import PermanentError, TransientError, explain
+from pump.errors import Interrupted, PermanentError, TransientError, explain
 from pump.events import Event, Events, Kind
 from pump.item import FileStat, WorkItem
 from pump.journal.database import Transaction
-from pump.journal.workflow import jobs, processed_files
+from pump.journal.workflow import checklist, jobs, processed_files
 from pump.journal.workflow.jobs import Job, JobResult, JobSpec
-from pump.workflow import files
-from pump.workflow.commands import CommandBuilder, judge
+from pump.workflow import files, nowcast, placement
+from pump.workflow.commands import CommandBuilder, judge, worker_init
+from pump.workflow.detached.jobs import Commit, DetachedJob, Start
 from pump.workflow.graph import TaskGraph, agree
-from pump.workflow.launcher import Launcher
+from pump.workflow.launcher import Exit, Launcher, LiveOutput, output_file
 from pump.workflow.plugins import cleanup
-from pump.workflow.workers import channel
+from pump.workflow.workers import channel, logs
 
 
 def step_name(task: str) -> str:
@@ -45,6 +48,8 @@ class Attempt:
         self._report: dict[str, Any] | None = None
         self._found: dict[str, FileStat] = {}  # by a scan
         self._done: dict[str, FileStat] = {}
+        self._detached = DetachedJob(chain, job, self)
+        self._interrupted = False
 
     async def make(self, launcher: Launcher) -> JobResult:
         if self._job.damage:
@@ -52,16 +57,24 @@ class Attempt:
         try:
             if self._job.order.scan:
                 return await self._scan()
-            async with launcher.alone(self._job.id, self._task.time_limit, self._progress) as lock:
-                self._events.emit(self._job.event(Kind.JOB_STARTED, attempts=self._job.attempts))
+            async with launcher.alone(self._job.id, self._task.time_limit, self.progress) as lock:
                 return await self._run(launcher, lock)
+        except Interrupted:
+            self._interrupted = True
+            return JobResult(CRASH)
         except PermanentError as error:
             return JobResult(FAILURE, str(error), final=True)
         except (OSError, ValueError, TransientError) as error:
             return JobResult(CRASH, f"could not be run: {explain(error)}")
 
-    def _progress(self, detail: str) -> None:
+    def progress(self, detail: str) -> None:
         self._events.emit(self._job.event(Kind.JOB_PROGRESS, detail))
+
+    async def alarm(self, detail: str, commit: Commit | None = None) -> None:
+        chain, event = self._chain(), self._job.event(Kind.ALARM, detail)
+        if self._task.notify != "never":
+            await (commit or chain.commit)(lambda transaction: chain.notices.add(transaction, event))
+            self._events.emit(event)
 
     async def _scan(self) -> JobResult:
         order, pattern = self._job.order, self._task.match
@@ -76,16 +89,19 @@ class Attempt:
     async def _run(self, launcher: Launcher, lock: int) -> JobResult:
         task, order = self._task, self._job.order
         paths, local_path = self._files()
-        if order.stamp and paths and self._job.claim > 1:
+        # Only a job that has been claimed before can have a process, whatever the settings now say.
+        found = await self._detached.find() if self._job.claim > 1 or self._may_detach() else None
+        self._events.emit(
+            self._job.event(Kind.JOB_STARTED, "found again" if found else "", self._job.attempts)
+        )
+        if order.stamp and paths and self._job.claim > 1 and not found:
             await in_thread(files.restore, paths[0], order.stamp)
         builder = CommandBuilder(self._settings, task, order, paths, local_path)
-        call = builder.call()
-        if linked := task.worker or task.plugin:
-            self._init = builder.init_message()
-        with contextlib.closing(await in_thread(files.Tracker, paths)) as tracker:
-            result = judge(
-                task, await launcher.run(call, lock, self._answer if linked else None), self._report
-            )
+        start = await self._start(builder)
+        with contextlib.closing(
+            await in_thread(files.Tracker, paths, order.stamp if found else None)
+        ) as tracker:
+            result = judge(task, await self._execute(start, launcher, lock), self._report)
             if result.outcome != SUCCESS and await self._has_damaged_its_file():
                 return replace(result, final=True)  # its flow fetches the file again, and starts a new job
             if result.outcome != SUCCESS:
@@ -97,6 +113,39 @@ class Attempt:
             except PermanentError as error:
                 return replace(result, outcome=FAILURE, error=str(error), final=True)
         return result
+
+    def _may_detach(self) -> bool:
+        launch = nowcast.launch_of(self._job)
+        return bool(self._task.detach or self._task.host or (launch and launch.host != LOCALHOST))
+
+    async def _start(self, builder: CommandBuilder) -> Start:
+        settings, task, launch = self._settings, self._task, nowcast.launch_of(self._job)
+        call = placement.launched(settings, task, launch) if launch else builder.call()
+        hello = builder.init_message() if task.worker or task.plugin else None
+        if task.worker == DECIDER_MODULE:
+            if not (hello and (question := nowcast.question_of(self._job))):
+                raise PermanentError("only a worker's message starts this task")
+            hello |= question | {"config": settings.nowcast}
+        arguments = (settings, task, call, hello, launch)
+        if task.has_own_environment:
+            return await in_thread(placement.place, *arguments)
+        return placement.place(*arguments)
+
+    async def _execute(self, start: Start, launcher: Launcher, lock: int) -> Exit:
+        file, detached = output_file(self._settings.state, self._job.id), self._detached
+        if not detached.record and self._job.claim > 1:
+            file.unlink(missing_ok=True)  # of an earlier attempt
+        with contextlib.closing(LiveOutput(file)) as output:
+            try:
+                if detached.record or self._may_detach():
+                    exit = await detached.run(start, output)
+                    self._report = detached.report
+                    return exit
+                self._init = start.hello or {}
+                return await launcher.run(start.call, lock, self.answer if start.hello else None, output)
+            finally:
+                if not detached.record:  # else it goes with the process
+                    file.unlink(missing_ok=True)
 
     async def _has_damaged_its_file(self) -> bool:
         """Whether an attempt has left a downloaded file changed or gone, so that another must not use it."""
@@ -122,35 +171,75 @@ class Attempt:
         elif (now := next(iter(self._done), was)) != was and now.startswith(f"{item.root}/"):
             item.path = now
 
-    async def _answer(self, subject: str, fields: dict[str, Any]) -> object:
+    async def answer(self, subject: str, fields: dict[str, Any], commit: Commit | None = None) -> object:
+        """Deal with what a worker or plugin has sent."""
+        chain, job = self._chain(), self._job
+        commit = commit or chain.commit
         if subject == channel.HELLO:
             return self._init
         if subject == channel.EXPIRED:
-            return await cleanup.expired(self._chain(), self._files()[0], fields["before"], self._job.item)
+            return await cleanup.expired(chain, self._files()[0], fields["before"], job.item)
         if subject == channel.END:
             self._report = fields
-            return None
-        chain, job, message = self._chain(), self._job, fields["message"]
-        section = self._task.checklist_key or job.task
-        answer = await chain.commit(lambda t: chain.tell(t, job, section, message, fields["payload"]))
-        if message != channel.NEED:
-            self._progress(message)
+        elif subject == channel.LOG:
+            await self._log(fields, commit)
+        elif subject == channel.LAUNCH:
+            launch = msgspec.convert(fields, nowcast.Launch)
+            if cause := nowcast.refusal(chain.settings, launch):
+                return cause
+            await commit(lambda transaction: nowcast.start(transaction, chain, launch, job) and None)
+        else:
+            answer = await commit(lambda t: self._tell(t, chain, fields["message"], fields["payload"]))
+            if fields["message"] != channel.NEED:
+                self.progress(fields["message"])
+            return answer
+        return None
+
+    def _tell(self, transaction: Transaction, chain: TaskGraph, message: str, payload: Any) -> Any:
+        task, job = self._task, self._job
+        if message == channel.NEED and nowcast.name_of(self._settings, task):
+            return checklist.section(transaction, str(payload))  # a system's checklist has no keys
+        answer = chain.tell(transaction, job, task.checklist_key or job.task, message, payload)
+        if message not in (channel.NEED, channel.CLEAR_CHECKLIST):
+            nowcast.hear(transaction, chain, task, job, message, payload)
         return answer
 
+    async def _log(self, record: dict[str, Any], commit: Commit) -> None:
+        if record["line"] is not None:
+            try:
+                directory = worker_init(self._settings, None)["logs"]
+                await in_thread(logs.append, directory, record["level"], record["line"])
+            except OSError as error:
+                self.progress(f"cannot write its log: {explain(error)}")
+        if record["alarm"] is not None:
+            await self.alarm(f"CRITICAL: {hide_secrets(record['alarm'])}", commit)
+
     async def settle(self, result: JobResult) -> None:
+        if self._interrupted:
+            return
         chain, job, task = self._chain(), self._job, self._task
+        decision = None
+        if task.worker == DECIDER_MODULE and result.outcome == SUCCESS:
+            decision, result = (
+                msgspec.convert(result.payload, nowcast.Decision),
+                replace(result, payload=None),
+            )
         result = replace(result, error=hide_secrets(result.error), output=hide_secrets(result.output))
         # A copy, since the item's other tasks may change it while the journal's thread reads it.
         item = self._item and replace(
             self._item, done=set(self._item.done), saved=self._done.get(self._item.location)
         )
 
-        def work(transaction: Transaction) -> Event | None:
+        def work(transaction: Transaction) -> list[Event]:
             if not jobs.is_claimed(transaction, job):
-                return None
+                return []
+            self._detached.finish(transaction)
             scanned = job.order.scan and result.outcome == SUCCESS
             final = self._enqueue_scanned(transaction, chain) if scanned else result
             event = chain.finish(transaction, task, job, final, notify=not scanned)
+            if event.kind is not Kind.JOB_RETRY and not job.order.scan:
+                nowcast.hear_ending(transaction, chain, task, job, result)
+            alarms = nowcast.carry_out(transaction, chain, job, decision) if decision else []
             if self._done and not task.repeats:
                 processed_files.add(transaction, task.name, job.order.each, self._done, time.time())
             if item and result.outcome == SUCCESS:
@@ -159,9 +248,9 @@ class Attempt:
                 jobs.keep_item(
                     transaction, replace(item, done=item.done | {step_name(task.name)}) if whole else item
                 )
-            return None if scanned else event
+            return [] if scanned else [event, *alarms]
 
-        if event := await chain.commit(work):
+        for event in await chain.commit(work):
             self._events.emit(event)
 
     def _enqueue_scanned(self, transaction: Transaction, chain: TaskGraph) -> JobResult:

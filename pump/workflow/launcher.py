@@ -9,7 +9,7 @@ import pickle
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from pump.background import running
 from pump.errors import TransientError
@@ -17,6 +17,7 @@ from pump.processes.child import Reaper, spawn
 from pump.workflow.workers import channel
 
 KEPT_OUTPUT = 16 * 1024
+LARGEST_OUTPUT = 32 * 1024 * 1024  # of the file, which then begins anew
 KILL_TIMEOUT = 1.5  # between SIGTERM and SIGKILL
 
 Responder = Callable[[str, dict[str, Any]], Awaitable[object]]
@@ -36,6 +37,45 @@ class Exit(NamedTuple):
 
     code: int | None  # None if the time was up; negative for a signal
     output: str  # the end of both streams
+
+
+def output_file(state: Path, job: int) -> Path:
+    """Where a running job's output can be followed. The file is there from the first byte to the end."""
+    return state / "jobs" / f"{job}.out"
+
+
+class LiveOutput:
+    """What a running job has printed: in its `output_file`, and the last of it in memory."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stream: BinaryIO | None = None
+        self._closed = False
+        self._tail = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._tail += data
+        del self._tail[:-KEPT_OUTPUT]
+        if self._closed or not data:
+            return
+        with contextlib.suppress(OSError):  # a full disk is no fault of the job's
+            self._stream = self._stream or self._file.open("ab", buffering=0)
+            if self._stream.tell() > LARGEST_OUTPUT:
+                self._stream.truncate(0)
+            self._stream.write(data)
+
+    @property
+    def tail(self) -> bytes:
+        return bytes(self._tail)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._stream:
+            self._stream.close()
+
+
+def as_text(output: bytes) -> str:
+    return output.decode(errors="replace").replace("\0", "")
 
 
 class Launcher:
@@ -70,9 +110,8 @@ class Launcher:
             finally:
                 file.unlink(missing_ok=True)
 
-    async def run(self, call: Call, lock: int, answer: Responder | None) -> Exit:
+    async def run(self, call: Call, lock: int, answer: Responder | None, output: LiveOutput) -> Exit:
         """With `answer`, the process gets a link. If this is cancelled, the process is ended first."""
-        output = bytearray()
         async with contextlib.AsyncExitStack() as stack:
             pipe, theirs = self._capture(output)
             stack.callback(os.close, theirs)
@@ -94,9 +133,9 @@ class Launcher:
             ) as child:
                 code = await child.wait(call.timeout)
         self._read(pipe, output)  # no await has passed since our own end of it was closed
-        return Exit(code, output.decode(errors="replace").replace("\0", ""))
+        return Exit(code, as_text(output.tail))
 
-    def _capture(self, output: bytearray) -> tuple[int, int]:
+    def _capture(self, output: LiveOutput) -> tuple[int, int]:
         """A pipe that is read until its last writer has gone, which may be long after the job."""
         pipe, theirs = os.pipe()
         os.set_blocking(pipe, False)
@@ -104,11 +143,10 @@ class Launcher:
         asyncio.get_running_loop().add_reader(pipe, self._read, pipe, output)
         return pipe, theirs
 
-    def _read(self, pipe: int, output: bytearray) -> None:
+    def _read(self, pipe: int, output: LiveOutput) -> None:
         with contextlib.suppress(BlockingIOError):
             if data := os.read(pipe, 1024 * 1024):
-                output += data
-                del output[:-KEPT_OUTPUT]
+                output.write(data)
             else:
                 self._close_pipe(pipe)
 
@@ -140,5 +178,8 @@ async def serve(connection: socket.socket, answer: Responder) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=channel.LONGEST_LINE)
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while (line := await reader.readline()).endswith(b"\n"):
-            writer.write(pickle.dumps(await answer(*json.loads(line))))
-            await writer.drain()
+            subject, fields = json.loads(line)
+            reply = await answer(subject, fields)
+            if subject != channel.LOG:
+                writer.write(pickle.dumps(reply, channel.PROTOCOL))
+                await writer.drain()

@@ -11,9 +11,13 @@ import threading
 from typing import Any
 
 VARIABLE = "PUMP_LINK"  # holds the socket's descriptor
+MANAGER = "PUMP_MANAGER"  # from `pump worker`: pump's own Python, settings file and module path, as JSON
 HELLO, TELL, END = "hello", "tell", "end"
+LOG = "log"  # the only subject that gets no answer
+LAUNCH = "launch"
 EXPIRED = "expired"  # the question of the `cleanup` plugin
 NEED, CLEAR_CHECKLIST = "need", "clear checklist"
+PROTOCOL = 4  # of pickle: the worker may have an older Python
 LONGEST_LINE = 8 * 1024 * 1024
 
 
@@ -22,9 +26,10 @@ class WorkerChannel:
 
     def __init__(self, connection: socket.socket) -> None:
         connection.set_inheritable(False)
-        self._stream = connection.makefile("rwb")
-        self._lock = threading.Lock()
-        connection.close()  # the stream keeps it open
+        self._connection = connection
+        self._answers = connection.makefile("rb")
+        self._asking = threading.Lock()
+        self._sending = threading.RLock()  # a signal handler may log
 
     @classmethod
     def inherited(cls) -> "WorkerChannel | None":
@@ -33,16 +38,20 @@ class WorkerChannel:
 
     def ask(self, subject: str, **fields: Any) -> Any:
         """Raise EOFError or OSError if the other side has gone."""
+        with self._asking:
+            self.send(subject, **fields)
+            return pickle.load(self._answers)
+
+    def send(self, subject: str, **fields: Any) -> None:
         line = json.dumps([subject, _plain(fields)]).encode() + b"\n"
         if len(line) > LONGEST_LINE:
             raise ValueError("a message to pump may not be larger than 8 MiB")
-        with self._lock:
-            self._stream.write(line)
-            self._stream.flush()
-            return pickle.load(self._stream)
+        with self._sending:
+            self._connection.sendall(line)
 
     def close(self) -> None:
-        self._stream.close()
+        self._answers.close()
+        self._connection.close()
 
 
 def _plain(value: object) -> object:

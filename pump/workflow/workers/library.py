@@ -18,6 +18,7 @@ _PARTS = (
     "pump/config/yaml_file.py",
     "pump/workflow/__init__.py",
     "pump/workflow/plugins/*.py",
+    "pump/workflow/plugins/*.java",
     "pump/workflow/workers/*.py",
 )
 

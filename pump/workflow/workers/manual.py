@@ -38,8 +38,9 @@ def complete_key(task: Task, fields: Sequence[str], given: Mapping[str, str]) ->
         raise SettingsError(
             f'task "{task.name}" has no key field "{name}"{suggest(name, fields)}; it has {known}'
         )
-    timed = [] if task.after else [name for name in fields if name in task.time_formats]
-    key = (task.key_at(time.time(), timed) if task.schedule or fields == ("date",) else {}) | dict(given)
+    timed = [] if task.inputs else [name for name in fields if name in task.time_formats]
+    daily = [name for name in fields if not (task.separate and name in task.for_each)] == ["date"]
+    key = (task.key_at(time.time(), timed) if task.schedule or daily else {}) | dict(given)
     return {name: key[name] for name in fields if name in key}
 
 
@@ -102,9 +103,9 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 def job_of(settings: Settings, task: Task, fields: Key) -> tuple[Key, Key]:
     """The key and the `for_each` fields of a worker's job. Raise SettingsError if the chain would break."""
-    names, fan_out = settings.keys(settings.flow)[task.name], task.fan_out(settings.vars)
+    names = settings.keys(settings.flow)[task.name]
     key = complete_key(task, names, {name: fields[name] for name in names if name in fields})
-    each = {name: fields.get(name, "") for name in fan_out[0]}
+    each = {name: fields.get(name, "") for name in (() if task.separate else task.for_each)}
     followed = any(source == task.name for other in settings.task for source, _ in other.inputs)
     if followed and (unknown := [name for name in names if name not in key]):
         raise SettingsError(

@@ -2,22 +2,23 @@
 
 import argparse
 import contextlib
+import json
 import logging
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from pump.errors import PumpError, explain, missing_extra
+from pump.errors import PumpError, explain
 from pump.workflow.workers import channel
 from pump.workflow.workers.channel import WorkerChannel
-from pump.workflow.workers.config import Config, read_config, start_logging
-
-if TYPE_CHECKING:
-    import arrow
+from pump.workflow.workers.command_line import CommandLineInterface
+from pump.workflow.workers.config import Config
+from pump.workflow.workers.logs import REPORTED, start_logging
 
 EXIT_CODES = {"success": 0, "failure": 1, "crash": 3}  # 2 is for wrong arguments or settings
 
@@ -36,40 +37,28 @@ class ManagerReply(NamedTuple):
     payload: Any = None
 
 
-class CommandLine:
-    """A worker's arguments: the settings file, `--debug`, and those that it adds."""
+@dataclass
+class NextWorker:
+    """A worker to be started: its module, its arguments, and one of the system's enabled hosts."""
 
-    def __init__(self, program: str, description: str | None) -> None:
-        self.parser = argparse.ArgumentParser(prog=program, description=description)
-        self.parser.add_argument("config_file", type=Path, help="pump's settings file.")
-        self.parser.add_argument(
-            "--debug",
-            action="store_true",
-            help="Do the work, but log only to the console, report nothing and start nothing after it.",
-        )
-        self.add_argument = self.parser.add_argument
-        self.dates: list[str] = []
+    module: str
+    args: list[str] = field(default_factory=list)
+    host: str = "localhost"
 
-    def add_date_option(self, name: str, default: "arrow.Arrow", help: str) -> None:
-        """An option whose value is an Arrow, at midnight UTC if it is given."""
-        text = f"{help} Use YYYY-MM-DD format. Defaults to {default.format('YYYY-MM-DD')}."
-        self.dates.append(self.add_argument(name, type=self.arrow_date, default=default, help=text).dest)
+    def launch(self, config: object = None, logger_name: str | None = None) -> None:
+        """Have pump start it. Only a worker's function can call this."""
+        if NowcastWorker.running is None:
+            raise PumpError("only a running worker can launch another")
+        NowcastWorker.running.launch(self)
 
-    @staticmethod
-    def arrow_date(text: str) -> "arrow.Arrow":
-        """YYYYMMDD is read too, since that is how dates come out of file names and schedules."""
-        try:
-            import arrow
-        except ImportError:
-            raise argparse.ArgumentTypeError(str(missing_extra("workers", "a date option"))) from None
-        try:
-            return arrow.get(text, ["YYYY-MM-DD", "YYYYMMDD"])
-        except ValueError:
-            raise argparse.ArgumentTypeError(f'"{text}" is not a date: use YYYY-MM-DD') from None
+    def as_table(self) -> dict[str, Any]:
+        return {"module": self.module, "args": [str(word) for word in self.args or ()], "host": self.host}
 
 
 class NowcastWorker:
     """A worker in the manner of NEMO_Nowcast. Call `init_cli`, add arguments to `cli`, then call `run`."""
+
+    running: ClassVar["NowcastWorker | None"] = None
 
     def __init__(self, name: str, description: str | None = None, package: str | None = None) -> None:
         self.name = name
@@ -81,20 +70,29 @@ class NowcastWorker:
         self._link = WorkerChannel.inherited()
         self._messages: list[str] = []
         self._debug = False
+        self.log_directory: Path | None = None  # None on another host, whose log goes to pump
 
     def init_cli(self) -> None:
-        self.cli = CommandLine(f"python -m {self._module}", self.description)
+        package, _, name = self._module.rpartition(".")
+        self.cli = CommandLineInterface(name, package, self.description)
+        self.cli.build_parser()
+        self.cli.add_argument(
+            "--debug",
+            action="store_true",
+            help="Do the work, but log only to the console, report nothing and start nothing after it.",
+        )
 
     def run(self, worker_func: Callable[..., Any], success: Reporter, failure: Reporter) -> None:
         """Do the work and report it. Return after a success; else exit with 1 (failure) or 3 (crash)."""
         arguments = self.cli.parser.parse_args()
         self._debug = arguments.debug
+        NowcastWorker.running = self
         with self._managed(arguments):
             try:
                 report = self._work(arguments, worker_func, success, failure)
                 self._ask(channel.END, **report)
             except (Exception, SystemExit, KeyboardInterrupt) as error:
-                self.logger.critical("unhandled exception", exc_info=True)
+                self.logger.critical("unhandled exception", exc_info=True, extra={REPORTED: True})
                 report = {"outcome": "crash", "error": explain(error)}
                 with contextlib.suppress(PumpError):
                     self._ask(channel.END, **report)
@@ -112,6 +110,13 @@ class NowcastWorker:
         return ManagerReply(
             "manager", "checklist cleared" if msg_type == channel.CLEAR_CHECKLIST else "ack", answer
         )
+
+    def launch(self, worker: NextWorker) -> None:
+        """Have pump start another worker of the system. `--debug` starts nothing."""
+        if self._debug:
+            self.logger.debug("would have launched %s", worker)
+        elif refusal := self._ask(channel.LAUNCH, **worker.as_table()):
+            raise WorkerError(refusal)
 
     def _work(
         self,
@@ -133,8 +138,15 @@ class NowcastWorker:
         return report
 
     def _require_registered(self, message: object) -> None:
-        if message not in self._messages:
-            raise PumpError(f"the message type {message!r} is not registered: add it to the task's messages")
+        if message in self._messages:
+            return
+        complaint = (
+            f"the message type {message!r} is not registered: add it to the task's messages, "
+            "or to the message registry"
+        )
+        if not self._debug:
+            raise PumpError(complaint)
+        self.logger.warning(complaint)
 
     def _ask(self, subject: str, **fields: Any) -> Any:
         assert self._link
@@ -174,19 +186,26 @@ class NowcastWorker:
             dates=dates,
         )
         config = init_message["config"]
-        self.config.update(read_config(config) if isinstance(config, Path) else config)
-        self.config.file = config if isinstance(config, Path) else arguments.config_file
+        if isinstance(config, dict):
+            self.config.update(config)
+            self.config.file = arguments.config_file
+        else:
+            self.config.load(config)
         self._messages = init_message["messages"]
-        start_logging(init_message["logs"], debug=self._debug)
+        assert self._link
+        self.log_directory = init_message["logs"] and Path(init_message["logs"])
+        start_logging(self.log_directory, self.config, self._link, debug=self._debug)
 
 
 def _start_manager(settings: Path) -> tuple["subprocess.Popen[bytes]", WorkerChannel]:
     """A worker that is started by hand gets a process of pump's to report to, as one that pump starts has."""
+    own = [sys.executable, os.fspath(settings), os.environ.get("PYTHONPATH", "")]
+    python, file, path = json.loads(os.environ.pop(channel.MANAGER, "null")) or own
     ours, theirs = socket.socketpair()
     with theirs:
         manager = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pump", "task", "attend", "--", os.fspath(settings)],
-            env=os.environ | {channel.VARIABLE: str(theirs.fileno())},
+            [python, "-P", "-m", "pump", "task", "attend", "--", file],
+            env=os.environ | {channel.VARIABLE: str(theirs.fileno()), "PYTHONPATH": path},
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
         )
