@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import urljoin
 
 from pump.addresses import has_public_address
@@ -19,6 +20,7 @@ from pump.routing.versions import digest
 from pump.sources.base import Feed, SourceContext
 from pump.sources.mapped import Arrival, mapper_of
 from pump.transfer.http.client import HttpClient
+from pump.transfer.throttle import within
 
 MOST_PAGES = 10_000
 LONGEST_RETRY = 30.0
@@ -125,8 +127,8 @@ class CatalogueFeed:
             raise TransientError(f"{redact(url)}: the pages go in a circle, or on past {MOST_PAGES:,}")
         client = self._clients.get(self._place)
         assert isinstance(client, HttpClient)
-        async with self._clients.throttle(self._place):
-            page = await client.read_document(url, UrlPolicy(self.trust), search.headers, LARGEST_PAGE)
+        read = partial(client.read_document, url, UrlPolicy(self.trust), search.headers, LARGEST_PAGE)
+        page = await within(self._clients.throttle(self._place), read)
         try:
             records, found, link = await in_thread(self._mapper.page, page.body, page.url, time.time())
         except PermanentError as error:

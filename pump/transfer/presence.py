@@ -7,6 +7,7 @@ from pump.routing.origins import UrlPolicy
 from pump.transfer.base import Ranges
 from pump.transfer.clients import Clients
 from pump.transfer.ranges import ChangedError, NoRangesError
+from pump.transfer.throttle import within
 
 
 class _Answered(Exception):
@@ -37,9 +38,12 @@ async def require_file(clients: Clients, url: str) -> None:
     """
     place = Endpoint.parse(url)
     client = clients.get(place)
-    async with clients.throttle(place):
+
+    async def ask() -> None:
         with contextlib.suppress(_Answered, NoRangesError, ChangedError):  # the last, if the file is empty
             if isinstance(client, Ranges):
                 await client.fetch_range(url, _ignore, UrlPolicy(), 0, 1)
             else:
                 await client.fetch(url, _FirstAnswer(), UrlPolicy())
+
+    await within(clients.throttle(place), ask)
