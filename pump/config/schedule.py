@@ -10,8 +10,8 @@ from urllib.parse import quote
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from pump import registry
-from pump.config import sources
 from pump.config.endpoint import Endpoint
+from pump.config.sources import SourceSettings
 from pump.config.template import Template
 from pump.config.triggers import Key, Values, combinations
 from pump.config.types import Cron, Duration, Period
@@ -44,7 +44,7 @@ def fill_url(url: Template, seconds: float, member: Mapping[str, str]) -> str:
     return url.fill({**values, "time": datetime.fromtimestamp(seconds, UTC)})
 
 
-class ScheduleSettings(sources.ScheduleSettings):
+class ScheduleSettings(SourceSettings):
     """Files that are fetched at set times."""
 
     kind = "schedule"
@@ -74,14 +74,6 @@ class ScheduleSettings(sources.ScheduleSettings):
     @property
     def urls(self) -> list[Endpoint]:
         return [Endpoint.parse(fill_url(mirror, 0, self.members[0])) for mirror in self.mirrors]
-
-    def at(self, seconds: float) -> Endpoint:
-        """The URL of the first file of a scheduled time."""
-        return Endpoint.parse(fill_url(self.url, seconds, self.members[0]))
-
-    @classmethod
-    def _names_a_file(cls, url: Template) -> Template:
-        return url
 
     @model_validator(mode="after")
     def _each_mirror_names_each_file(self) -> Self:

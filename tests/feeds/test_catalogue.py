@@ -1,0 +1,175 @@
+import time
+from datetime import datetime
+
+import pytest
+from aiohttp import web
+
+from pump import Kind
+from pump.announcement.times import rfc3339
+from pump.config.maps import CatalogueSettings
+from tests.announcement import notices
+from tests.sources.support import snapshot
+from tests.support.process import run_pump
+from tests.support.waiting import eventually_async
+
+MAP = {"each": "files", "url": "href", "published": "time", "next": "more"}
+
+
+class Catalogue:
+    """Lists the files whose time is after `since`, three on a page."""
+
+    def __init__(self, server):
+        self.server = server
+        self.records = []
+        self.searches = []  # the `since` of each
+        self.broken_from = None
+        self.source = {"poll": server.url + "search?since={since}", "map": MAP, "every": "20ms"}
+        server.files["search"] = self.search
+
+    def add(self, name, age=0):
+        self.server.files[f"files/{name}"] = b"content"
+        self.records.append({"href": f"files/{name}", "time": time.time() - age})
+
+    def search(self, request):
+        since, start = datetime.fromisoformat(request.query["since"]), int(request.query.get("start", 0))
+        self.searches += [] if start else [since.timestamp()]
+        if self.broken_from is not None and start >= self.broken_from:
+            return web.Response(status=500)
+        found = [record for record in self.records if record["time"] >= since.timestamp()]
+        more = str(request.rel_url.update_query(start=start + 3)) if found[start + 3 :] else None
+        return {"files": found[start : start + 3], "more": more}
+
+    async def searched_again(self):
+        goal = len(self.searches) + 3
+        await eventually_async(lambda: len(self.searches) >= goal)
+
+
+@pytest.fixture
+def catalogue(server):
+    return Catalogue(server)
+
+
+async def test_each_record_is_announced_once_over_pages_overlaps_and_restarts(site, catalogue):
+    catalogue.add("before the first search", age=2 * 86_400)
+    for number in range(8):
+        catalogue.add(str(number), age=number * 1000)
+    async with site.pump(source=catalogue.source, batch=2):
+        await site.until(count=8)
+        catalogue.add("listed-late", age=3000)
+        await site.until(count=9)
+    catalogue.add("while-stopped")
+    async with site.pump(source=catalogue.source):
+        await site.until(count=10)
+        await catalogue.searched_again()
+    assert site.announced() == [*"01234567", "listed-late", "while-stopped"]
+    assert catalogue.searches[-1] - catalogue.searches[0] > 86_400 - 3600 - 2
+
+
+async def test_the_cursor_stays_until_every_page_has_been_read(site, catalogue):
+    for number in range(7):
+        catalogue.add(str(number), age=20_000)
+    catalogue.broken_from = 3
+    async with site.pump(source=catalogue.source):
+        await site.until(Kind.DISCONNECTED, saying="500")
+        await catalogue.searched_again()
+    assert len(set(catalogue.searches)) == 1
+    catalogue.broken_from = None
+    async with site.pump(source=catalogue.source):
+        await site.until(count=7)
+    assert site.announced() == list("0123456")
+
+
+async def test_what_searches_no_longer_return_is_forgotten(site, catalogue):
+    catalogue.add("a", age=10)
+    catalogue.add("b", age=-1000)
+    async with site.pump(source=catalogue.source | {"overlap": 0}):
+        await site.until(count=2)
+        await catalogue.searched_again()
+        catalogue.records[0]["time"] = time.time() + 30  # revised
+        await site.until(count=3)
+        record = catalogue.records.pop(1)
+        await catalogue.searched_again()
+        catalogue.records.append(record)
+        await site.until(Kind.DUPLICATE)
+    assert site.announced() == ["a", "a", "b", "b"]
+
+
+async def test_a_record_that_does_not_fit_waits_in_the_dead_list_for_a_better_map(site, catalogue):
+    catalogue.add("good")
+    catalogue.add("odd")
+    catalogue.records[1]["link"] = catalogue.records[1].pop("href")
+    async with site.pump(source=catalogue.source):
+        await site.until()
+        await catalogue.searched_again()
+    [refused] = site.of_kind(Kind.REFUSED)
+    assert "map.url ('href') gives nothing" in refused.detail
+    catalogue.records.clear()
+    (file := site.directory / "pump.toml").write_text(
+        'state = "state"\n[[flow]]\nname = "f"\ndirectory = "data"'
+    )
+    assert run_pump("retry", "now", "--dead", file).returncode == 0
+    async with site.pump(source=catalogue.source | {"map": MAP | {"url": "href || link"}}):
+        await site.until(count=2)
+    assert (site.data / "files/odd").read_bytes() == b"content"
+
+
+@pytest.mark.parametrize(
+    ("page", "cause"),
+    [
+        (lambda _: web.Response(text="<html>"), "not JSON"),
+        (lambda _: {"error": "busy"}, "map.each ('files') gives nothing"),
+        (lambda _: {"files": [], "padding": "x" * 3000}, "larger than the limit of 2,000 bytes"),
+        (lambda _: {"files": [], "more": "search?again"}, "go in a circle"),
+        (lambda _: {"files": [], "more": "file:///etc/hostname"}, "on another server"),
+        (lambda _: {"files": [], "more": {"href": "search", "method": "POST"}}, "cannot be followed"),
+    ],
+    ids=["html", "error", "large", "circle", "elsewhere", "post"],
+)
+async def test_a_page_that_cannot_be_used_is_loud(site, server, monkeypatch, page, cause):
+    monkeypatch.setattr("pump.sources.catalogue.LARGEST_PAGE", 2000)
+    server.files["search"] = page
+    async with site.pump(source={"poll": server.url + "search?key=SECRET", "map": MAP}):
+        await site.until(Kind.DISCONNECTED, saying=cause)
+    assert "SECRET" not in repr(site.events)
+    assert len(server.asked) <= 2
+
+
+async def test_a_catalogues_links_are_not_trusted(site, server):
+    (secret := site.directory / "secret").write_text("secret")
+    server.files["search"] = lambda _: {"files": [{"href": f"file://{secret}"}]}
+    async with site.pump(source={"poll": server.url + "search", "map": MAP}):
+        await site.until(Kind.REFUSED, saying="origins")
+    assert not snapshot(site.data)
+
+
+async def test_a_password_in_the_url_reaches_every_page(site, catalogue):
+    for number in range(4):
+        catalogue.add(str(number))
+    url = catalogue.source["poll"].replace("://", "://user:SECRET@")
+    async with site.pump(source=catalogue.source | {"poll": url}):
+        await site.until(count=4)
+    assert all("Authorization" in each.headers for each in catalogue.server.asked if each.path == "/search")
+    assert "SECRET" not in repr(site.events)
+
+
+async def test_a_revised_stac_item_is_fetched_again(site, server):
+    items = [notices.stac_item("a", server.url)]
+    server.files |= {"search": lambda _: {"features": items}, "a/red.tif": b"content"}
+    async with site.pump(source={"poll": server.url + "search", "map": "stac", "every": "20ms"}):
+        await site.until()
+        server.files["a/red.tif"] = b"revised"
+        items[0] = notices.stac_item("a", server.url, b"revised", rfc3339(time.time()))
+        await site.until_holding({"a": None, "a/red.tif": b"revised"})
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("ftp://h/a", "must start with http"),
+        ("https://h/{time}", "unknown field"),
+        ("https://h/?t=a/#", "%23"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused(url, cause):
+    with pytest.raises(ValueError, match=cause):
+        CatalogueSettings(poll=url, map="stac")
