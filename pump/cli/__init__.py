@@ -25,6 +25,7 @@ _COMMANDS = {
     "task": "tasks:task",
     "runs": "runs:runs",
     "backfill": "backfill:backfill",
+    "worker": "worker:worker",
     "sets": "sets:sets",
     "checklist": "tasks:checklist",
     "import": "importing:import_command",
