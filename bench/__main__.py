@@ -11,16 +11,13 @@ from pathlib import Path
 
 from bench import journal, measure, report
 from bench.profiler import profile
-from bench.stage import Servers, Stage
+from bench.stage import SCRATCH, Servers, Stage
+from bench.subjects import SUBJECTS
 from bench.workloads import WORKLOADS
-from tests.servers.base import PROJECT
-
-# Subjects write here and not in /tmp, which is often in memory, where a sync costs nothing.
-SCRATCH = PROJECT / "build/bench"
 
 
 def parse_arguments():
-    listing = (f"  {name:13} {load.title} ({', '.join(load.subjects)})" for name, load in WORKLOADS.items())
+    listing = (f"  {name:14} {load.title} ({', '.join(load.subjects)})" for name, load in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         "python -m bench",
         description=__doc__,
@@ -53,6 +50,8 @@ def run_once(stage, name, subject, arguments):
         keeper = stack if stage.workload.size > 2**20 else stage.servers
         home = keeper.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH))
         match stage.workload.measure:
+            case "rate" if subject not in SUBJECTS or stage.workload.origin == "tree":
+                return measure.copy(stage, subject, Path(home))
             case "rate":
                 return measure.rate(stage, subject, Path(home), seconds=arguments.seconds, profiler=profiler)
             case "latency":

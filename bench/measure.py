@@ -3,10 +3,14 @@
 import contextlib
 import os
 import statistics
+import subprocess
 import time
 
-from bench.outcomes import Landed, Republished
+from bench.copiers import COPIERS
+from bench.outcomes import Landed, Republished, Wrong
 from bench.subjects import SUBJECTS
+from tests.servers.base import PROJECT, program
+from tests.support.feed import missing
 
 SR3_BATCH = 100  # it takes a batch of messages, then fetches them: part of one would skew its rate
 SR3_LONGEST_SLEEP = 5
@@ -69,6 +73,28 @@ def _fill_queue(subject, broker, files):
     broker.announce(files)
     os.sync()  # so that a subject's syncs do not wait for the benchmark's own writes
     time.sleep(max(0, awake - time.time()))
+
+
+def copy(stage, name, home):
+    """Files a second for a command that copies them all, from its start to its end."""
+    files, target = stage.files, stage.target()
+    command = [program("time"), "--format=%U %S %M", "--output=usage", *COPIERS[name](stage, home, target)]
+    env = {"HOME": str(home), "PATH": os.environ["PATH"], "PYTHONPATH": str(PROJECT)}
+    os.sync()
+    start = time.monotonic()
+    ended = subprocess.run(list(map(str, command)), cwd=home, env=env, capture_output=True, timeout=600)
+    seconds = time.monotonic() - start
+    if ended.returncode:
+        raise Wrong(f"{name} failed: {ended.stderr[-2000:].decode(errors='replace')}")
+    if wrong := target.missing(files) if target else missing(files, home / "data"):
+        raise Wrong(f"{len(wrong)} files differ from the origin's, such as {wrong[0]}")
+    user, system, kilobytes = map(float, (home / "usage").read_text().split())
+    return {
+        "per_second": len(files) / seconds,
+        "messages": len(files),
+        "cpu_us_each": 1e6 * (user + system) / len(files),
+        "peak_mb": kilobytes * 1024 / 1e6,
+    }
 
 
 def latency(stage, name, home, *, idle, profiler):

@@ -3,7 +3,7 @@
 import os
 import time
 
-from tests.support.feed import Collector, missing
+from tests.support.feed import Collector, File, missing
 
 
 class Wrong(Exception):
@@ -42,6 +42,31 @@ class Landed:
         if unwanted := next(self.directory.rglob("*.skip"), None):
             raise Wrong(f"{unwanted} should have been rejected")
         return sorted(done.values())
+
+
+class InDirectory:
+    """A directory that files are sent to over SFTP."""
+
+    def __init__(self, directory, server):
+        self.directory = directory
+        self.url, self.for_rclone = f"{server}{directory}/", f":sftp:{directory}"
+
+    def missing(self, files):
+        return missing(files, self.directory)
+
+
+class InBucket:
+    """A prefix that files are sent to in a bucket."""
+
+    def __init__(self, bucket, prefix):
+        self._store, self._prefix = bucket.store, prefix
+        self.url, self.for_rclone = f"{bucket.url}{prefix}/", f":s3:{bucket.name}/{prefix}"
+
+    def missing(self, files):
+        def stored(path):
+            return File.of(path, bytes(self._store.get(f"{self._prefix}/{path}").bytes()))
+
+        return [file.rel_path for file in files if stored(file.rel_path).sha512 != file.sha512]
 
 
 class Republished:

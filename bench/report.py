@@ -103,7 +103,7 @@ def chart(results):
 
 
 def _bar(y, subject, row, width):
-    colour = "#a0a7b0" if subject.startswith(("sr3", "pywis")) else "#1769aa"
+    colour = "#1769aa" if subject.startswith(("pump", "sqlite", "postgresql")) else "#a0a7b0"
     ratio = "" if row["times"] == 1 else f" ({row['times']:.1f} times)"
     return [
         f'<text x="92" y="{y + 12}" text-anchor="end">{subject}</text>',

@@ -5,20 +5,28 @@ import contextlib
 import functools
 import json
 import random
+import tempfile
 import time
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
 import amqp
 
+from bench.outcomes import InBucket, InDirectory
+from tests.servers.base import HOST, PROJECT
 from tests.servers.mosquitto import Mosquitto
 from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSSH
 from tests.servers.postgresql import PostgreSQL
 from tests.servers.rabbitmq import RabbitMQ
 from tests.servers.relay import Relay
+from tests.servers.s3 import S3
+from tests.servers.vsftpd import Vsftpd
 from tests.support.feed import Feed, File, publish, v03
 
+# Subjects write here and not in /tmp, which is often in memory, where a sync costs nothing.
+SCRATCH = PROJECT / "build/bench"
 QUEUE = "q_bench"
 MQTT_TOPIC = "cache/a/wis2/bench/data/core"
 
@@ -33,6 +41,10 @@ class Servers(contextlib.ExitStack):
     @functools.cached_property
     def postgresql(self):
         return self.enter_context(PostgreSQL())
+
+    @functools.cached_property
+    def s3(self):
+        return self.enter_context(S3())
 
 
 class Stage(contextlib.ExitStack):
@@ -50,16 +62,74 @@ class Stage(contextlib.ExitStack):
 
     @functools.cached_property
     def nginx(self):
-        return self.enter_context(Nginx()) if self.workload.origin == "https" else None
+        limit = self.workload.speed_limit
+        directives = f"limit_rate {limit};" if limit else ""
+        return self.enter_context(Nginx(directives)) if self.workload.origin == "https" else None
 
     @functools.cached_property
     def openssh(self):
-        return self.enter_context(OpenSSH()) if self.workload.origin == "sftp" else None
+        is_used = "sftp" in (self.workload.origin, self.workload.destination)
+        return self.enter_context(OpenSSH()) if is_used else None
+
+    @functools.cached_property
+    def ssh_port(self):
+        port = self.reach(self.openssh.port)
+        self.openssh.trust_on(port)
+        return port
+
+    @property
+    def ssh_url(self):
+        return f"sftp://{self.openssh.user}@{HOST}:{self.ssh_port}"
+
+    @functools.cached_property
+    def vsftpd(self):
+        return self.enter_context(Vsftpd("log_ftp_protocol=NO"))
+
+    @functools.cached_property
+    def bucket(self):
+        return self.servers.s3.bucket()
+
+    def _directory(self):
+        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH)))
+
+    def target(self):
+        """An empty place for one subject to send to, if the workload sends."""
+        match self.workload.destination:
+            case "sftp":
+                return InDirectory(self._directory(), self.ssh_url)
+            case "s3":
+                return InBucket(self.bucket, uuid.uuid4().hex)
+        return None
+
+    @property
+    def pump_remote(self):
+        """The lines of settings that let pump use the workload's server."""
+        match self.workload.destination or self.workload.origin:
+            case "https":
+                keys = {"url": self.feed.base_url, "ca": self.nginx.tls.ca}
+            case "sftp":
+                keys = {"url": self.ssh_url, "key": self.openssh.key, "known_hosts": self.openssh.known_hosts}
+            case "ftp":
+                keys = {"url": self.vsftpd.login_url, "password": self.vsftpd.password}
+            case "s3":
+                s3 = self.servers.s3
+                keys = {"url": self.bucket.url, "endpoint": s3.endpoint}
+                keys |= {"access_key": s3.access_key, "secret_key": s3.secret_key}
+            case "tree":
+                return []
+        return ["[[remote]]", *(f'{key} = "{value}"' for key, value in keys.items())]
 
     @functools.cached_property
     def feed(self):
-        if self.openssh:
-            return Feed(self.openssh.directory, self.openssh.url)
+        match self.workload.origin:
+            case "sftp":
+                return Feed(self.openssh.directory, f"{self.ssh_url}{self.openssh.directory}/")
+            case "ftp":
+                return Feed(self.vsftpd.directory, self.vsftpd.url)
+            case "s3":
+                return BucketFeed(self.bucket)
+            case "tree":
+                return Feed(self._directory(), "")
         return Feed(self.nginx.directory, f"https://127.0.0.1:{self.reach(self.nginx.tls_port)}/")
 
     @functools.cached_property
@@ -75,7 +145,7 @@ class Stage(contextlib.ExitStack):
         accepted = number % self.workload.accept_one_in == 0
         path = f"obs/{number % 10}/{number:07}.{'dat' if accepted else 'skip'}"
         if accepted and self.workload.download:
-            return self.feed.write(path, random.Random(path).randbytes(self.workload.size))
+            return self.feed.write(path, _noise(path, self.workload.size))
         return File.of(path, path.encode())
 
     @property
@@ -85,6 +155,23 @@ class Stage(contextlib.ExitStack):
     def broker(self):
         """A broker with nothing in it, for one subject."""
         return {"amqp": _amqp, "mqtt": _mqtt}[self.workload.broker](self)
+
+
+def _noise(seed, size):
+    generator, step = random.Random(seed), 2**20
+    return b"".join(generator.randbytes(min(step, size - start)) for start in range(0, size, step))
+
+
+class BucketFeed(Feed):
+    """A feed whose files are objects in a bucket."""
+
+    def __init__(self, bucket):
+        super().__init__(None, bucket.url)
+        self._store = bucket.store
+
+    def write(self, rel_path, content):
+        self._store.put(rel_path, content)
+        return File.of(rel_path, content)
 
 
 @contextlib.contextmanager

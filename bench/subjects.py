@@ -62,7 +62,7 @@ def pump(stage, broker, home, stack, *, instances=None):
     if instances:
         database = stack.enter_context(stage.servers.postgresql.database())
         settings += [f'journal = "{database.url}"', f"instances = {instances}"]
-    settings += _pump_remote(stage)
+    settings += stage.pump_remote
     settings += [
         "[[flow]]",
         'name = "bench"',
@@ -82,17 +82,6 @@ def pump(stage, broker, home, stack, *, instances=None):
     if workload.backlog:
         fill(process.settings, workload.backlog)
     return Subject([process], instances or 1)
-
-
-def _pump_remote(stage):
-    if ssh := stage.openssh:
-        return [
-            "[[remote]]",
-            f'url = "{ssh.login_url}"',
-            f'key = "{ssh.key}"',
-            f'known_hosts = "{ssh.known_hosts}"',
-        ]
-    return ["[[remote]]", f'url = "{stage.feed.base_url}"', f'ca = "{stage.nginx.tls.ca}"']
 
 
 def sr3(stage, broker, home, stack, *, tuned=False):
