@@ -17,7 +17,7 @@ from pump.events import Event, Events, Kind
 from pump.routing.masks import TEMPORARY_PREFIX
 from pump.routing.origins import Trust
 from pump.sources.base import Feed, Store
-from pump.sources.directory.tracker import Change, ChangeTracker, EntryType, KnownEntry, Listing
+from pump.sources.directory.tracker import Change, ChangeTracker, EntryStat, EntryType, KnownEntry, Listing
 
 CONSENT = f"{TEMPORARY_PREFIX}here"  # a file by which the operator says that a directory is the right one
 CLOCK = "/clock"  # the store's names that start with a slash are not paths
@@ -39,6 +39,10 @@ class Lister(Protocol):
     base_url: str
     settle: float
     files_settle: bool  # False if a marker alone shows that a file is written
+
+    @property
+    def unread(self) -> int:
+        """How many directories are still to be read for the first time."""
 
     def opened(self, thread: Thread, notes: Mapping[str, bytes]) -> AbstractAsyncContextManager[None]:
         """Get ready to be looked at. `notes` are the store's entries that are not paths."""
@@ -93,7 +97,9 @@ class DirectorySource:
     def __init__(self, place: Lister, flow: Flow, store: Store, alarms: Alarms) -> None:
         self.name = place.name
         self._place = place
-        self._operations = flow.operations
+        self._moves = flow.delete_at_origin
+        # What has gone from a place that pump empties may have been deleted by pump itself.
+        self._operations = flow.operations - {"remove", "rename"} if self._moves else flow.operations
         self._store = store
         self._alarms = alarms
         self._tracker: ChangeTracker | None = (
@@ -138,7 +144,7 @@ class DirectorySource:
         self._taken = {}
 
     async def backlog(self) -> int:
-        return len(self._tracker.unsettled) if self._tracker else 0
+        return len(self._tracker.unsettled) + self._place.unread if self._tracker else 0
 
     def _load(self, entries: dict[str, bytes]) -> ChangeTracker:
         decode, place = msgspec.msgpack.Decoder(KnownEntry).decode, self._place
@@ -146,7 +152,9 @@ class DirectorySource:
         self._published = float(self._others.get(CLOCK, 0))
         notes = {path: decode(value) for path, value in entries.items() if path not in self._others}
         renames = "rename" in self._operations
-        return ChangeTracker(notes, place.settle, files_settle=place.files_settle, renames=renames)
+        return ChangeTracker(
+            notes, place.settle, files_settle=place.files_settle, renames=renames, busy=not self._moves
+        )
 
     async def _write(self, tracker: ChangeTracker, notes: Mapping[str, KnownEntry | None]) -> None:
         if notes:
@@ -173,7 +181,7 @@ class DirectorySource:
             if (reading := self._place.read(change)) is None:
                 tracker.postpone(change, time.monotonic())
                 continue
-            old, new = tracker.notes.get(change.path), _note(change, reading)
+            old, new = tracker.notes.get(change.path), _note(change, reading, moves=self._moves)
             notes = {change.path: new} | ({change.old_path: None} if change.old_path else {})
             if operation := self._operation(change, old, new):
                 announcements.append(self._announcement(change, reading, operation, old))
@@ -181,6 +189,8 @@ class DirectorySource:
         return announcements, announced, unannounced
 
     def _operation(self, change: Change, old: KnownEntry | None, new: KnownEntry | None) -> Operation | None:
+        if change.expired:
+            return None
         if change.old_path:
             return Operation.RENAME
         if new:
@@ -203,7 +213,7 @@ class DirectorySource:
             old_path=change.old_path,
             size=entry_stat.size if entry_stat else None,
             mtime=entry_stat.mtime if entry_stat else None,
-            tag=entry_stat.tag if entry_stat and not is_link else None,
+            tag=_version_tag(entry_stat) if entry_stat and not is_link else None,
             link_target=entry_stat.tag if entry_stat and is_link else None,
             checksum=reading.checksum,
             mode=reading.mode,
@@ -223,15 +233,29 @@ _ENDS = {
 }
 
 
-def _note(change: Change, reading: FileDetails) -> KnownEntry | None:
+def _version_tag(entry_stat: EntryStat) -> str | None:
+    """A server without ETags gives just the size, by which a rewritten file would pass for a duplicate."""
+    return None if entry_stat.mtime and entry_stat.tag == str(entry_stat.size) else entry_stat.tag
+
+
+def _note(change: Change, reading: FileDetails, *, moves: bool) -> KnownEntry | None:
     if (entry_stat := change.entry_stat) is None:
         return None
+    if reading.checksum and moves:  # the same bytes, put there again, must be moved again
+        return KnownEntry(
+            entry_stat,
+            msgspec.msgpack.encode((reading.checksum.digest[:20], entry_stat.mtime, entry_stat.inode)),
+        )
     if reading.checksum:
         return KnownEntry(entry_stat, reading.checksum.digest[:20])
     return KnownEntry(
         entry_stat,
         msgspec.msgpack.encode((entry_stat.type, entry_stat.size, entry_stat.mtime, entry_stat.tag)),
     )
+
+
+def announces_removals(flow: Flow) -> bool:
+    return "remove" in flow.operations and not flow.delete_at_origin
 
 
 def is_ours(path: str, outputs: tuple[str, ...]) -> bool:

@@ -10,6 +10,9 @@ from enum import IntEnum
 
 import msgspec
 
+BUSY_AFTER = 3  # replacements
+BUSY_SETTLE = 2.0  # a clock that counts seconds shows within this time that a file is being written
+
 
 class EntryType(IntEnum):
     """What kind of thing a path is. The journal stores the numbers."""
@@ -52,6 +55,18 @@ class Listing:
     trees: list[str] = field(default_factory=list)  # each ends with a slash
     unready: set[str] = field(default_factory=set)  # files that still lack their marker
     unreadable: list[str] = field(default_factory=list)  # nothing is known of these, or of what is below
+    settled: set[str] = field(default_factory=set)  # files that need no second look
+    expired: set[str] = field(default_factory=set)  # no longer looked at, which is not a removal
+    began: float | None = None  # when the server was asked, if that was before the look
+    ended: float | None = None
+
+    def add(self, other: "Listing") -> None:
+        """Take in the files of another directory."""
+        self.found |= other.found
+        self.unready |= other.unready
+        self.settled |= other.settled
+        self.began = min(filter(None, (self.began, other.began)), default=None)
+        self.ended = max(filter(None, (self.ended, other.ended)), default=None)
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -60,6 +75,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     path: str
     entry_stat: EntryStat | None  # None if it has gone
     old_path: str | None = None  # where the file was
+    expired: bool = False  # then it is only forgotten
 
 
 class _Pending(msgspec.Struct, frozen=True, gc=False):
@@ -67,14 +83,24 @@ class _Pending(msgspec.Struct, frozen=True, gc=False):
 
     entry_stat: EntryStat | None
     due: float
+    since: float = 0.0  # when the path first differed from its note
+    replacements: int = 0  # how often it has been seen replaced since
 
 
 class ChangeTracker:
     """Compares each listing with what was announced, and gives the changes that have settled."""
 
     def __init__(
-        self, notes: dict[str, KnownEntry], settle: float, *, files_settle: bool, renames: bool
+        self,
+        notes: dict[str, KnownEntry],
+        settle: float,
+        *,
+        files_settle: bool,
+        renames: bool,
+        busy: bool = True,
     ) -> None:
+        """Unless `busy` is false, a polled file that is replaced too often to settle is given anyway."""
+        self._busy = busy
         self.notes = notes
         self._settle = settle
         self._files_settle = files_settle
@@ -89,6 +115,10 @@ class ChangeTracker:
     def next_due(self) -> float:
         return min((pending.due for pending in self._pending.values()), default=float("inf"))
 
+    def pending(self, path: str) -> EntryStat | None:
+        """How a path looked that is waiting to settle."""
+        return pending.entry_stat if (pending := self._pending.get(path)) else None
+
     def due(self, now: float) -> list[str]:
         """The paths that will have settled if they still look the same."""
         return [path for path, pending in self._pending.items() if pending.due <= now]
@@ -96,20 +126,43 @@ class ChangeTracker:
     def compare(self, listing: Listing, began: float, ended: float) -> list[Change]:
         """Take in a look, and return the changes that have settled, in the order to announce them."""
         settled = []
+        began, ended = listing.began or began, listing.ended or ended
         for path in self._covered(listing):
             entry_stat, note, pending = listing.found.get(path), self.notes.get(path), self._pending.get(path)
             if entry_stat == (note and note.entry_stat) or path in listing.unready or _hidden(path, listing):
                 self._pending.pop(path, None)
+            elif path in listing.settled or path in listing.expired:
+                self._pending[path] = _Pending(entry_stat, began, began)
+                settled.append(Change(path, entry_stat, expired=path in listing.expired))
             elif pending and pending.entry_stat == entry_stat:
                 if pending.due <= began:
                     settled.append(Change(path, entry_stat))
             else:
-                at_once = not self._files_settle and entry_stat and entry_stat.type is not EntryType.LINK
-                self._pending[path] = _Pending(entry_stat, began if at_once else ended + self._settle)
+                self._pending[path] = self._wait_for(entry_stat, pending, began, ended)
         return sorted(self._with_renames(settled) if self._renames else settled, key=self._order)
 
+    def _wait_for(
+        self, entry_stat: EntryStat | None, pending: _Pending | None, began: float, ended: float
+    ) -> _Pending:
+        """Decide how long a path must stay as it is now."""
+        if not self._files_settle and entry_stat and entry_stat.type is not EntryType.LINK:
+            return _Pending(entry_stat, began, began)
+        if not (pending and pending.entry_stat and entry_stat and entry_stat.type is EntryType.FILE):
+            return _Pending(entry_stat, ended + self._settle, began)
+        old, count = pending.entry_stat, pending.replacements
+        if entry_stat.inode:  # a writer keeps to one inode
+            count, wait = count + 1 if entry_stat.inode != old.inode else 0, 0.0
+        else:  # and its file grows
+            replaced = entry_stat.size is not None and entry_stat.size <= (old.size or 0)
+            count, wait = count + (replaced and self._busy), min(self._settle / 10, BUSY_SETTLE)
+        is_busy = count >= BUSY_AFTER and began - pending.since >= self._settle
+        return _Pending(entry_stat, ended + (wait if is_busy else self._settle), pending.since, count)
+
     def postpone(self, change: Change, now: float) -> None:
-        self._pending[change.path] = _Pending(change.entry_stat, now + self._settle)
+        pending = self._pending.get(change.path) or _Pending(None, now, now)
+        self._pending[change.path] = msgspec.structs.replace(
+            pending, entry_stat=change.entry_stat, due=now + self._settle
+        )
 
     def record(self, notes: Mapping[str, KnownEntry | None]) -> None:
         for path, note in notes.items():

@@ -19,7 +19,14 @@ from pump.retry import keep_trying
 from pump.sources.base import SourceContext, Store
 from pump.sources.directory.loops import outputs_in
 from pump.sources.directory.scan import Scanner, identity
-from pump.sources.directory.source import CONSENT, Alarms, DirectorySource, FileDetails, suspect_unmounted
+from pump.sources.directory.source import (
+    CONSENT,
+    Alarms,
+    DirectorySource,
+    FileDetails,
+    announces_removals,
+    suspect_unmounted,
+)
 from pump.sources.directory.tracker import Change, ChangeTracker, EntryType, Listing
 
 ANCHORS = "/anchors"
@@ -36,6 +43,8 @@ logging.getLogger("watchfiles.main").addFilter(lambda record: record.threadName 
 class WatchLister:
     """Lists a local directory when the kernel reports a change in it, and at intervals."""
 
+    unread = 0
+
     def __init__(
         self, settings: WatchSettings, flow: Flow, outputs: tuple[str, ...], store: Store, alarms: Alarms
     ) -> None:
@@ -44,7 +53,7 @@ class WatchLister:
         self.settle = settings.settle
         self.files_settle = not settings.marker
         self._settings = settings
-        self._removes = "remove" in flow.operations
+        self._removes = announces_removals(flow)
         self._scanner = Scanner(settings, flow.operations, outputs, alarms)
         self._store = store
         self._alarms = alarms

@@ -99,10 +99,13 @@ async def _read_rows(session: FtpSession, place: Endpoint) -> tuple[list[Row], s
             continue
         doubt = f"the server says {session.last_reply!r}" if _CUT_SHORT.search(session.last_reply) else ""
         rows, odd = _parse(command, lines)
-        if any(row.name for row in rows):
+        has_names = any(row.name for row in rows)
+        if not (dialect.listing or has_names or doubt) and (
+            command == "LIST -a" or (odd and command == "MLSD")
+        ):
+            continue  # it is of no use, or the server has looked for a file named -a
+        if has_names or odd:
             dialect.listing = command
-        elif command == "LIST -a" and not (dialect.listing or odd or doubt):
-            continue  # the server may have looked for a file of that name
         if odd:
             return await _add_names(session, place, rows, odd, doubt)
         return rows, doubt
