@@ -5,9 +5,10 @@ import dataclasses
 import hashlib
 import os
 import stat
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import BinaryIO
-from urllib.parse import quote
+from typing import BinaryIO, cast
+from urllib.parse import quote, unquote
 
 from pump.announcement import Checksum, Operation
 from pump.background import in_thread
@@ -22,6 +23,7 @@ from pump.fs.mounts import Mounts
 from pump.item import FileUse, WorkItem
 from pump.journal.outputs import sends
 from pump.transfer import Directories, Fence, Links, Uploads
+from pump.transfer.files import NamedUploads, TemporaryNameError
 
 CHUNK = 512 * 1024
 
@@ -34,6 +36,9 @@ class UploadOutput:
     def __init__(self, settings: Send, flow: Flow, context: Context, mounts: Mounts) -> None:
         client = context.clients.get(settings.url)
         self.name = f"send {settings.url}"
+        self._settings = settings
+        self._stopped = ""  # why nothing may be sent
+        self._stopped_until = 0.0
         self._probe = client.probe
         self._mounts = mounts if settings.url.scheme == "file" else None
         self._directory = settings.url.path  # the local one that was last written to
@@ -52,7 +57,9 @@ class UploadOutput:
         self._owners = RemotePathOwners(flow, settings, context)
 
     async def probe(self) -> None:
-        await self._probe()
+        self._refuse_if_stopped()
+        async with self._throttle:
+            await self._probe()
         if self._mounts:
             await self._mounts.load()
             await self._mounts.require(self._directory)
@@ -146,10 +153,29 @@ class UploadOutput:
             self._in_place_of_a_directory(url, fence),
             self._throttle,
         ):
+            self._refuse_if_stopped()
             file, status = await in_thread(_open, path)
             with file:
                 async with contextlib.aclosing(self._chunks(file, status, expected)) as chunks:
-                    await self._client.upload(url, chunks, mtime=status.st_mtime, fence=fence)
+                    await self._send(url, chunks, status.st_mtime, fence)
+
+    async def _send(self, url: str, chunks: AsyncIterator[bytes], mtime: float, fence: Fence | None) -> None:
+        try:
+            if name := self._settings.temporary_name(unquote(url.rpartition("/")[2])):
+                client = cast(NamedUploads, self._client)  # the settings allow a name for no other
+                await client.upload(url, chunks, mtime=mtime, fence=fence, temporary=name)
+            else:
+                await self._client.upload(url, chunks, mtime=mtime, fence=fence)
+        except TemporaryNameError as error:
+            self._stopped, self._stopped_until = (
+                str(error),
+                time.monotonic() + error.pause,
+            )
+            raise
+
+    def _refuse_if_stopped(self) -> None:
+        if time.monotonic() < self._stopped_until:
+            raise UnavailableError(self._stopped)
 
     async def _chunks(
         self, file: BinaryIO, status: os.stat_result, expected: Checksum | None
