@@ -5,9 +5,9 @@ import re
 
 from pump.errors import SettingsError
 from pump.importer.brokers import output, subscriptions
-from pump.importer.lines import ConfigLine
+from pump.importer.lines import VARIABLE, ConfigLine
 from pump.importer.logins import Logins, Url
-from pump.importer.masks import masks
+from pump.importer.masks import clock_field, masks
 from pump.importer.reader import Sr3Config, from_environment
 from pump.importer.writer import Table
 
@@ -140,7 +140,8 @@ def _send(config: Sr3Config, logins: Logins, table: Table) -> None:
     if len(at_home) > 1:
         raise line.error("the directories are partly relative and partly absolute: make them all absolute")
     root = url.path.rstrip("/") or ("/~" if url.scheme == "sftp" and at_home == {True} else "")
-    table |= {"directory": _OUTGOING, "discard": True, "send": [{"url": f"{url.server}{root}/"}]}
+    send = {"url": f"{url.server}{root}/", "temporary": _temporary(config)}
+    table |= {"directory": _OUTGOING, "discard": True, "send": [send]}
     for each in _accepting(table["mask"]):
         each["directory"] = posixpath.normpath(f"{_OUTGOING}/{each['directory'].removeprefix('~/')}")
     for each in table["publish"]:
@@ -150,6 +151,23 @@ def _send(config: Sr3Config, logins: Logins, table: Table) -> None:
         f'pump fetches each file from its announced URL into "{_OUTGOING}", sends it, and deletes that copy. '
         "If files are announced as file: URLs, list their directory in `origins`"
     )
+
+
+def _temporary(config: Sr3Config) -> str | bool | None:
+    """The name during an upload, from `inflight`. None leaves pump's hidden one."""
+    if (line := config.options.get("inflight")) is None:
+        return None
+    word = line.word()
+    if word.lower() in ("none", "off", "false", "no"):
+        return False
+    if word == ".":
+        return ".{name}"
+    if word.startswith(".") and "/" not in word:
+        return f"{{name}}{word}"
+    if word.endswith("/") and not word.startswith(("/", ".")):
+        return f"{word}{{name}}"
+    line.note("pump uploads under a hidden name instead; `temporary` in [[flow.send]] chooses another")
+    return None
 
 
 def _watched(config: Sr3Config, logins: Logins) -> list[Table]:
@@ -175,9 +193,6 @@ def _polled(config: Sr3Config, logins: Logins) -> list[Table]:
     options = config.options
     url = logins.server(_required(config, "pollUrl"))
     lines = _lines(config, "path") or _lines(config, "directory")
-    for line in lines:
-        if re.search(r"\$\{(YYYY|MM|DD|HH|JJJ|%)", line.text()):
-            raise line.error("pump polls a fixed directory: name the one above the date, and add a mask")
     return [
         {
             "poll": f"{url.server}{directory}/",
@@ -185,9 +200,22 @@ def _polled(config: Sr3Config, logins: Logins) -> list[Table]:
             "recursive": None if options.flag("recursive", True) else False,
         }
         for directory in dict.fromkeys(
-            _on_server(url, path) for path in [*map(ConfigLine.text, lines)] or [""]
+            _on_server(url, path) for path in [_dated(config, line) for line in lines] or [""]
         )
     ]
+
+
+def _dated(config: Sr3Config, line: ConfigLine) -> str:
+    """A polled path, with sr3's dates as time fields."""
+
+    def field(found: re.Match[str]) -> str:
+        if not (clock := clock_field(config, line, found[1])):
+            return found[0]
+        if not clock.startswith("{now.utc"):
+            line.note("pump fills in the time in UTC, where sr3 used the local zone")
+        return re.sub(r"^\{now(\.utc)?", "{time", clock)
+
+    return VARIABLE.sub(field, line.text())
 
 
 def _on_server(url: Url, path: str) -> str:

@@ -157,7 +157,7 @@ def _template(config: Sr3Config, line: ConfigLine, groups: range) -> str:
 
 
 def _field(config: Sr3Config, line: ConfigLine, name: str, groups: range) -> str:
-    if clock := _clock(config, line, name):
+    if clock := clock_field(config, line, name):
         return clock
     if name.isdecimal():
         number = int(name[:6]) + config.options.flag("sundew_compat_regex_first_match_is_zero")
@@ -174,7 +174,7 @@ def _field(config: Sr3Config, line: ConfigLine, name: str, groups: range) -> str
     return _literal(config.expand(f"${{{name}}}", config.options))
 
 
-def _clock(config: Sr3Config, line: ConfigLine, name: str) -> str | None:
+def clock_field(config: Sr3Config, line: ConfigLine, name: str) -> str | None:
     """Which of sr3's times are in UTC and which are local depends on their spelling."""
     if found := _SHIFTED_DATE.fullmatch(name):
         return f"{{now.utc{_offset(line, found[2])}:{_CLOCK[found[1]]}}}"

@@ -35,7 +35,7 @@ _NOT_NEEDED = {
     "logLevel debug logEvents logReject logDuplicates logStdout logFormat logJson logMetrics logRotateCount "
     "logRotateInterval permLog=chmod_log messageDebugDump": "pump logs to stderr; see also `pump why`",
     "durable persistent auto_delete queueBind queueDeclare exchangeDeclare": "pump declares what is missing",
-    "inflight": "pump always writes under a hidden name, then renames",
+    "inflight": "pump downloads under a hidden name, then renames",
     "admin feeder declare users": "pump does not manage the broker's accounts and exchanges",
     "statehost": "each settings file has a state directory of its own",
     "force_polling post_on_start": "a watch source also rescans its directory",
@@ -46,7 +46,7 @@ _NO_EQUIVALENT = {
     "do_poll do_task destfn_script": HOOK,
     "set": "pass this setting to the hook that replaces the callback",
     "report=report_back report_exchange": "pump sends no reports: use `pump status` or /metrics",
-    "delete delete_source": "pump never deletes the origin's file: do that in an after_work hook",
+    "delete delete_source": "set `delete_at_origin` in a flow that watches or polls the files itself",
     "overwrite": "pump replaces a file when a newer version is announced; an after_accept hook can refuse",
     "timeout": "set `timeout` in the server's [[remote]]",
     "byteRateMax=kbytes_ps messageRateMax messageRateMin": "set `bandwidth` or `rate` in a [[remote]]",
