@@ -19,8 +19,10 @@ from tests.servers.base import HOST, ROOT, Server, program
 class OpenSSH(Server):
     """An SFTP origin or destination, with OpenSSH's default limits on sessions and logins."""
 
-    def __init__(self):
+    def __init__(self, forbidden=""):
+        """`forbidden` lists the SFTP requests to refuse, as in "fstat,rename"."""
         super().__init__()
+        self._sftp = f"internal-sftp -P {forbidden}" if forbidden else "internal-sftp"
         self.user = pwd.getpwuid(os.geteuid()).pw_name
         self.directory = self.home / "files"
         self.directory.mkdir()
@@ -52,7 +54,7 @@ StrictModes no
 PidFile none
 DisableForwarding yes
 Subsystem sftp internal-sftp
-ForceCommand internal-sftp
+ForceCommand {self._sftp}
 """
         return [program("sshd"), "-D", "-e", "-f", self.write("sshd_config", configuration)]
 
