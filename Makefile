@@ -47,7 +47,8 @@ soak: tools
 	PUMP_SOAK_KILLS=1000 $(BIN)/pytest tests/faults/test_kills.py
 
 # For example: make bench BENCH="near far --runs 3"
-bench: programs .venv/has-dev .venv/has-pywis $(BIN)/py-spy
+bench: conda-tools .venv/has-dev .venv/has-pywis $(BIN)/py-spy
+	@PYTHON=$(PYTHON) .ci/install-debian bench
 	$(BIN)/python -m bench $(BENCH)
 
 tools: programs .venv/has-dev .venv/has-pywis
