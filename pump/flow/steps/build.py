@@ -9,6 +9,7 @@ from pump.background import running
 from pump.config.flow import Flow
 from pump.flow.breaker import CircuitBreaker
 from pump.flow.context import Context
+from pump.flow.steps.delete_at_origin import delete_step
 from pump.flow.steps.destinations import open_destination
 from pump.flow.steps.discard import discard_step
 from pump.flow.steps.output import Output
@@ -73,5 +74,6 @@ async def build_steps(
         *((step,) for step in await hooks("after_post")),
         (extra_steps.file_iterator,) if extra_steps.file_iterator else (),
         (discard_step(mounts),) if flow.discard else (),
+        (delete_step(flow, context.clients),) if flow.delete_at_origin else (),
     ]
     return FlowSteps(await hooks("after_accept"), after_landing, breakers)
