@@ -1,27 +1,22 @@
 """Settings for sources: what all kinds share, and the kinds that need no broker."""
 
 import dataclasses
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import quote
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pump import registry
 from pump.config.dated import FIELD, DatedDirectories, quote_fields
 from pump.config.endpoint import Endpoint
-from pump.config.template import Template
 from pump.config.types import (
-    Cron,
     Duration,
     LocalPath,
     Model,
     Period,
-    TextTemplate,
     TransferUrl,
 )
-from pump.errors import PermanentError
 
 Suffix = Annotated[str, Field(pattern=r"^[^/]+$")]
 
@@ -147,41 +142,3 @@ class PollSettings(SourceSettings):
         if not self.dated and self.look_back is not None:
             raise ValueError('"look_back" needs a time field in "poll", such as {time:%Y%m%d}')
         return self
-
-
-class ScheduleSettings(SourceSettings):
-    """A URL that is fetched at set times."""
-
-    kind = "schedule"
-
-    url: TextTemplate
-    """The URL, with the scheduled time as in `{time:%Y%m%d}`. Paths start at its first part that varies."""
-    schedule: Cron
-    """When, as a cron expression in UTC."""
-    delay: Duration = 0
-    """Fetch this long after each scheduled time, for a file that is named after a time before it exists."""
-    catch_up: Duration = 86_400
-    """How far back to make up for times that passed while pump was down. The latest always is."""
-
-    @property
-    def urls(self) -> list[Endpoint]:
-        return [self.at(0)]
-
-    def at(self, seconds: float) -> Endpoint:
-        """The URL for a scheduled time."""
-        return Endpoint.parse(self.url.fill({"time": datetime.fromtimestamp(seconds, UTC)}))
-
-    @field_validator("url")
-    @classmethod
-    def _names_a_file(cls, url: Template) -> Template:
-        if url.fields - {"time"}:
-            raise ValueError("the only field that the URL can have is {time}, as in {time:%Y%m%d}")
-        try:
-            example = Endpoint.parse(url.fill({"time": datetime.fromtimestamp(0, UTC)}))
-        except PermanentError:
-            raise ValueError("write the time in the URL like {time:%Y%m%d}") from None
-        if example.scheme not in registry.TRANSFERS:
-            raise ValueError(f"the URL must start with one of {'://, '.join(registry.TRANSFERS.names())}://")
-        if not example.path.rpartition("/")[2]:
-            raise ValueError("the URL must end in a file's name; to fetch a directory, use poll")
-        return url
