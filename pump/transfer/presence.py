@@ -1,6 +1,7 @@
 """Asking a server whether it has a file, for as little as possible."""
 
 import contextlib
+from typing import NamedTuple
 
 from pump.config.endpoint import Endpoint
 from pump.routing.origins import UrlPolicy
@@ -8,6 +9,13 @@ from pump.transfer.base import Ranges
 from pump.transfer.clients import Clients
 from pump.transfer.ranges import ChangedError, NoRangesError
 from pump.transfer.throttle import within
+
+
+class Sighting(NamedTuple):
+    """What a server has told of a file that it has. Two are equal if the file seems unchanged."""
+
+    mtime: float | None = None
+    mark: object = None  # its size or version
 
 
 class _Answered(Exception):
@@ -19,8 +27,10 @@ class _FirstAnswer:
 
     offset = 0
     version = None
+    sighting = Sighting()
 
-    async def start(self, **details: object) -> None:
+    async def start(self, *, version: str | None, mtime: float | None, **others: object) -> None:
+        self.sighting = Sighting(mtime, version)
         raise _Answered
 
     async def write(self, chunk: bytes) -> None:
@@ -31,19 +41,27 @@ async def _ignore(chunk: bytes) -> None:
     """Take a byte that is not needed."""
 
 
-async def require_file(clients: Clients, url: str) -> None:
-    """Return if the file is there, and raise what its download would if not.
+async def look_for(clients: Clients, url: str) -> Sighting:
+    """Raise what a download would if the file is not there.
 
     This asks for the first byte, since a server may refuse HEAD or a stat, or answer them otherwise.
     """
     place = Endpoint.parse(url)
     client = clients.get(place)
 
-    async def ask() -> None:
-        with contextlib.suppress(_Answered, NoRangesError, ChangedError):  # the last, if the file is empty
-            if isinstance(client, Ranges):
-                await client.fetch_range(url, _ignore, UrlPolicy(), 0, 1)
+    async def ask() -> Sighting:
+        if isinstance(client, Ranges):
+            try:
+                found = await client.fetch_range(url, _ignore, UrlPolicy(), 0, 1)
+            except NoRangesError:
+                return Sighting()
+            except ChangedError:
+                pass  # it is empty, perhaps only so far, and a download tells its time
             else:
-                await client.fetch(url, _FirstAnswer(), UrlPolicy())
+                return Sighting(found.mtime, found.size)
+        sink = _FirstAnswer()
+        with contextlib.suppress(_Answered):
+            await client.fetch(url, sink, UrlPolicy())
+        return sink.sighting
 
-    await within(clients.throttle(place), ask)
+    return await within(clients.throttle(place), ask)

@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -65,6 +66,22 @@ async def test_a_run_is_fetched_as_it_appears_and_each_file_once(site, server, c
     assert site.announced() == [f"f{hour:03}" for hour in range(0, 121, 3)]
     assert sorted(server.downloads()) == sorted(server.files)
     assert not site.of_kind(Kind.RETRY)
+
+
+async def test_a_file_that_is_still_growing_is_not_fetched(site, server, clock, monkeypatch):
+    monkeypatch.setattr("pump.sources.schedules.expected.SETTLE", 0.05)
+    file = site.inbox / "growing"
+
+    def grow(request):
+        if len(server.asked) <= 6:
+            write(file, b"x" * len(server.asked), mtime=time.time() + 30)
+        return web.FileResponse(file)
+
+    server.files["0112/f000"] = grow
+    async with site.pump(source=source(server, hours="000")):
+        await clock.reach_noon(site)
+        await site.until()
+    assert (site.data / "0112/f000").read_bytes() == b"x" * 6
 
 
 async def test_a_set_is_complete_when_the_run_is(site, server, clock, stack):

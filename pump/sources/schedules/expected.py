@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pump.announcement import Announcement
+from pump.config.endpoint import redact
 from pump.config.schedule import ScheduleSettings, fill_url
 from pump.config.triggers import describe
 from pump.config.types import format_duration
@@ -15,14 +16,16 @@ from pump.errors import PermanentError, ServerError, TransientError, Unavailable
 from pump.events import Event, Kind
 from pump.retry import backoff
 from pump.routing.origins import Trust
+from pump.routing.versions import CLOCK_TOLERANCE
 from pump.sources.base import Feed, SourceContext, Store
 from pump.sources.schedules.announcements import announcement_at, times_due
 from pump.sources.schedules.search import RunSearch
 from pump.sources.schedules.timer import DONE_UNTIL, begin, time_to_next
-from pump.transfer.presence import require_file
+from pump.transfer.presence import look_for
 
 RUN = "run "  # and its time. With a member after that, the entry says that this file has been announced
 MOST_NEW_RUNS = 1000  # in one commit
+SETTLE = 3.0  # seconds for which a file that has just changed must stay the same
 SERVER_ERRORS = 3  # in a row, after which even the last mirror is left alone for a while
 
 
@@ -144,9 +147,7 @@ class ExpectedFeed:
             if mirror.paused:
                 continue
             try:
-                await require_file(
-                    self._context.clients, fill_url(template, run.time, settings.members[member])
-                )
+                await self._require_file(fill_url(template, run.time, settings.members[member]))
             except (ServerError, UnavailableError) as error:
                 run.answer = str(error)
                 self._note_trouble(mirror, error)
@@ -158,6 +159,14 @@ class ExpectedFeed:
         if all(mirror.paused for mirror in self._mirrors):
             raise TransientError("; ".join(mirror.error for mirror in self._mirrors))
         return None
+
+    async def _require_file(self, url: str) -> None:
+        """Raise TransientError unless the file is there and finished. Some servers show it as it grows."""
+        first = await look_for(self._context.clients, url)
+        if first.mtime is not None and -CLOCK_TOLERANCE < (age := time.time() - first.mtime) < SETTLE:
+            await asyncio.sleep(SETTLE - max(age, 0))
+            if await look_for(self._context.clients, url) != first:
+                raise TransientError(f"{redact(url)} is still being written")
 
     def _note_trouble(self, mirror: _Mirror, error: ServerError | UnavailableError) -> None:
         """Pause a mirror. A server's error may be one file's, so the last mirror gets more tries."""
