@@ -1,0 +1,1 @@
+"""`pump fetch`: some URLs through the real pipeline, now."""
