@@ -10,6 +10,7 @@ from pump.errors import PumpError, SettingsError, printable
 # A command's module is imported only when it is used.
 _COMMANDS = {
     "run": "run:run",
+    "fetch": "fetch:fetch",
     "demo": "demo:demo",
     "check": "check:check",
     "post": "post:post",
