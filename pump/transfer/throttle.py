@@ -180,7 +180,8 @@ class Slot:
             # The server limits the sessions of a user. Or the password has changed, so try seldom.
             self._controller.width.on_refusal(others, now, rest=WINDOW / 2)
             return Deferred(str(error))
-        if self._controller.refusals.count(request.ticket.key)[1] and not login.is_for_each_connection:
+        self._controller.refusals.count(request.ticket.key, now)
+        if self._controller.refusals.is_singled_out(request.ticket.key) and not login.is_for_each_connection:
             return TransientError(f"{error} for this file, though it works for others")
         if was_trusted or request.tries_login:  # the rest were under way with the same credentials
             self._is_login_refused = True

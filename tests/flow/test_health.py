@@ -5,12 +5,14 @@ def test_silence_pauses_only_an_origin_that_is_being_asked_and_any_byte_ends_it(
     breaker = OriginBreaker()
     breaker.check_silence(100)
     breaker.ask(100)
-    breaker.check_silence(101.9)
+    breaker.check_silence(109.9)
     assert not breaker.error
-    breaker.check_silence(102)
+    breaker.check_silence(110)
     assert breaker.error
-    breaker.on_response(103, asked_at=100)
+    breaker.on_response(115, asked_at=100)
     assert not breaker.error
+    breaker.check_silence(150)
+    assert not breaker.error  # it is known to be slow now
 
 
 def test_server_errors_pause_an_origin_only_for_several_paths_in_a_row():

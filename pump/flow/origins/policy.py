@@ -7,6 +7,7 @@ from pump.item import LOCAL
 
 RETRIES_PER_SECOND = 50  # beside a backlog, so that a mass of old failures cannot crowd out fresh files
 BACKLOG_LASTS = 1.0
+PROBE_SKIPS = (10_000, 30, 300, 10_000, 100, 1000, 3000, 0)
 
 # Reasons to claim nothing. Any other reason is an outage, in words for the status.
 STOPPING = "stopping"
@@ -43,9 +44,15 @@ class ClaimPlan(NamedTuple):
     limit: int
     retries: int  # at most this many may be retried ones
     first: int = 0
+    skip: int = 0  # pass over this many fresh ones, or as many as leaves one
 
 
-PROBE = ClaimPlan(limit=1, retries=1)
+def probe_plan(number: int | None) -> ClaimPlan:
+    """Choose the item to probe with: the oldest, unless a run of bad files may be all that is wrong.
+
+    Then each probe has a `number`, and looks for a good file at another place in the queue.
+    """
+    return ClaimPlan(limit=1, retries=1, skip=0 if number is None else PROBE_SKIPS[number % len(PROBE_SKIPS)])
 
 
 class ClaimPolicy:

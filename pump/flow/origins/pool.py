@@ -1,23 +1,28 @@
-"""The workers of one origin, and the loop that claims their items: fresh, retried and recovered alike."""
+"""One origin's items under way, and the loop that claims them: fresh, retried and recovered alike."""
 
 import asyncio
+import collections
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from pump.background import ready, wait_for
+from pump.background import wait_for
 from pump.config.flow import Flow
 from pump.errors import PermanentError
 from pump.events import Event, Events, Kind
 from pump.flow.claims import ActiveClaims
 from pump.flow.origins.breaker import OriginBreaker
-from pump.flow.origins.policy import PROBE, ClaimPlan, ClaimPolicy, Halts
+from pump.flow.origins.policy import ClaimPlan, ClaimPolicy, Halts, probe_plan
 from pump.flow.origins.requests import Origin
+from pump.flow.origins.tickets import DownloadTicket, Tickets
 from pump.item import LAND, WorkItem
 from pump.journal.items.store import Claimed, ItemStore
+from pump.transfer.limits.ticket import TICKET
 
 IDLE_TIMEOUT = 60.0  # a pool with nothing to do ends after this long
 TICK = 0.25
+QUIET = 2.0  # then other origins get a chance at the items that a silent one has not started
+OFFERED_FOR = 0.5
 
 
 class Worker(NamedTuple):
@@ -25,18 +30,21 @@ class Worker(NamedTuple):
 
     prepare: Callable[[WorkItem], Awaitable[bool]]
     fetch: Callable[[WorkItem, Origin], Awaitable[None]]
-    has_hooks: bool  # then more items may be in `prepare` than the origin has connections
+    has_hooks: bool = False
 
 
 class OriginPool:
-    """Claims one origin's items, at most `batch` ahead, and fetches `connections` of them at a time."""
+    """Claims one origin's items, at most `batch` ahead, and gives each a task.
+
+    The remote's controller decides which of them are transferred, and how many at a time.
+    """
 
     def __init__(
         self,
         name: str,
         breaker: OriginBreaker,
-        connections: int,
         *,
+        is_one_remote: bool,
         flow: Flow,
         items: ItemStore,
         claims: ActiveClaims,
@@ -48,7 +56,6 @@ class OriginPool:
         self._changed = asyncio.Event()
         self.origin = Origin(name, breaker, self._changed)
         self.unclaimed = 0  # an estimate of the fresh items that wait in the journal, for backpressure
-        self._connections = connections
         self._flow = flow
         self._items = items
         self._claims = claims
@@ -56,10 +63,11 @@ class OriginPool:
         self._policy = policy
         self._halts = halts
         self._on_room = on_room
-        self._queue = asyncio.Queue[WorkItem]()  # the policy keeps it within `batch`
-        self._slots = asyncio.Semaphore(connections)
-        self._workers: list[asyncio.Task[None]] = []
-        self._busy = 0
+        self._tickets = Tickets(self.origin, self._on_change, is_one_remote=is_one_remote)
+        self._may_prepare = asyncio.Semaphore(flow.batch)
+        self._preparing = 0
+        self._urgent = collections.Counter[int]()  # new items that must not wait for room, by urgency
+        self._offered_at = 0.0
         self._due = True  # whether the journal may have something for this origin
         self._was_down = bool(breaker.error)
 
@@ -68,68 +76,92 @@ class OriginPool:
         """Whether the origin is down, or an operator has paused it."""
         return bool(self.origin.breaker.error) or self.origin.name in self._halts.paused_origins
 
-    def wake(self) -> None:
+    def is_slow(self, after: float) -> bool:
+        """Whether an item has waited this long for a connection, so that the origin itself is the limit."""
+        return self._tickets.longest_wait() > after
+
+    def wake(self, urgency: int = 0) -> None:
+        if urgency:
+            self._urgent[urgency] += 1
         self._due = True
         self._changed.set()
 
-    async def run(self, worker: Worker, is_one_of_many: Callable[[], bool]) -> None:
+    async def run(self, worker: Worker, count_pools: Callable[[], int], many: int) -> None:
         """Work until there has been nothing to do for a while.
 
-        One of very many pools ends at once, and also between probes, to leave its place to another origin.
+        One of more than `many` pools ends at once, and also between probes, to leave its place to another.
         """
-        async with asyncio.TaskGroup() as group:
-            self._add_worker(group, worker)
-            await self._keep_claiming(is_one_of_many)
-            for task in self._workers:
-                task.cancel()
+        self._worker, breaker = worker, self.origin.breaker
+        async with asyncio.TaskGroup() as self._group:
+            while True:
+                now = time.monotonic()
+                breaker.check_silence(now)
+                self._follow_breaker()
+                if self._halts.stop(self.origin.name):
+                    self._withdraw_unstarted()
+                elif breaker.error:
+                    await self._probe()
+                elif count_pools() > 1 and self._offers_to_others(now):
+                    pass
+                elif await self._claim_urgent() or (self._has_room() and await self._refill()):
+                    continue
+                is_one_of_many = count_pools() > many
+                idle = not (self._tickets.all or (self._due and not (is_one_of_many and breaker.error)))
+                timeout = IDLE_TIMEOUT if idle and not is_one_of_many else TICK
+                if not await wait_for(self._changed, timeout) and idle:
+                    return
 
-    def _add_worker(self, group: asyncio.TaskGroup, worker: Worker) -> None:
-        name = f"{self._flow.name} {self.origin.name}"
-        self._workers.append(group.create_task(self._work(group, worker), name=name))
+    @property
+    def _unstarted(self) -> int:
+        """The items that have no connection. A batch may be in slow hooks besides."""
+        return len(self._tickets.all) - self._tickets.transferring - self._preparing
 
-    async def _work(self, group: asyncio.TaskGroup, worker: Worker) -> None:
-        most = max(self._connections, self._flow.batch if worker.has_hooks else 0)
-        while True:
-            item = await self._queue.get()
-            if self._due and self._policy.has_room(self._queue.qsize()):
-                self._changed.set()
-            self._busy += 1
-            if self._busy == len(self._workers) < most:  # so that one is ready for the next item
-                self._add_worker(group, worker)
-            if await worker.prepare(item):
-                await self._fetch(worker, item)
-            self._busy -= 1
+    def _has_room(self) -> bool:
+        return self._due and self._policy.has_room(self._unstarted)
 
-    async def _fetch(self, worker: Worker, item: WorkItem) -> None:
-        had_to_wait = self._slots.locked()
-        async with self._slots:
-            if had_to_wait and (self.paused or self._halts.stop(self.origin.name)):
-                self._release(item)
-            else:
-                await worker.fetch(item, self.origin)
+    def _on_change(self) -> None:
+        if self._has_room():
+            self._changed.set()
 
-    async def _keep_claiming(self, is_one_of_many: Callable[[], bool]) -> None:
-        breaker = self.origin.breaker
-        while True:
-            breaker.check_silence(time.monotonic())
-            self._follow_breaker()
-            if self._halts.stop(self.origin.name):
-                self._release_queued()
-            elif breaker.error:
-                await self._probe()
-            elif self._due and self._policy.has_room(self._queue.qsize()) and await self._refill():
-                continue
-            has_work = self._due and not (is_one_of_many() and breaker.error)
-            idle = not (has_work or self._busy or self._queue.qsize())
-            timeout = IDLE_TIMEOUT if idle and not is_one_of_many() else TICK
-            if not await wait_for(self._changed, timeout) and idle:
-                return
+    async def _work(self, item: WorkItem, ticket: DownloadTicket) -> None:
+        async with self._may_prepare:
+            self._preparing += 1
+            goes_on = ticket.is_withdrawn or await self._worker.prepare(item)
+            self._preparing -= 1
+        if goes_on and ticket.is_withdrawn:
+            self._claims.release(item)
+        elif goes_on:
+            TICKET.set(ticket)
+            await self._worker.fetch(item, self.origin)
+        del self._tickets.all[ticket]
+        self._on_change()
+
+    def _offers_to_others(self, now: float) -> bool:
+        """While the origin is silent, give back what has not started now and then: it may have mirrors."""
+        if self.origin.breaker.silent_for(now) < QUIET:
+            return False
+        if now - self._offered_at > QUIET:
+            self._offered_at = now
+            self._withdraw_unstarted()
+        return now - self._offered_at < OFFERED_FOR
+
+    async def _claim_urgent(self) -> bool:
+        """Claim new items that are more urgent than those that fill the pool. Return whether it did."""
+        if not self._urgent or self._has_room():
+            return False
+        urgency = max(self._urgent)
+        wanted = min(self._urgent.pop(urgency), self._flow.batch - self._tickets.count_unstarted(urgency))
+        if wanted > 0 and self._unstarted < 4 * self._flow.batch:
+            fresh, _ = await self._claim(ClaimPlan(wanted, retries=0))
+            self.unclaimed = max(0, self.unclaimed - len(fresh))
+        return True
 
     async def _refill(self) -> bool:
         """Claim what there is room for, and return whether there may be more."""
         name, now, expected = self.origin.name, time.monotonic(), self.unclaimed
-        plan, rationed = self._policy.plan(name, self._queue.qsize(), now), self._policy.is_rationing(now)
+        plan, rationed = self._policy.plan(name, self._unstarted, now), self._policy.is_rationing(now)
         self._due = False
+        self._urgent.clear()
         fresh, retried = await self._claim(plan)
         self._policy.record(name, len(fresh), len(retried), now)
         full = len(fresh) + len(retried) == plan.limit
@@ -142,16 +174,18 @@ class OriginPool:
     async def _probe(self) -> None:
         """Try one item of an origin that is down, if it is time to."""
         breaker = self.origin.breaker
-        if not self._due or self._queue.qsize() or time.monotonic() < breaker.next_probe:
+        if self._tickets.longest_wait():  # the last probe still has no connection
+            if breaker.silent:
+                self.origin.free_a_connection()
+            return
+        if not self._due or time.monotonic() < breaker.next_probe:
             return
         if time.monotonic() - breaker.paused_at >= self._flow.give_up:
             await self._give_up_on_overdue()
         self._due = False
-        if any(await self._claim(PROBE)):
+        if any(await self._claim(probe_plan(breaker.probes if breaker.may_be_files else None))):
             self._due = True
             breaker.take_probe(time.monotonic())
-            if breaker.open_requests >= self._connections:
-                self.origin.free_a_connection()
 
     async def _give_up_on_overdue(self) -> None:
         """Put what has waited for `give_up` in the dead list. Probes alone would never reach most of it."""
@@ -167,7 +201,7 @@ class OriginPool:
     async def _claim(self, plan: ClaimPlan) -> Claimed:
         claimed = await self._items.claim(self.origin.name, time.time(), **plan._asdict())
         for item in self._claims.add(claimed):
-            self._queue.put_nowait(item)
+            self._group.create_task(self._work(item, self._tickets.add(item)), name=self._flow.name)
         return claimed
 
     def _follow_breaker(self) -> None:
@@ -180,14 +214,10 @@ class OriginPool:
         self._events.emit(Event(kind, self._flow.name, self.origin.name, error))
         self._due = True
         if error:
-            self._release_queued()
+            self._withdraw_unstarted()
             self._on_room()
 
-    def _release_queued(self) -> None:
+    def _withdraw_unstarted(self) -> None:
         """Put the unstarted items back in the journal, where another origin may have them too."""
-        for item in ready(self._queue, self._queue.qsize()):
-            self._release(item)
-
-    def _release(self, item: WorkItem) -> None:
-        self._claims.release(item)
-        self._due = True
+        self._tickets.withdraw_unstarted()
+        self._due |= bool(self._tickets.all)

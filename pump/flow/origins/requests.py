@@ -6,6 +6,7 @@ from time import monotonic
 from pump.errors import CutError, Interrupted, PermanentError, ServerError, TransientError, UnavailableError
 from pump.flow.origins.breaker import OriginBreaker
 from pump.transfer import descriptors
+from pump.transfer.throttle import current_slot
 
 
 class Origin:
@@ -70,7 +71,11 @@ class OriginRequest:
             await self._scope.__aexit__(kind, error, None)
         except TimeoutError:
             raise Interrupted from None
+        if error and (slot := current_slot()):
+            error = slot.judge(error)
         match error:
+            case Interrupted():
+                self.on_response(healthy=False)  # the controller deals with it
             case TransientError() if descriptors.ran_out(error):
                 pass  # the fault is on this side
             case UnavailableError():

@@ -12,7 +12,7 @@ from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.flow.claims import ActiveClaims
 from pump.flow.context import Context
-from pump.flow.origins.breaker import SILENCE_TIMEOUT, OriginBreaker
+from pump.flow.origins.breaker import OriginBreaker
 from pump.flow.origins.policy import BY_OPERATOR, FULL, ClaimPolicy, Halts
 from pump.flow.origins.pool import OriginPool, Worker
 from pump.flow.snapshot import OriginSnapshot
@@ -22,6 +22,11 @@ from pump.journal.items.store import ItemStore
 SCAN_INTERVAL = 1.0
 SHORTEST_INTERVAL = 0.05
 SCANNED_PER_SECOND = 5000  # origins
+RECEIVING_LASTS = 2.0
+
+# An origin is slow if its items wait this long for a connection. Its backlog then goes to the journal.
+SLOW_ALONE = 2.0
+SLOW_BESIDE_OTHERS = 0.25
 
 MANY_POOLS = 100  # beyond this many, an origin that is down has a pool only for each probe
 MOST_POOLS = 500
@@ -43,7 +48,7 @@ class OriginScheduler:
         self._unstarted = asyncio.Queue[OriginPool]()
         self._room = asyncio.Event()  # set when intake may have room again
 
-    def notify(self, origin: str, *, fresh: bool = False) -> None:
+    def notify(self, origin: str, *, fresh: bool = False, urgency: int = 0) -> None:
         """Say that the journal has an item for this origin."""
         if (pool := self._pools.get(origin)) is None:
             if not self._may_open(origin):
@@ -51,7 +56,7 @@ class OriginScheduler:
             pool = self._pools[origin] = self._make_pool(origin)
             self._unstarted.put_nowait(pool)
         pool.unclaimed += fresh
-        pool.wake()
+        pool.wake(urgency)
 
     async def retry_now(self, *origins: str) -> None:
         """Make the items that wait for a retry at these origins, or at all, due now."""
@@ -81,7 +86,7 @@ class OriginScheduler:
         return [name for name, breaker in self._breakers().items() if breaker.error and not breaker.silent]
 
     def snapshot(self) -> list[OriginSnapshot]:
-        paused, lately = self.halts.paused_origins, time.monotonic() - SILENCE_TIMEOUT
+        paused, lately = self.halts.paused_origins, time.monotonic() - RECEIVING_LASTS
         return [OriginSnapshot(name, paused=True) for name in paused] + [
             OriginSnapshot(
                 name,
@@ -101,7 +106,7 @@ class OriginScheduler:
                 group.create_task(self._run_pool(pool, worker), name=f"{self._flow.name} {pool.origin.name}")
 
     async def _run_pool(self, pool: OriginPool, worker: Worker) -> None:
-        await pool.run(worker, is_one_of_many=lambda: len(self._pools) > MANY_POOLS)
+        await pool.run(worker, self._pools.__len__, MANY_POOLS)
         name, breaker = pool.origin.name, pool.origin.breaker
         del self._pools[name]
         self._policy.forget(name)
@@ -126,10 +131,14 @@ class OriginScheduler:
             await wait_for(self._claims.requeued, min(soonest, SCAN_INTERVAL))
 
     def _is_behind(self) -> bool:
-        """Whether a batch waits unclaimed. Origins that are down do not count, and so delay no other."""
+        """Whether a batch waits unclaimed. Origins that are down or slow do not count, so delay no other."""
         if FULL in self.halts.reasons and "remove" in self._flow.operations:
             return False  # the removals that would free the disk are further on in the feed
-        return sum(pool.unclaimed for pool in self._pools.values() if not pool.paused) >= self._flow.batch
+        pools = [pool for pool in self._pools.values() if pool.unclaimed and not pool.paused]
+        if self._flow.overflow != "broker":
+            after = SLOW_BESIDE_OTHERS if len(self._pools) - (LOCAL in self._pools) > 1 else SLOW_ALONE
+            pools = [pool for pool in pools if not pool.is_slow(after)]
+        return sum(pool.unclaimed for pool in pools) >= self._flow.batch
 
     def _may_open(self, origin: str) -> bool:
         if breaker := self._idle_breakers.get(origin):  # probes that hang must leave room for the healthy
@@ -140,7 +149,7 @@ class OriginScheduler:
         return OriginPool(
             origin,
             self._idle_breakers.pop(origin, OriginBreaker()),
-            self._connections(origin),
+            is_one_remote=self._is_one_remote(origin),
             flow=self._flow,
             items=self._items,
             claims=self._claims,
@@ -150,13 +159,11 @@ class OriginScheduler:
             on_room=self._room.set,
         )
 
-    def _connections(self, origin: str) -> int:
-        """The most that any of the server's remotes allows. Each remote's throttle does the rest."""
+    def _is_one_remote(self, origin: str) -> bool:
+        """Whether all of the server's paths have the same limits and login."""
         if origin == LOCAL:
-            return self._flow.batch
-        server = Endpoint.parse(origin)
-        remotes = [remote for remote in self._context.settings.remote if server.covers(remote.url)]
-        return max(remote.connections for remote in (*remotes, self._context.remotes.find(server)))
+            return True
+        return len(self._context.remotes.on_server(Endpoint.parse(origin))) <= 1
 
     def _breakers(self) -> dict[str, OriginBreaker]:
         return {name: pool.origin.breaker for name, pool in self._pools.items()} | self._idle_breakers

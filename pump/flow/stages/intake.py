@@ -82,7 +82,7 @@ class Intake:
 
     async def _connect_and_take(self, state: SourceState) -> None:
         source, overflow = state.source, self._flow.overflow
-        runs_ahead = overflow == "journal" if overflow else source.short_queue
+        runs_ahead = overflow == "journal" if overflow else source.short_queue or self._filter.has_priorities
         async with source.open() as feed:
             state.feed, state.error, state.tried = feed, "", True
             self._emit(Kind.CONNECTED, state)
@@ -168,7 +168,8 @@ class Intake:
         )
         for (item, due), verdict in zip(candidates, verdicts, strict=True):
             if verdict.kind is not Kind.STALE:
-                self._scheduler.notify(item.link.origin, fresh=verdict.kind is Kind.ACCEPTED and due <= now)
+                fresh = verdict.kind is Kind.ACCEPTED and due <= now
+                self._scheduler.notify(item.link.origin, fresh=fresh, urgency=item.urgency if fresh else 0)
             self._unfinished += verdict.kind is Kind.ACCEPTED
 
         if self._flow.max_messages:

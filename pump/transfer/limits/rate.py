@@ -36,7 +36,7 @@ class FoundRate(Rate):
     def on_success(self, *, was_spaced: bool) -> None:
         self._accepted += 1
         if was_spaced and self.per_second:
-            careful = max(0.001 * (1 + self._accepted / 100), min(0.01 / self.per_second, 0.02))
+            careful = max(0.001 * (1 + self._accepted / 100), min(0.01 / self.per_second, 0.005))
             self.per_second *= 1.1 if self._searching else 1 + careful
             if self.per_second > FASTEST:
                 self.forget()
@@ -48,7 +48,7 @@ class FoundRate(Rate):
             pass  # a server that counts by the minute refuses until that is over, at any rate
         else:
             # Its allowance was used up at both refusals, so what it accepted between them is its rate.
-            allowed = (self._accepted + 1) / max(now - self._refused_at, 1e-6)
+            allowed = (self._accepted + 0.5) / max(now - self._refused_at, 1e-6)
             least = 0.85 if self._searching and self._accepted > 10 else 0.5
             share = max(least, 0.95 * min(allowed / self.per_second, 1))
             self.per_second, self._searching = max(self.per_second * share, SLOWEST), False

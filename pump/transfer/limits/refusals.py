@@ -29,31 +29,35 @@ class Refusals:
         """`pause` is how long the provider wants to be left alone after a refusal."""
         self.closed_until = 0.0
         self.cause = ""
-        self.successes = 0
+        self._last_good = 0.0  # when the latest request that has succeeded began
         self._width = width
         self._rate = rate
         self._pause = pause
         self._in_a_row = 0
         self._closures = 0
         self._history = 0  # a bit for each of the latest answers: 1 for a refusal
-        self._files: dict[int, tuple[int, int]] = {}  # how often each was refused, and `successes` then
+        self._files: dict[int, tuple[int, float]] = {}  # how often each was refused, and when first
 
     def on_success(self, began: float, *, was_spaced: bool) -> None:
-        self.successes += 1
+        self._last_good = max(self._last_good, began)
         self._history = self._history << 1 & _HISTORY
         if began >= self.closed_until:
             self._in_a_row = self._closures = 0
         self._rate.on_success(was_spaced=was_spaced)
 
-    def count(self, file: int) -> tuple[int, bool]:
-        """Note a file's refusal. Return how many it has had, and whether others passed since the last."""
+    def count(self, file: int, now: float) -> int:
+        """Note a file's refusal, and return how many it has had."""
         if not file:
-            return 1, False
-        times, successes = self._files.pop(file, (0, self.successes))
+            return 1
+        times, first_at = self._files.pop(file, (0, now))
         if len(self._files) >= REMEMBERED:
             del self._files[next(iter(self._files))]
-        self._files[file] = times + 1, self.successes
-        return times + 1, self.successes > successes
+        self._files[file] = times + 1, first_at
+        return times + 1
+
+    def is_singled_out(self, file: int) -> bool:
+        """Whether a request that was made after this file's first refusal has succeeded."""
+        return file in self._files and self._files[file][1] < self._last_good
 
     def react(
         self, error: UnavailableError | OverloadError, file: int, others: int, now: float, *, was_spaced: bool
@@ -66,19 +70,18 @@ class Refusals:
             if now >= self.closed_until:
                 self._slow_down(others, now, was_spaced=was_spaced)
             return self._close(error, now + (asked or self._pause))
-        if self.count(file)[0] >= TRIES and not is_busy:
-            return Reaction.FAIL
+        has_failed = self.count(file, now) >= TRIES
         if not is_busy:
-            return self._on_overload(others, now, was_spaced=was_spaced)
+            return Reaction.FAIL if has_failed else self._on_overload(others, now, was_spaced=was_spaced)
         is_lone = self._slow_down(others, now, was_spaced=was_spaced)
-        if is_lone and (self._in_a_row > BUSY_IN_A_ROW or not self.successes):
+        if is_lone and (self._in_a_row > BUSY_IN_A_ROW or not self._last_good):
             self._closures += 1
             return self._close(error, now + backoff(self._closures))
-        return Reaction.FAIL if self._files.get(file, (0, 0))[0] >= TRIES else Reaction.DEFER
+        return Reaction.FAIL if has_failed else Reaction.DEFER
 
     def _on_overload(self, others: int, now: float, *, was_spaced: bool) -> Reaction:
         """A 503 shows a limit only if there are many. Some servers give a few whatever the load."""
-        if self._in_a_row >= OVERLOADS_IN_A_ROW or not (self.successes or others):
+        if self._in_a_row >= OVERLOADS_IN_A_ROW or not (self._last_good or others):
             self._in_a_row = OVERLOADS_IN_A_ROW  # asking less has not helped
             self._width.forget_refusals()
             self._rate.forget()
