@@ -140,7 +140,7 @@ class Pipeline:
             written=self._written,
             onward=steps.submit,
         )
-        worker = Worker(prepare.run, fetch.run, has_hooks=bool(self._steps.after_accept))
+        worker = Worker(prepare.run, fetch.run)
         loops = [self._scheduler.run(worker), fetch.serve(), landing.write(), landing.rename(), steps.run()]
         return _Middle([*loops, disk.run()], landing, temp_files)
 
