@@ -281,7 +281,8 @@ def _read_folder(path: str) -> Folder:
 
 def _create(path: str) -> BinaryIO:
     _make_directory(os.path.dirname(path))
-    atomic.remove(path)
+    with unless_gone():
+        os.unlink(path)
     return open(atomic.create(path), "wb")
 
 

@@ -18,6 +18,7 @@ from pump.fs import atomic, space
 
 FLUSH = 2 * 2**20  # a file leaves the page cache in pieces of this size
 READ_BACK = 2 * 2**20  # what came out of order is hashed in pieces of this size
+FEW_CHUNKS = 3  # more are small, and joining them costs less than a write for each
 WORTH_RESUMING = 2**20
 RECORD_INTERVAL = 0.5  # seconds, or more if the syncs would take over a tenth of the time
 
@@ -48,6 +49,7 @@ class PartialFile:
         self.spans = []
         self._hash = hashlib.new(self._method, usedforsecurity=False) if self._method else None
         self._hashed = self._flushed = 0
+        self._position: int | None = None  # the descriptor's, if it is known
         self._has_record = False
         self._next_record = time.monotonic() + RECORD_INTERVAL
 
@@ -100,18 +102,22 @@ class PartialFile:
 
     def _placing(self, offset: int, chunks: list[bytes], is_expected: bool) -> Iterator[bytes]:
         """Yield what is to be written. The work before and after thus needs no trip of its own."""
-        data = b"".join(chunks)
-        end = offset + len(data)
         if not is_expected:
-            space.check_may_grow(os.fstatvfs(self._descriptor), end)
-        position = os.lseek(self._descriptor, offset, os.SEEK_SET)
-        while position < end:  # a write may be short
-            yield data[position - offset :]
-            position = os.lseek(self._descriptor, 0, os.SEEK_CUR)
-        self.spans = with_span(self.spans, offset, end)
-        if self._hash and offset == self._hashed:
-            self._hash.update(data)
-            self._hashed = end
+            space.check_may_grow(os.fstatvfs(self._descriptor), offset + sum(map(len, chunks)))
+        if self._position != offset:
+            os.lseek(self._descriptor, offset, os.SEEK_SET)
+        self._position = None
+        for data in [b"".join(chunks)] if len(chunks) > FEW_CHUNKS else chunks:
+            end, position = offset + len(data), offset
+            while position < end:  # a write may be short
+                yield data[position - offset :]
+                position = os.lseek(self._descriptor, 0, os.SEEK_CUR)
+            self.spans = with_span(self.spans, offset, end)
+            if self._hash and offset == self._hashed:
+                self._hash.update(data)
+                self._hashed = end
+            offset = end
+        self._position = offset
         self._read_back()
         if not self._read_next and self._hashed - self._flushed >= FLUSH:
             self._flushed = self._hashed
