@@ -64,14 +64,14 @@ class Remote(Model):
     """A TLS client certificate, as a PEM file."""
     proxy: Annotated[Endpoint, url_of("http", "https"), AS_TEXT] | None = None
     """A proxy for HTTP(S) and WebSocket. Default: the variables `https_proxy`, `http_proxy`, `no_proxy`."""
-    connections: int = Field(16, ge=1, le=1000)
-    """How many transfers may run at once."""
+    connections: int | None = Field(None, ge=1, le=1000)
+    """The most requests at once. Below it, pump finds the best number. Default: 64, or 16 for FTP."""
     timeout: Period = 30
     """How long the server may take to connect, to answer, or to send the next bytes."""
     bandwidth: Annotated[Size, Field(gt=0)] | None = None
     """Bytes a second, over all transfers."""
     rate: float | None = Field(None, gt=0)
-    """Requests a second."""
+    """Requests a second, of every kind. Default: the provider's published limit, if pump knows one."""
 
     _declared: bool = PrivateAttr(False)
 
