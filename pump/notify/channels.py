@@ -80,7 +80,9 @@ async def _mail(settings: Notices, remotes: Remotes, to: str, notice: Notice) ->
     user, password = remote.login(server)
     implicit = server.scheme == "smtps"
     # A password never crosses a network in the clear. None uses STARTTLS if the server offers it.
-    upgrade = False if implicit or server.host in _THIS_HOST else True if password or remote.ca else None
+    private = bool(remote.ca or remote.certificate)
+    plain = implicit or (server.host in _THIS_HOST and not private)
+    upgrade = False if plain else True if password or private else None
     await aiosmtplib.send(
         message,
         hostname=server.host,
@@ -90,7 +92,7 @@ async def _mail(settings: Notices, remotes: Remotes, to: str, notice: Notice) ->
         local_hostname=socket.gethostname(),
         use_tls=implicit,
         start_tls=upgrade,
-        tls_context=await in_thread(tls.context, remote),
+        tls_context=await in_thread(tls.context, remote) if private else None,
         timeout=TIMEOUT,
     )
 

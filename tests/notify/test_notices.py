@@ -167,6 +167,20 @@ async def test_mail_goes_only_to_a_server_whose_certificate_is_trusted(site, sta
         await eventually_async(lambda: box.messages)
 
 
+async def test_a_mail_servers_remote_gives_its_private_ca(site, stack):
+    box, tls = Mailbox(), Certificates(site.directory)
+    secure = {"tls_context": tls.server_context(), "require_starttls": True}
+    server = Controller(box, hostname=HOST, port=box.port, ready_timeout=60, **secure)
+    server.start()
+    stack.callback(server.stop)
+    url = f"smtp://{HOST}:{box.port}"
+    text = f'notices = {{ smtp = "{url}", email = "a@example.org" }}\n'
+    text += f'remote = {{ url = "{url}", ca = "{tls.ca}" }}'
+    async with site.running(f"{text}\nFLOW") as pump:
+        pump.events.emit(Event(Kind.ALARM, "feed", "quiet", "nothing came"))
+        await eventually_async(lambda: box.messages)
+
+
 async def test_a_notice_outlasts_an_outage_and_a_restart_and_holds_up_no_file(site, hook, caplog):
     hook.status = 503
     async with site.running(f'notices = {{ webhook = "{hook.url}" }}\nFLOW') as pump:

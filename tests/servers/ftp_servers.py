@@ -1,6 +1,6 @@
 """Private FTP servers other than vsftpd. Each serves `directory` at `url`, for the login in `remote`.
 
-Debian lets only one FTP server be installed, so .ci/install-debian unpacks these below .venv/tools/debian.
+Debian lets only one FTP server be installed, so .ci/install-debian unpacks these below .venv/debian.
 """
 
 import os
@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers.base import HOST, PROJECT, ROOT, Server, program
 
-UNPACKED = PROJECT / ".venv/tools/debian/usr"
+UNPACKED = PROJECT / ".venv/debian/usr"
 USER, PASSWORD = "feed", "ftp-secret"
 UID, GID = (65534, 65534) if ROOT else (os.getuid(), os.getgid())
 
