@@ -7,7 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
 from pump.errors import CutError, UnavailableError
 from pump.routing.origins import UrlPolicy
@@ -32,6 +32,12 @@ class SizedSink(Protocol):
 
     def expect(self, size: int) -> None:
         """Take the size of the whole file, after `start`."""
+
+
+def tell_size(sink: object, size: int) -> None:
+    """Give a sink the size that the server names, if it can use that."""
+    if issubclass(type(sink), SizedSink):  # which is cached, where `isinstance` takes as long as a request
+        cast(SizedSink, sink).expect(size)
 
 
 def reason(error: BaseException) -> str:

@@ -89,7 +89,7 @@ class S3Client:
                 offset=offset, version=answers.validator(response), mtime=answers.mtime(response)
             )
             if rest := answers.length(response):
-                files.expect(sink, offset + rest, announced=None)  # an announced size may be unchecked
+                network.tell_size(sink, offset + rest)
             while chunk := await response.read():
                 await sink.write(chunk)
 

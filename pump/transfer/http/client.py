@@ -16,7 +16,7 @@ from pump.transfer.base import Client, Entry, RemoteFile, Sink, Write
 from pump.transfer.http import answers, index, multipart, ranges
 from pump.transfer.http.pool import BUFFER, Pools
 from pump.transfer.http.session import HostSession, Response
-from pump.transfer.network import UnconfirmedEndError
+from pump.transfer.network import UnconfirmedEndError, tell_size
 from pump.transfer.throttle import Throttle
 
 MAX_REDIRECTS = 10
@@ -74,7 +74,7 @@ class HttpClient:
             mtime, media_type = answers.mtime(response), answers.media_type(response)
             await sink.start(offset=offset, version=version, mtime=mtime, media_type=media_type)
             if not packed and (rest := answers.length(response)):
-                files.expect(sink, offset + rest, announced=None)  # an announced size may be unchecked
+                tell_size(sink, offset + rest)
             await (_unpack if packed else _copy)(response, sink.write)
         finally:
             response.close()
