@@ -11,6 +11,7 @@ from collections.abc import Awaitable
 
 import click
 
+from pump.cli import job_log
 from pump.cli.common import count, json_option, parse_pairs, print_json, print_table, settings_argument
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
@@ -152,6 +153,17 @@ def cancel(settings: Settings, name: str, key: Key) -> None:
 
 @task.command()
 @settings_argument
+@click.argument("name")
+@key_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on until its jobs have ended.")
+def log(settings: Settings, name: str, key: Key, follow: bool) -> None:
+    """Show what a task's last run has printed, or that for a key."""
+    Target(settings, settings.find_task(name).name, key)
+    asyncio.run(job_log.show(settings, name, key, follow=follow))
+
+
+@task.command()
+@settings_argument
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 def pause(settings: Settings, names: tuple[str, ...]) -> None:
     """Start no job of these tasks, or of any, until they are resumed. Running jobs go on."""
@@ -221,6 +233,8 @@ def _require_what_it_needs(settings: Settings, task: Task, lacking: list[str], f
 @json_option
 def jobs(settings: Settings, name: str | None, limit: int, output: bool, as_json: bool) -> None:
     """List the latest jobs, of one task or of all."""
+    if name and "=" in name:
+        raise click.UsageError("for the jobs of a key, use `pump runs` or `pump task log`")
     found = asyncio.run(
         run_command(settings, latest_jobs, task=name and settings.find_task(name).name, limit=limit)
     )
@@ -242,12 +256,19 @@ def _show(jobs: list[JobView], *, as_json: bool, output: bool) -> None:
             j.state,
             j.outcome or "-",
             f"{format_duration(time.time() - j.changed)} ago",
+            _took(j),
             j.subject,
             j.error,
         )
         for j in jobs
     )
-    return print_table(("id", "task", "state", "outcome", "changed", "for", "error"), rows)
+    return print_table(("id", "task", "state", "outcome", "changed", "took", "for", "error"), rows)
+
+
+def _took(job: JobView) -> str:
+    if job.started is None or job.state not in ("running", "done", "dead"):
+        return "-"
+    return format_duration((time.time() if job.state == "running" else job.changed) - job.started)
 
 
 @task.command(hidden=True)

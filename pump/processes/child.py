@@ -70,6 +70,10 @@ class ChildProcess:
         await asyncio.wait([self._ended], timeout=timeout)
         return self._ended.result() if self._ended.done() else None
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ended.done()
+
     def signal(self, number: int) -> None:
         """Signal its whole group, if it is running."""
         if self._running:

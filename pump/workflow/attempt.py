@@ -98,15 +98,15 @@ class Attempt:
             await in_thread(files.restore, paths[0], order.stamp)
         builder = CommandBuilder(self._settings, task, order, paths, local_path)
         start = await self._start(builder)
-        with contextlib.closing(
-            await in_thread(files.Tracker, paths, order.stamp if found else None)
-        ) as tracker:
+        before = order.stamp if found else None
+        tracker = await in_thread(files.Tracker, paths, before) if paths else files.Tracker(())
+        with contextlib.closing(tracker):
             result = judge(task, await self._execute(start, launcher, lock), self._report)
             if result.outcome != SUCCESS and await self._has_damaged_its_file():
                 return replace(result, final=True)  # its flow fetches the file again, and starts a new job
             if result.outcome != SUCCESS:
                 return result
-            self._done = await in_thread(tracker.locate)
+            self._done = await in_thread(tracker.locate) if paths else {}
         if self._item and self._item.location:
             try:
                 await self._follow_the_file(self._item, builder.result(), paths[0])

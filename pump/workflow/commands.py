@@ -106,7 +106,9 @@ class CommandBuilder:
         if variables and task.java and (folder := self._settings.plugins):
             places = (str(folder), str(folder / "*"), variables.get("CLASSPATH"))
             variables["CLASSPATH"] = os.pathsep.join(filter(None, places))
-        return Call(arguments, directory(self._settings), variables, task.time_limit)
+        return Call(
+            arguments, directory(self._settings), variables, task.time_limit, task.worker or task.plugin or ""
+        )
 
     def init_message(self) -> dict[str, Any]:
         """What a worker or plugin is told over its link."""
@@ -183,7 +185,7 @@ def judge(task: Task, exit: Exit, report: Mapping[str, Any] | None) -> JobResult
     """`report` is the last word of a worker or plugin. Without one, it has not got to its end."""
     code, output = exit
     last_line = output.strip().rpartition("\n")[2].strip()[-300:]
-    said = f": {last_line}" if last_line else ""
+    said = f"; it last printed: {last_line}" if last_line else ""
     if code is None:
         return JobResult(
             CRASH, f"ended after its time limit of {format_duration(task.time_limit)}", "", output

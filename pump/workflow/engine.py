@@ -18,6 +18,7 @@ from pump.journal.workflow import jobs
 from pump.notify.notifier import Notifier
 from pump.workflow.attempt import step_name
 from pump.workflow.deadlines import Deadlines
+from pump.workflow.detached.jobs import keep_sweeping
 from pump.workflow.graph import TaskGraph, values_of_for_each
 from pump.workflow.programs import problems
 from pump.workflow.runner import POLL, Runner
@@ -98,6 +99,7 @@ class Workflow:
                 runner = group.create_task(self._runner.run(), name="jobs")
                 background = (self._keep_time(scheduling), notifier.keep_sending(), self._check_programs())
                 others = [group.create_task(loop, name="workflow") for loop in background]
+                others.append(group.create_task(keep_sweeping(lambda: self.chain), name="detached jobs"))
                 filing = group.create_task(notifier.keep_saving(), name="notices")
                 await self._stop.wait()
                 others[0].cancel()

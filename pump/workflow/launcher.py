@@ -7,13 +7,15 @@ import json
 import os
 import pickle
 import socket
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pump.background import running
 from pump.errors import TransientError
-from pump.processes.child import Reaper, spawn
+from pump.processes.child import ChildProcess, Reaper, spawn
+from pump.processes.warm import Fork, WarmPool
 from pump.workflow.workers import channel
 
 KEPT_OUTPUT = 16 * 1024
@@ -30,6 +32,7 @@ class Call(NamedTuple):
     directory: Path
     environment: Mapping[str, str] | None  # None: pump's own
     timeout: float
+    module: str = ""  # the user's, if it is a worker or plugin
 
 
 class Exit(NamedTuple):
@@ -84,27 +87,31 @@ class Launcher:
     def __init__(self, state: Path) -> None:
         self._locks = state / "jobs"
         self._reaper = Reaper()
+        self._warm = WarmPool()
         self._pipes: set[int] = set()
 
     def close(self) -> None:
         for pipe in list(self._pipes):
             self._close_pipe(pipe)
         self._reaper.close()
+        self._warm.close()
 
     @contextlib.asynccontextmanager
     async def alone(self, job: int, timeout: float, on_wait: Callable[[str], None]) -> AsyncIterator[int]:
         """Hold a lock that the job's processes inherit. It outlasts a crash for as long as they do."""
         self._locks.mkdir(parents=True, exist_ok=True)
         file = self._locks / f"{job}.lock"
-        with file.open("ab") as lock:
+        with file.open("ab", buffering=0) as lock:
             if not _try_lock(lock.fileno()):
                 on_wait(f"waiting for a process from before a crash of pump, which holds {file}")
-            try:
-                async with asyncio.timeout(timeout):
-                    while not _try_lock(lock.fileno()):
-                        await asyncio.sleep(0.05)
-            except TimeoutError:
-                raise TransientError(f"a process from before a crash of pump still holds {file}") from None
+                try:
+                    async with asyncio.timeout(timeout):
+                        while not _try_lock(lock.fileno()):
+                            await asyncio.sleep(0.05)
+                except TimeoutError:
+                    raise TransientError(
+                        f"a process from before a crash of pump still holds {file}"
+                    ) from None
             try:
                 yield lock.fileno()
             finally:
@@ -115,25 +122,31 @@ class Launcher:
         async with contextlib.AsyncExitStack() as stack:
             pipe, theirs = self._capture(output)
             stack.callback(os.close, theirs)
-            inherited = [lock]
-            if answer:
-                inherited.append(await stack.enter_async_context(_linked(answer)))
-                call = call._replace(
-                    environment={**(call.environment or os.environ), channel.VARIABLE: str(inherited[-1])}
-                )
-            async with spawn(
-                call.arguments,
-                grace=KILL_TIMEOUT,
-                reaper=self._reaper,
-                cwd=call.directory,
-                env=call.environment,
-                stdout=theirs,
-                stderr=theirs,
-                pass_fds=inherited,
-            ) as child:
+            links = {channel.VARIABLE: await stack.enter_async_context(_linked(answer))} if answer else {}
+            async with self._spawn(call, theirs, lock, links) as child:
                 code = await child.wait(call.timeout)
         self._read(pipe, output)  # no await has passed since our own end of it was closed
         return Exit(code, as_text(output.tail))
+
+    def _spawn(
+        self, call: Call, output: int, lock: int, links: dict[str, int]
+    ) -> contextlib.AbstractAsyncContextManager[ChildProcess | Fork]:
+        """`links` are descriptors, under the environment variables that are to hold them."""
+        options: dict[str, Any] = {
+            "grace": KILL_TIMEOUT,
+            "cwd": call.directory,
+            "pass_fds": [lock, *links.values()],
+        }
+        variables = call.environment or os.environ
+        # Elsewhere, the system's own libraries are not safe in a fork.
+        if call.module and sys.platform == "linux":
+            return self._warm.spawn(
+                call.arguments, call.module, env=variables, output=output, variables=links, **options
+            )
+        env = (
+            {**variables, **{name: str(link) for name, link in links.items()}} if links else call.environment
+        )
+        return spawn(call.arguments, reaper=self._reaper, env=env, stdout=output, stderr=output, **options)
 
     def _capture(self, output: LiveOutput) -> tuple[int, int]:
         """A pipe that is read until its last writer has gone, which may be long after the job."""

@@ -59,7 +59,7 @@ def place(
         parts = (str(ours), str(settings.plugins or ""), *variables.get("PYTHONPATH", "").split(os.pathsep))
         variables = {**variables, "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, parts)))}
     directory = call.directory / os.path.expanduser(task.cwd or "")
-    return Start(Call(arguments, directory, variables, call.timeout), None, python, hello, {})
+    return Start(Call(arguments, directory, variables, call.timeout, call.module), None, python, hello, {})
 
 
 def _host(settings: Settings, task: Task, launch: Launch | None) -> tuple[Endpoint | None, Host]:

@@ -47,6 +47,7 @@ class Runner:
         self._root = root
         self._running: dict[int, tuple[Job, asyncio.Task[None]]] = {}
         self._ending: set[int] = set()  # these have been told to end, or are being committed
+        self._replaced: set[int] = set()  # a claim has seen the end of these, and has filled their places
         self._waiters: dict[int, _Waiter] = {}  # by run
         self._watchers: list[asyncio.Event] = []
         self._stopping = False
@@ -114,6 +115,7 @@ class Runner:
             return jobs.claim(transaction, chain.database.owner, due[: max(room, 0)], now), lost
 
         claimed, lost = await chain.commit(work)
+        self._replaced.update(self._ending.intersection(lost) if claimed else ())
         self._abort(lost)
         return claimed
 
@@ -131,12 +133,15 @@ class Runner:
             self._ending.add(job.id)
             # A service manager's SIGTERM reaches the jobs too, and is no fault of theirs.
             if not (self._stopping and result.outcome == CRASH):
+                self.wake.set()  # so that the next job's claim shares the commit of this one's end
                 await attempt.settle(result)
 
     def _gone(self, job: Job, _task: object) -> None:
         del self._running[job.id]
         self._ending.discard(job.id)
-        self.wake.set()
+        if job.id not in self._replaced or len(self._running) + 1 >= self.chain.settings.max_jobs:
+            self.wake.set()
+        self._replaced.discard(job.id)
         if waiter := self._waiters.get(job.run):
             waiter.news.set()
 

@@ -192,7 +192,7 @@ async def test_a_task_that_keeps_failing_leaves_its_item_dead_until_it_is_retrie
 @pytest.mark.parametrize(
     ("lines", "outcome", "error"),
     [
-        ('command = ["./fail"]', "failure", "exit code 7: it broke"),
+        ('command = ["./fail"]', "failure", "exit code 7; it last printed: it broke"),
         ('command = ["./fail"]\nok_exit_codes = [1, 7]', "success", ""),
         ('command = ["true"]\nok_exit_codes = [1]', "success", ""),
         ('command = ["sh", "-c", "kill -9 $$"]', "crash", "ended by signal 9"),

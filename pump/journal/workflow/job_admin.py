@@ -8,7 +8,7 @@ from pump.journal.database import Database, Row, Transaction, for_all
 from pump.journal.items.admin import ListedItem, Selection
 from pump.journal.workflow.jobs import LOCK, JobState
 
-_VIEW = "id, task, flow, item, subject, state, owner, attempts, due, changed, outcome, error, output"
+_VIEW = "id, task, flow, item, subject, state, owner, attempts, due, changed, outcome, error, output, started"
 
 
 class JobView(msgspec.Struct, frozen=True):
@@ -26,6 +26,7 @@ class JobView(msgspec.Struct, frozen=True):
     outcome: str
     error: str
     output: str
+    started: float | None = None  # when its last attempt began
 
 
 class JobAdmin:
@@ -59,6 +60,10 @@ class JobAdmin:
     async def chain(self, root: int) -> list[JobView]:
         """The jobs of a run and of all that has followed it."""
         return await self._view("root = ? ORDER BY id", root)
+
+    async def with_ids(self, ids: list[int]) -> list[JobView]:
+        sql = f"SELECT {_VIEW} FROM jobs WHERE id IN ({{}}) ORDER BY id"
+        return [_view(row) for row in await self._database.read(lambda t: for_all(t, sql, sorted(ids)))]
 
     async def _view(self, where: str, *parameters: object) -> list[JobView]:
         rows = await self._database.read(

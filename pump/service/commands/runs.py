@@ -2,17 +2,22 @@
 
 import msgspec
 
-from pump.config.triggers import Key
+from pump.background import in_thread
+from pump.config.endpoint import hide_secrets
+from pump.config.triggers import Key, agree
 from pump.config.types import suggest
 from pump.errors import PumpError, SettingsError
 from pump.journal.database import Transaction
 from pump.journal.workflow import deadlines, runs
 from pump.journal.workflow.deadlines import Deadline
+from pump.journal.workflow.job_admin import JobAdmin, JobView
 from pump.service.commands.workflow import graph_of, wake
 from pump.service.control import CommandContext, action, command
 from pump.workflow import overview
+from pump.workflow.detached.jobs import sweep
+from pump.workflow.job_output import read_lines
 from pump.workflow.overview import StepView
-from pump.workflow.steering import Steering
+from pump.workflow.steering import Steering, Target
 
 
 class Runs(msgspec.Struct, frozen=True):
@@ -73,6 +78,8 @@ async def cancel_task(context: CommandContext, *, name: str, key: Key) -> int:
     if not (count := await chain.commit(target.cancel)):
         raise PumpError(f"{target} has nothing unfinished")
     wake(context)
+    if not context.runtime:  # a running pump ends its detached processes itself
+        await sweep(chain)
     return count
 
 
@@ -88,3 +95,37 @@ async def pause_tasks(context: CommandContext, *, names: list[str], paused: bool
 @command
 async def paused_tasks(context: CommandContext) -> list[str]:
     return sorted(await context.journal.database.read(runs.paused) & context.settings.tasks.keys())
+
+
+class JobOutput(msgspec.Struct, frozen=True):
+    """Some of what a job has printed. It may be anything."""
+
+    text: str  # of a running job, the lines after the offset that was given; else the last 16 KiB
+    offset: int  # to ask with next
+    state: str
+    task: str
+
+
+@command
+async def job_output(context: CommandContext, *, job: int, offset: int = 0) -> JobOutput:
+    if not (found := await find_jobs(context, ids=[job])):
+        raise PumpError(f"there is no job {job}")
+    [view] = found
+    if view.state != "running":
+        return JobOutput(view.output, 0, view.state, view.task)
+    data, offset = await in_thread(read_lines, context.settings, job, offset)
+    return JobOutput(hide_secrets(data.decode(errors="replace")), offset, view.state, view.task)
+
+
+@command
+async def find_jobs(context: CommandContext, *, ids: list[int]) -> list[JobView]:
+    return await JobAdmin(context.journal.database).with_ids(ids)
+
+
+@command
+async def last_jobs(context: CommandContext, *, name: str, key: Key) -> list[JobView]:
+    """Those of the last run that agrees with the key, which may be a part of one."""
+    target = Target(context.settings, context.settings.find_task(name).name, key)
+    found = await context.journal.database.read(lambda t: runs.latest(t, name, target.key))
+    ids = [row.id for rows in found[-1:] for row in rows if agree(target.each, row.order.each)]
+    return await find_jobs(context, ids=ids)
