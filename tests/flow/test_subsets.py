@@ -1,5 +1,6 @@
 """`select`: only the chosen GRIB messages land, whole and from one version of the file."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -190,6 +191,24 @@ async def test_ranges_of_two_versions_are_never_joined(world, odd_server):
     event = await fetch(world, odd_server.url + "f", [":PRMSL:", ":RH:"], Kind.RETRY)
     assert "changed while it was being read" in event.detail
     assert not landed(world)
+
+
+async def test_a_server_with_a_limit_on_connections_gives_each_subset_at_one_try(world, odd_server):
+    running = set()
+
+    async def answer(request, number, headers, body):
+        if len(running) >= 3:
+            return web.Response(status=503)
+        running.add(number)
+        await asyncio.sleep(0.02)
+        running.remove(number)
+        return web.Response(status=206, body=body, headers=headers)
+
+    odd_server.directory, odd_server.answer = world.feed.directory, answer
+    file = wgrib2_file(odd_server.directory / "f", [f"V{n % 2}:{n}" for n in range(40)])
+    await fetch(world, odd_server.url + "f", ":V0:")
+    assert landed(world) == {"f": b"".join(list(file.values())[::2])}
+    assert not world.of_kind(Kind.RETRY)
 
 
 async def test_a_range_that_is_cut_is_fetched_again(world, odd_server):

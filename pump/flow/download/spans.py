@@ -2,18 +2,21 @@
 
 import asyncio
 import bisect
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pump.config.endpoint import Endpoint, redact
-from pump.errors import CutError, TransientError
+from pump.errors import CutError, TransientError, UnavailableError
 from pump.flow.origins.requests import Origin, OriginRequest
 from pump.routing.grib import Span, merge
 from pump.routing.origins import UrlPolicy
 from pump.transfer import Clients, Ranges, RemoteFile
 from pump.transfer.base import MultipleRanges
+from pump.transfer.limits.ticket import TICKET, Deferred, Ticket
 from pump.transfer.ranges import ChangedError, NoRangesError
+from pump.transfer.throttle import MOST_DEFERRALS
 
 PER_REQUEST = 16 * 2**20  # bytes: more is shared among connections
 RANGES_PER_REQUEST = 100  # Apache's default limit is 200, and this keeps the header under 4,000 bytes
@@ -51,6 +54,24 @@ class _Gap:
 
     start: int
     end: int
+
+
+class _RangeTicket(Ticket):
+    """A file's ticket, for one of its many requests. Refusals of those do not show that the file is bad."""
+
+    def __init__(self, file: Ticket) -> None:
+        super().__init__(0, file.priority, file.size)
+        self.least_speed = file.least_speed
+        self._file = file
+
+    def on_start(self) -> None:
+        self._file.on_start()
+
+    def on_end(self) -> None:
+        self._file.on_end()
+
+    def on_closed(self, error: UnavailableError) -> Exception:
+        return self._file.on_closed(error)
 
 
 class SpanReader:
@@ -113,8 +134,9 @@ class SpanReader:
 
     async def _read_groups(self, groups: list[list[_Gap]]) -> None:
         async def work() -> None:
+            TICKET.set(_RangeTicket(TICKET.get()))
             for gaps in waiting:
-                await self._request(gaps)
+                await self._keep_requesting(gaps)
 
         waiting = iter(groups)
         try:
@@ -125,6 +147,15 @@ class SpanReader:
         except ExceptionGroup as errors:
             first = errors.exceptions[0]
         raise first
+
+    async def _keep_requesting(self, gaps: list[_Gap]) -> None:
+        """Ask again if the request met the server's limit, so that the file's other ranges are not lost."""
+        for _ in range(MOST_DEFERRALS):
+            with contextlib.suppress(Deferred):
+                return await self._request(gaps)
+            if not (gaps := [gap for gap in gaps if gap.start < gap.end]):
+                return None
+        return await self._request(gaps)
 
     async def _request(self, gaps: list[_Gap]) -> None:
         client, pinned, offset, before = self._client, self._file, gaps[0].start, _missing(gaps)
