@@ -82,7 +82,7 @@ def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -
             (i.id, i.flow or "-", i.state, i.step, i.attempts, _next_try(i), readable(i.url), _trouble(i))
             for i in items[:limit]
         )
-        print_table(("id", "flow", "state", "step", "attempts", "next try", "url", "error"), rows)
+        print_table(("id", "flow", "state", "step", "attempts", "next try", "url or key", "error"), rows)
     else:
         click.echo("No waiting or dead items.")
     if len(items) > limit:

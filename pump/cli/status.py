@@ -16,6 +16,7 @@ from pump.config.types import format_duration
 from pump.errors import PumpError, printable
 from pump.monitor.attention import concerns
 from pump.monitor.log import timestamp
+from pump.monitor.names import readable
 from pump.monitor.status import FlowStatus, State, Status
 from pump.service.commands.status import read_status
 from pump.service.control import run_command
@@ -111,8 +112,10 @@ def _troubles(status: Status) -> Iterator[str]:
         if flow.reason and flow.state is not State.PAUSED:
             yield f"{name} is {flow.state}: {flow.reason}"
     for concern in concerns(status):
-        if concern.kind in ("dead", "set") or concern.state == "failed":
-            yield f"{concern.name}: {concern.detail}" + ", and has expired" * (concern.kind == "set")
+        if concern.kind == "dead":
+            yield f"{concern.name} has {concern.detail}: see `pump retry list`"
+        elif concern.kind in ("task", "run", "set") and concern.state != "stuck":
+            yield f"{concern.name} ({concern.state}): {concern.detail}"
 
 
 def _tables(status: Status) -> Iterator[Table]:
@@ -148,6 +151,15 @@ def _tables(status: Status) -> Iterator[Table]:
         ],
     )
     yield (
+        ("flow", "MB", "of", "MB/s", "longest transfers"),
+        [
+            (name, _megabytes(t.received), _megabytes(t.size), _megabytes(t.bytes_per_second), readable(t.url))
+            for name, flow in flows
+            for t in flow.transfers[:5]
+            if t.seconds >= 1
+        ],
+    )
+    yield (
         ("set", "key", "members", "deadline"),
         [
             (
@@ -174,6 +186,10 @@ def _pace(flow: FlowStatus) -> Sequence[str]:
 
 def _last_file(flow: FlowStatus, status: Status) -> str:
     return f"{_ago(flow.last_delivered_at, status)}: {flow.last_file}" if flow.last_delivered_at else "-"
+
+
+def _megabytes(size: float | None) -> str:
+    return "-" if size is None else f"{size / 1e6:,.1f}"
 
 
 def _number(number: int | None) -> str:

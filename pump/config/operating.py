@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from pump.config.types import ANY_CASE, AS_TEXT, Duration, LocalPath, Model, Period, Size
 
@@ -25,11 +25,19 @@ def _address(value: object) -> Address:
     return Address(found[1] or found[2] or "127.0.0.1", int(found[3]))
 
 
+def _console_url(url: str) -> str:
+    if not re.fullmatch(r"(?i)https?://([\w.-]+|\[[\da-f:]+\])(:\d+)?(/[^\s?#]*)?", url):
+        raise ValueError('expected an address such as "https://pump.example.org/"')
+    return url.removesuffix("/") + "/"
+
+
 class OperatingSettings(Model):
     """The top-level keys that concern logs, history and monitoring."""
 
     monitor: Annotated[Address, PlainValidator(_address), AS_TEXT] | None = None
-    """Where to serve the status page, `/metrics` and `/healthz`, such as `"127.0.0.1:8642"`. No login."""
+    """Where to serve the console, `/metrics` and `/healthz`, such as `"127.0.0.1:8642"`. Reading needs no login."""
+    console_url: Annotated[str, AfterValidator(_console_url)] | None = None
+    """The address at which people reach the console, if that is by a proxy or a DNS name."""
     stuck_after: Period = 300
     """A flow that has work, and makes no progress for this long, is stuck."""
     history: Duration = 7 * 86_400

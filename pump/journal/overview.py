@@ -1,20 +1,104 @@
 """Pages of jobs and sets for an operator, with trouble first and a count of all."""
 
+import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from pump.config.sets import FileSet
 from pump.config.triggers import Key, describe
 from pump.item import ADMIT, WorkItem
-from pump.journal.database import Transaction
+from pump.journal.database import Row, Transaction, for_all
 from pump.journal.decoding import decode
 from pump.journal.workflow import sets
+from pump.journal.workflow.jobs import JobSpec
 from pump.routing.versions import digest
 
 ITEMS_SEARCHED = 2000  # of the dead, and of the waiting
 _TROUBLE_FIRST = "CASE state WHEN 'expired' THEN 0 WHEN 'open' THEN 1 ELSE 2 END, opened DESC"
+
+JobGroup = Literal["dead", "running", "waiting", "ended"]
+_WANTED = "(item = 0 OR EXISTS (SELECT 1 FROM items WHERE items.id = jobs.item))"
+_GROUPS: dict[JobGroup, str] = {
+    "dead": f"state = 'dead' AND {_WANTED}",
+    "running": "state = 'open' AND owner IS NOT NULL",
+    "waiting": f"state IN ('open', 'held') AND owner IS NULL AND {_WANTED}",
+    "ended": "state IN ('done', 'dropped')",
+}
+_JOB = "id, task, item, subject, record, state, owner, attempts, due, started, changed, error"
+
+
+class JobRow(msgspec.Struct, frozen=True, kw_only=True):
+    """A job, without its output."""
+
+    id: int
+    task: str
+    item: int
+    subject: str
+    key: Key
+    state: str
+    attempts: int  # failures so far
+    due: float
+    started: float | None  # its last attempt
+    changed: float
+    duration: float | None  # of its last attempt, so far
+    error: str
+
+
+class JobRows(msgspec.Struct, frozen=True):
+    """Some jobs, and how many there are in each group."""
+
+    rows: list[JobRow]
+    counts: dict[JobGroup, int]
+
+
+def list_jobs(
+    transaction: Transaction, task: str | None, group: JobGroup | None, limit: int, offset: int
+) -> JobRows:
+    """The dead, the running, the waiting and the ended, each with the newest first."""
+    narrowing, parameters = ("AND task = ?", [task]) if task else ("", [])
+    found = JobRows([], {})
+    for name, condition in _GROUPS.items():
+        rest = f"FROM jobs WHERE {condition} {narrowing}"
+        [(found.counts[name],)] = transaction.execute(f"SELECT count(*) {rest}", parameters)
+        if group in (None, name):
+            sql = f"SELECT {_JOB} FROM jobs WHERE id IN (SELECT id {rest} ORDER BY id DESC LIMIT ? OFFSET ?)"
+            rows = transaction.execute(f"{sql} ORDER BY id DESC", [*parameters, limit - len(found.rows), offset])
+            found.rows.extend(map(_job_row, rows))
+            offset = max(0, offset - found.counts[name])
+    return found
+
+
+def find_jobs(transaction: Transaction, ids: Sequence[int], item: int) -> list[JobRow]:
+    """The jobs with these ids, or else those of an item."""
+    column, values = ("item", [item]) if item else ("id", ids)
+    return list(map(_job_row, for_all(transaction, f"SELECT {_JOB} FROM jobs WHERE {column} IN ({{}})", values)))
+
+
+def output(transaction: Transaction, job: int) -> str:
+    return "".join(text for (text,) in transaction.execute("SELECT output FROM jobs WHERE id = ?", (job,)))
+
+
+def _job_row(row: Row) -> JobRow:
+    number, task, item, subject, record, state, owner, attempts, due, started, changed, error = row
+    if state == "open":
+        state = "waiting" if owner is None else "running"
+    end = time.time() if state == "running" else changed
+    return JobRow(
+        id=number,
+        task=task,
+        item=item,
+        subject=subject,
+        key=spec.key | spec.each if isinstance(spec := decode(JobSpec, record), JobSpec) else {},
+        state=state,
+        attempts=attempts,
+        due=due,
+        started=started,
+        changed=changed,
+        duration=max(0.0, end - started) if started and state in ("running", "done", "dead") else None,
+        error=error,
+    )
 
 
 class SetRow(msgspec.Struct, frozen=True):
@@ -28,6 +112,10 @@ class SetRow(msgspec.Struct, frozen=True):
     deadline: float | None
     have: int
     required: int
+
+    @property
+    def took(self) -> float:
+        return max(0.0, self.changed - self.opened)
 
 
 class SetRows(msgspec.Struct, frozen=True):

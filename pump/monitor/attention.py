@@ -6,13 +6,14 @@ from typing import Literal
 import msgspec
 
 from pump.config.triggers import describe
+from pump.config.types import format_duration
 from pump.monitor.status import FlowStatus, State, Status
 
 
 class Concern(msgspec.Struct, frozen=True):
     """One thing that needs attention."""
 
-    kind: Literal["pump", "flow", "origin", "dead", "task", "set"]
+    kind: Literal["pump", "flow", "origin", "dead", "task", "run", "set"]
     name: str  # of the flow, origin, task or set
     state: str
     detail: str
@@ -67,6 +68,11 @@ def _of_workflow(status: Status) -> Iterator[Concern]:
         if dead := counts["dead"]:
             detail = ": ".join(filter(None, (f"{dead:,} dead job{'s' * (dead > 1)}", errors.get(task))))
             yield Concern("task", task, "failed", detail)
+    for late in status.late:
+        detail = f"{describe(late.key)} was due {format_duration(max(1, round(status.time - late.due)))} ago"
+        yield Concern("run", late.task, "late", detail.strip(), key=late.key)
+    for task in status.paused_tasks:
+        yield Concern("task", task, "paused", "paused by an operator", urgent=False)
     for each in status.expired_sets:
         detail = f"{describe(each.key)} has {each.have:,} of {each.required:,} members"
         yield Concern("set", each.name, "expired", detail, key=each.key)

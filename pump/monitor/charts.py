@@ -35,7 +35,7 @@ class ChartWriter:
 
     async def save(self) -> None:
         totals = {
-            name: Totals(flow.received, flow.counts[Kind.DELIVERED], flow.transferred, flow.lag_sum)
+            name: Totals(flow.received, flow.counts[Kind.DELIVERED], flow.streamed, flow.lag_sum)
             for name, flow in self._counters.flows.items()
         }
         gains = {

@@ -15,6 +15,7 @@ class FlowCounters:
     transferred: int = 0
     lag_sum: float = 0.0  # of the files that were delivered, retried ones too
     lag_count: int = 0
+    streamed: int = 0  # bytes as they come, of transfers that fail too
     last_delivered: Event | None = None
     last_failure: Event | None = None
     failed_in_a_row: int = 0  # files, since one was delivered
@@ -28,7 +29,7 @@ class FlowCounters:
         return self.counts[Kind.DEAD] + self.counts[Kind.REFUSED]
 
     def copy(self) -> "FlowCounters":
-        return FlowCounters(self.counts.copy(), self.transferred, self.lag_sum, self.lag_count)
+        return FlowCounters(self.counts.copy(), self.transferred, self.lag_sum, self.lag_count, self.streamed)
 
     def plus(self, other: "FlowCounters") -> "FlowCounters":
         return FlowCounters(
@@ -36,6 +37,7 @@ class FlowCounters:
             self.transferred + other.transferred,
             self.lag_sum + other.lag_sum,
             self.lag_count + other.lag_count,
+            self.streamed + other.streamed,
         )
 
     def since(self, then: "FlowCounters", seconds: float) -> str:

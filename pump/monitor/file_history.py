@@ -49,6 +49,7 @@ class FoundFiles(msgspec.Struct):
     complete: bool  # whether `total` is all of them
     dead: int = 0
     waiting: int = 0
+    cut_short: bool = False  # by the time limit
 
 
 async def find(
@@ -67,7 +68,7 @@ async def find(
     stories = [of_items.get(key) if isinstance(key, int) else _file_history(told[key], None) for key in shown]
     complete = not limit.cut_short and max(dead.count, waiting.count, len(told)) < MOST_IDS
     total = max(len(keys), dead.count + waiting.count)
-    return FoundFiles(list(filter(None, stories)), total, complete, dead.count, waiting.count)
+    return FoundFiles(list(filter(None, stories)), total, complete, dead.count, waiting.count, limit.cut_short)
 
 
 async def of_ids(

@@ -10,12 +10,12 @@ from pump.events import Event, Kind
 from pump.flow.snapshot import PipelineSnapshot
 from pump.journal.items.admin import Counts
 from pump.monitor.counters import FlowCounters
-from pump.monitor.status import COUNTED, FlowStatus, Peer, State
+from pump.monitor.status import COUNTED, FlowStatus, Peer, State, Transfer
 
-SAMPLES = 900
 RATE_SAMPLES = 30
 MANY_FAILURES = 10  # files in a row; fewer may be those files' own fault
 MOST_ORIGINS = 100
+MOST_TRANSFERS = 50
 UNREACHABLE_AFTER = 15.0  # long enough for a server to restart
 _PROGRESS = (Kind.LANDED, Kind.STEP_DONE, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.JOB_STARTED)
 
@@ -59,7 +59,7 @@ class FlowHealth:
     def __init__(self, name: str, counters: FlowCounters, before: FlowStatus, now: float) -> None:
         self.name = name
         self.counters = counters  # of this run
-        self.samples = deque([self._sample(now)], maxlen=SAMPLES)
+        self.samples = deque([self._sample(now)], maxlen=RATE_SAMPLES)
         self.expect_every: float | None = None
         self._before = before  # where earlier runs left the counts
         self._received_at = before.last_received_at
@@ -68,17 +68,18 @@ class FlowHealth:
         self._progress = 0
         self._moved_at = self._failing_from = now  # each keeps up with the clock while all is well
         self._alarmed = ""
+        self._streamed = 0  # as the pipeline last said
         self._lag: float | None = None
 
     def _sample(self, now: float) -> Sample:
         counters = self.counters
         delivered = counters.counts[Kind.DELIVERED]
         return Sample(
-            now, counters.received, delivered, counters.transferred, counters.lag_sum, counters.lag_count
+            now, counters.received, delivered, counters.streamed, counters.lag_sum, counters.lag_count
         )
 
     def _rates(self, sample: Sample) -> Rates:
-        return Rates.between(self.samples[-min(RATE_SAMPLES, len(self.samples))], sample)
+        return Rates.between(self.samples[0], sample)
 
     def _latest_lag(self, sample: Sample) -> float | None:
         """The mean over the time that ends with the last delivery, so that no one file stands for all."""
@@ -89,6 +90,10 @@ class FlowHealth:
         self._expected_from, self._moved_at, self._failing_from = (
             min(since, now) for since in (self._expected_from, self._moved_at, self._failing_from)
         )  # the clock may have stepped back
+        if pipeline:  # after a reload, it counts from 0 again
+            gain = pipeline.received - self._streamed
+            self.counters.streamed += gain if gain >= 0 else pipeline.received
+            self._streamed = pipeline.received
         sample = self._sample(now)
         arrived = sample.received > self.samples[-1].received
         self._lag = self._latest_lag(sample)
@@ -227,6 +232,10 @@ def _describe_peers(flow: FlowStatus, pipeline: PipelineSnapshot) -> None:
     flow.backlog = sum(backlogs) if backlogs else None
     flow.connected = all(source.state != "down" for source in flow.sources)
     flow.outputs = [Peer(name, "down" if error else "up", error) for name, error in pipeline.outputs.items()]
+    flow.transfers = [
+        Transfer(each.item, each.url, each.received, each.size, round(each.speed), round(each.seconds, 1))
+        for each in pipeline.transfers[:MOST_TRANSFERS]
+    ]
     origins = [
         Peer(
             each.name,

@@ -63,6 +63,7 @@ class _Collector(Collector):
         endings = family("items", "Items that have ended, by outcome.", "outcome")
         retries = family("retries", "Failed attempts that will be made again.")
         transferred = family("transferred_bytes", "Bytes of the files that were fetched.")
+        streamed = family("received_bytes", "Bytes from origins as they come, of failed transfers too.")
         lost = family("queues_lost", "Queues that had to be created anew.")
         lag = SummaryMetricFamily(
             "pump_lag_seconds", "From publication to delivery, with any retries.", labels=["flow"]
@@ -75,6 +76,7 @@ class _Collector(Collector):
                 endings.add_metric([name, kind.value], counters.counts[kind])
             retries.add_metric([name], counters.counts[Kind.RETRY])
             transferred.add_metric([name], counters.transferred)
+            streamed.add_metric([name], counters.streamed)
             lost.add_metric([name], counters.counts[Kind.QUEUE_LOST])
             lag.add_metric([name], counters.lag_count, counters.lag_sum)
         jobs = CounterMetricFamily("pump_jobs", "Runs of tasks, by outcome.", labels=["outcome"])
@@ -83,7 +85,7 @@ class _Collector(Collector):
         expired = CounterMetricFamily(
             "pump_sets_expired", "Sets that missed their deadline.", self._total(Kind.SET_EXPIRED)
         )
-        yield from (verdicts, endings, retries, transferred, lost, lag, jobs, expired)
+        yield from (verdicts, endings, retries, transferred, streamed, lost, lag, jobs, expired)
 
     def _total(self, kind: Kind) -> int:
         return sum(counters.counts[kind] for counters in self.counters.values())
@@ -101,6 +103,7 @@ class _Collector(Collector):
                 if (value := read(flow)) is not None:
                     gauge.add_metric([name], value)
             yield gauge
+        yield GaugeMetricFamily("pump_late_runs", "Runs past their deadline.", len(self.status.late))
         writable = not any(pump.journal_trouble for pump in pumps)
         yield GaugeMetricFamily("pump_journal_writable", "0 while the journal cannot be written.", writable)
         reloaded = not any(pump.reload_error for pump in pumps)

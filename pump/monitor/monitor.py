@@ -22,6 +22,7 @@ from pump.journal import Journal, cursors, handover, outbox
 from pump.journal.database import Transaction
 from pump.journal.items import dead_list
 from pump.journal.items.admin import Counts
+from pump.journal.workflow import deadlines
 from pump.journal.workflow.job_admin import JobAdmin
 from pump.monitor.audit import AuditTrail
 from pump.monitor.charts import ChartWriter
@@ -146,8 +147,13 @@ class Monitor:
 
     async def count_if_cheap(self) -> None:
         """Count the items again, unless there are so many that this is left to the usual interval."""
-        if sum(map(sum, self.counts.values())) < COUNTED_PER_SECOND:
+        if sum(map(sum, self.counts.values())) < COUNTED_PER_SECOND / 10:
             await self.count()
+
+    def recount_soon(self) -> None:
+        """Have the journal's figures read again, however many items it has."""
+        self._counted_at = 0.0
+        self._recount.soon()
 
     async def refresh(self) -> None:
         async with at_most(ANSWER_TIMEOUT):
@@ -257,6 +263,9 @@ class Monitor:
             and any(map(tasks.intersection, stages_of(flow)))
         }
         await self._read_others()
+        timed = [task.name for task in self.settings.task if task.active and task.deadline]
+        late = await self._journal.database.read(lambda t: deadlines.find(t, "late", timed)) if timed else []
+        self.declare(late=late)
         await self._find_stranded()
         for name in [flow.name for flow in self.settings.flow]:
             await self._report_dead(name)

@@ -10,6 +10,7 @@ import msgspec
 from pump.events import VERDICTS, Kind
 from pump.journal import Journal
 from pump.journal.items.admin import Counts
+from pump.journal.workflow.deadlines import Deadline
 from pump.journal.workflow.job_admin import JobView
 
 NAMESPACE = "status"  # the journal's notes that hold the snapshots, by pump
@@ -24,7 +25,7 @@ class State(StrEnum):
 
     STUCK = "stuck"  # it has work and makes no progress
     DISCONNECTED = "disconnected"  # a source or an output is away
-    OVERDUE = "overdue"  # quiet for longer than `expect_every`
+    OVERDUE = "overdue"  # quiet for longer than `expect_every`, or a run is past its `deadline`
     STARTING = "starting"
     STOPPED = "stopped"
     PAUSED = "paused"
@@ -44,6 +45,17 @@ class Peer(msgspec.Struct, frozen=True):
     trouble: str = ""
     backlog: int | None = None  # of a source that tells
     transfers: int = 0  # from an origin, under way
+
+
+class Transfer(msgspec.Struct, frozen=True):
+    """A download that is under way."""
+
+    item: int
+    url: str
+    received: int
+    size: int | None
+    bytes_per_second: float
+    seconds: float
 
 
 class FlowStatus(msgspec.Struct, kw_only=True):
@@ -82,6 +94,7 @@ class FlowStatus(msgspec.Struct, kw_only=True):
     origins: list[Peer] = []
     outputs: list[Peer] = []
     origins_left_out: int = 0  # those in trouble are listed first
+    transfers: list[Transfer] = []  # the longest
 
 
 COUNTED = tuple(kind.value for kind in (*VERDICTS, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED))
@@ -102,6 +115,7 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     tasks: tuple[str, ...] = ()
     stranded_flows: dict[str, str] = {}  # those with waiting items that no running pump has, and what to do
     stranded_tasks: dict[str, str] = {}  # the same for tasks and their jobs
+    late: list[Deadline] = []  # the runs that have missed their deadline
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -137,6 +151,8 @@ class Status(msgspec.Struct, kw_only=True):
     job_counts: dict[str, dict[str, int]] = {}  # by task and state, of all: `jobs` has only the first
     set_counts: dict[str, int] = {}  # by state
     expired_sets: list[OpenSet] = []  # of the last two days
+    late: list[Deadline] = []
+    paused_tasks: list[str] = []
 
     def lacking(self, absent: list[int]) -> "Status":
         """A pump is not healthy while one of its instances is away."""
@@ -187,8 +203,10 @@ def merge(
         flows[name].waiting for name in stranded.keys() & flows.keys()
     ):
         states.append(State.STUCK)
+    if late := next((pump.late for pump in pumps if pump.late), []):
+        states.append(State.OVERDUE)
     state = min(states, key=list(State).index) if pumps else State.STOPPED
-    return Status(running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows)
+    return Status(running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows, late=late)
 
 
 def _present(shares: Sequence[FlowStatus]) -> FlowStatus:
@@ -205,6 +223,7 @@ def _present(shares: Sequence[FlowStatus]) -> FlowStatus:
         sources=_peers([peer for share in shares for peer in share.sources]),
         origins=_peers([peer for share in shares for peer in share.origins]),
         origins_left_out=max(share.origins_left_out for share in shares),
+        transfers=sorted((t for share in shares for t in share.transfers), key=lambda t: -t.seconds),
         outputs=_peers([peer for share in shares for peer in share.outputs]),
     )
     for rate in _RATES:

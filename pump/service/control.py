@@ -95,6 +95,8 @@ def action(function: Command[P, R]) -> Command[P, R]:
             note(result, failed=False)
             return result
         finally:
+            if context.runtime:
+                context.runtime.monitor.recount_soon()
             await trail.flush()
 
     return command(audited)

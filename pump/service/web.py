@@ -1,40 +1,43 @@
-"""`monitor`: the status page, /metrics and /healthz. Nothing here can change anything."""
+"""`monitor`: the web server of the console, /metrics and /healthz."""
 
-import asyncio
 import contextlib
 import ipaddress
-import itertools
 import logging
+import socket
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from importlib import resources
+from urllib.parse import urlsplit
 
-import msgspec
 from aiohttp import web
 
+from pump.background import in_thread
 from pump.config.operating import Address
 from pump.errors import PumpError
 from pump.monitor.counters import FlowCounters
-from pump.monitor.flow_health import Rates, Sample
 from pump.monitor.metrics import exposition
 from pump.monitor.status import Status, merge
-from pump.service.commands.history import file_histories
-from pump.service.commands.monitor import Counted, read_page
+from pump.service import logins
+from pump.service.commands.monitor import Counted
+from pump.service.console.site import Console, json_response
 from pump.service.instances import InstanceSnapshots, PumpGroup, absent
 
-STORIES_SHOWN = 20
-POINTS = 150  # on a chart, at most
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
+    "X-Pump": "1",  # by which the page tells pump's answers from a proxy's
 }
+_FOR_ANY_HOST = ("/healthz", "/metrics")
+_WRONG_HOST = (
+    "pump does not answer to this host name. Behind a proxy, or under a name of your own, "
+    "set console_url to the address that you use.\n"
+)
 
 logger = logging.getLogger("pump")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -43,18 +46,13 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 @contextlib.asynccontextmanager
 async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     """Yield the page's URL."""
-    site = _Site(group, private=_is_loopback(address.host))
+    site = _Site(group, address)
     app = web.Application(middlewares=[site.guard])
-    routes = {
-        "/healthz": site.health,
-        "/metrics": site.metrics,
-        "/api/status": site.status,
-        "/api/why": site.why,
-    }
-    app.add_routes(
-        web.get(path, handler) for path, handler in (dict.fromkeys(_FILES, _file) | routes).items()
-    )
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    app.add_routes([web.get("/healthz", site.health), web.get("/metrics", site.metrics), *Console(group).routes()])
+    with contextlib.suppress(PumpError):  # now, as the disk may be full when a login is needed. That reports it
+        await in_thread(logins.ensure_key, group.settings.state)
+    # A handler goes on when its client leaves, so that a closed tab does not end an action half way.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
         try:
@@ -69,20 +67,18 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
 
 
 class _Site:
-    """The handlers of the status page, the health check and the metrics."""
+    """The health check, the metrics, and what every request passes through."""
 
-    def __init__(self, group: PumpGroup, private: bool) -> None:
+    def __init__(self, group: PumpGroup, address: Address) -> None:
         self._group = group
         # Of instances that have ended too, since a counter must never go down.
         self._counted: dict[tuple[int, float], dict[str, Counted]] = {}
-        self._private = private
-        self._searching = asyncio.Lock()  # however many people search, the flows feel only one
+        self._address = address
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        # Some web site may give its own name a loopback address, to read this through a visitor's browser.
-        if self._private and request.path.startswith("/api/") and not _is_loopback(request.url.host or ""):
-            raise web.HTTPForbidden(text="this monitor is on a loopback address: ask for it as localhost")
+        if request.path not in _FOR_ANY_HOST and not self._is_own_name(request.headers.get("Host", "")):
+            return web.Response(status=403, text=_WRONG_HOST, headers=_HEADERS)
         try:
             response = await handler(request)
         except PumpError as error:
@@ -95,9 +91,10 @@ class _Site:
         flows = {name: {"state": flow.state, "reason": flow.reason} for name, flow in status.flows.items()}
         answer = {"healthy": status.healthy, "state": status.state, "flows": flows}
         tasks = {name: advice for pump in status.pumps for name, advice in pump.stranded_tasks.items()}
-        return _json(
+        extras = {"absent": status.absent, "stranded_tasks": tasks, "late": status.late}
+        return json_response(
             answer
-            | {key: value for key, value in (("absent", status.absent), ("stranded_tasks", tasks)) if value},
+            | {key: value for key, value in extras.items() if value},
             status=200 if status.healthy else 503,
         )
 
@@ -109,8 +106,8 @@ class _Site:
                 pids[instance], self._counted[process.pid, process.started_at] = process.pid, share.counters
         counters = defaultdict[str, FlowCounters](FlowCounters)
         for counted in self._counted.values():
-            for name, (counts, size, lag_sum, lag_count) in counted.items():
-                counters[name] = counters[name].plus(FlowCounters(Counter(counts), size, lag_sum, lag_count))
+            for name, (counts, size, lag_sum, lag_count, streamed) in counted.items():
+                counters[name] = counters[name].plus(FlowCounters(Counter(counts), size, lag_sum, lag_count, streamed))
         body = exposition(self._own_status(shares), counters, pids)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
@@ -123,45 +120,13 @@ class _Site:
         )
         return status.lacking(absent(shares))
 
-    async def status(self, _: web.Request) -> web.Response:
-        page, shares = await self._group.ask(read_page), await self._group.shares(charts=True)
-        there = [share for share in shares.values() if share]
-        charts = {
-            flow.name: _chart([share.samples.get(flow.name, []) for share in there])
-            for flow in self._group.settings.flow
-        }
-        return _json(
-            msgspec.structs.asdict(page) | {"status": page.status.lacking(absent(shares)), "charts": charts}
-        )
-
-    async def why(self, request: web.Request) -> web.Response:
-        async with self._searching:
-            text = request.query.get("text", "")
-            return _json(await self._group.ask(file_histories, text=text, flow=None, limit=STORIES_SHOWN))
-
-
-def _chart(series: list[list[Sample]]) -> list[Rates]:
-    """Each instance takes a sample a second. Before its first, it had done nothing."""
-    newest_first = itertools.zip_longest(*map(reversed, series))
-    moments = ([sample for sample in moment if sample] for moment in newest_first)
-    sums = [Sample(moment[0].time, *map(sum, list(zip(*moment, strict=True))[1:])) for moment in moments]
-    thinned = sums[:: 1 + len(sums) // POINTS][::-1]
-    return list(itertools.starmap(Rates.between, itertools.pairwise(thinned)))
-
-
-async def _file(request: web.Request) -> web.Response:
-    name, kind = _FILES[request.path]
-    return web.Response(
-        text=(resources.files("pump.monitor") / "page" / name).read_text("utf-8"), content_type=kind
-    )
-
-
-def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    def _is_own_name(self, header: str) -> bool:
+        """A web site can point a name of its own here, to read the console through a visitor's browser."""
+        try:
+            host = (urlsplit(f"//{header}").hostname or "").removesuffix(".")
+        except ValueError:
+            return False
+        with contextlib.suppress(ValueError):
+            return bool(ipaddress.ip_address(host))
+        public = urlsplit(self._group.settings.console_url or "").hostname
+        return "." not in host or host in (public, self._address.host.lower(), socket.gethostname().lower())

@@ -8,6 +8,7 @@ from pump.journal import overview
 from pump.journal.workflow.job_admin import JobAdmin
 from pump.monitor.monitor import if_answered
 from pump.monitor.status import OpenSet, Status, merge, saved_snapshots
+from pump.service.commands.runs import list_late, paused_tasks
 from pump.service.commands.workflow import list_jobs
 from pump.service.control import CommandContext, command
 
@@ -44,6 +45,8 @@ async def _add_workflow(context: CommandContext, status: Status) -> None:
         jobs = await list_jobs(context, limit=context.settings.max_jobs + SHOWN)
         status.jobs = [msgspec.structs.replace(job, output="") for job in jobs]  # it may print anything
         status.job_counts = await JobAdmin(database).counts()
+        status.paused_tasks = await paused_tasks(context)
+        status.late = await list_late(context)
     if specs:
         found = await database.read(lambda t: overview.list_sets(t, specs, SHOWN, state="open"))
         expired = await database.read(lambda t: overview.list_sets(t, specs, SHOWN, state="expired"))

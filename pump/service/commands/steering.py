@@ -20,6 +20,8 @@ async def set_paused(
     held, flows = await _held(context), _flows(context, flow)
     if paused and context.runtime and context.runtime.monitor.process.draining:
         raise PumpError("pump is draining, and a pause would keep it from ending")
+    if not flows:
+        raise PumpError("the settings have no flow: for tasks, use `pump task pause` or `pump task resume`")
     if origin:
         meant = {(name, server) for name in flows for server in await _servers(context, name, origin, held)}
     else:

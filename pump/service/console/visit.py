@@ -1,0 +1,77 @@
+"""One request to the console: who makes it, what it asks for, and what it may be told."""
+
+import re
+import typing
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from pump.config.triggers import Key
+from pump.errors import PumpError, SettingsError
+from pump.monitor.audit import Operator
+from pump.service.control import Command, P, R
+from pump.service.instances import PumpGroup
+from pump.service.logins import Login
+
+T = TypeVar("T")
+
+SEARCH_SECONDS = 0.06  # then the page says that there is more, and the browser asks for the whole
+# A failed job's error ends with the last line that it printed. This finds that line in JSON.
+_LAST_LINE = re.compile(
+    rb'(exit code -?\d+(?: without a result)?|ended by signal \d+ \([^)"]*\)): (?:[^"\\]|\\.)*'
+)
+
+
+class NotFoundError(PumpError):
+    """The address names something that pump does not have."""
+
+
+class LoginError(PumpError):
+    """What was asked for needs a login."""
+
+
+def without_output(value: T, kind: object) -> T:
+    """The value without the lines of jobs' output that its errors quote."""
+    text, changes = _LAST_LINE.subn(rb"\1", msgspec.json.encode(value))
+    return typing.cast(T, msgspec.json.decode(text, type=kind)) if changes else value
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request, with its login if it has a valid one."""
+
+    request: web.Request
+    group: PumpGroup
+    login: Login | None
+
+    def require_login(self) -> Login:
+        if not self.login:
+            raise LoginError("This needs a login, and yours is missing or over: `pump console` prints a link.")
+        return self.login
+
+    async def ask(self, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+        operator = Operator(self.login.user if self.login else "", "console")
+        answer = await self.group.ask(operator, function, *args, **arguments)
+        return answer if self.login else without_output(answer, typing.get_type_hints(function)["return"])
+
+    def query(self, kind: type[T], **defaults: object) -> T:
+        """The query's parameters that are fields of this Struct. One that is left blank is not set."""
+        fields = {field.name for field in msgspec.structs.fields(typing.cast(type[msgspec.Struct], kind))}
+        given = {name: v.strip() for name, v in self.request.query.items() if v.strip() and name in fields}
+        try:
+            return msgspec.convert(defaults | given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"The address is wrong: {error}") from None
+
+    @property
+    def key(self) -> Key:
+        """From parameters such as `key=date=20260301`."""
+        pairs = (word.partition("=") for word in self.request.query.getall("key", ()))
+        return {field: value for field, _, value in pairs if field}
+
+    @property
+    def seconds(self) -> float | None:
+        """How long a search may take."""
+        return None if "whole" in self.request.query else SEARCH_SECONDS
