@@ -10,6 +10,7 @@ from rich.text import Text
 
 from pump import Event, Kind
 from pump.events import VERDICTS
+from pump.monitor.names import readable
 
 _NOTABLE = {
     Kind.RETRY: "yellow",
@@ -48,11 +49,11 @@ class Display:
         return sum(self.counts[kind] for kind in kinds)
 
     def __call__(self, event: Event) -> None:
-        self.counts[event.kind] += 1
+        self.counts[event.kind] += event.flow != "ocean"  # the bars and the summary are of the weather feed
         for bar, kinds in zip(self._bars, (VERDICTS, _ENDS), strict=True):
             self.progress.update(bar, completed=self._sum(kinds))
         if colour := _NOTABLE.get(event.kind):
-            name = event.subject.rpartition("/")[2] if event.item else f"{event.step} {event.subject}"
+            name = readable(event.subject).rpartition("/")[2] if event.item else f"{event.step} {event.subject}"
             detail = "" if event.kind is Kind.DUPLICATE else event.detail
             self._console.print(
                 Text.assemble((f"{event.kind.replace('_', ' '):13}", colour), f"{name}  {detail}")

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from pump import Announcement, Checksum, MemoryBroker
 from pump.announcement import encode, topic_for
+from pump.demo import ocean
 
 STATIONS = 150
 CORRUPTED, REPEATED, BROKEN = 20, 30, 40  # the stations to which something happens
@@ -29,7 +30,7 @@ class WeatherService:
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[str]:
-        runner = web.ServerRunner(web.Server(self._answer, access_log=None))
+        runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.1)
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -38,8 +39,10 @@ class WeatherService:
         finally:
             await runner.cleanup()
 
-    async def _answer(self, request: web.BaseRequest) -> web.Response:
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path.lstrip("/")
+        if path.startswith("ocean/"):
+            return await ocean.answer(request)
         if path not in self._files:
             return web.Response(status=404)
         if path in self._to_corrupt:

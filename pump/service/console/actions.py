@@ -156,10 +156,8 @@ class Rerun(_OnRun, kw_only=True):
     """`pump task rerun`."""
 
     async def preview(self, visit: Visit) -> Outcome:
-        settings, touched = visit.group.settings, [visit.group.settings.find_step(self.name).name]
-        for name in settings.in_order:
-            if name in settings.tasks and any(source in touched for source, _ in settings.tasks[name].inputs):
-                touched.append(name)
+        settings = visit.group.settings
+        touched = [settings.find_step(self.name).name, *settings.downstream(self.name)]
         follow = f", and then up to {_count(len(touched) - 1, 'task')}: {', '.join(touched[1:])}"
         return Outcome(len(touched), f"Run {self} again{follow if touched[1:] else ''}?", self)
 
