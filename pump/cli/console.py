@@ -26,13 +26,17 @@ def _lifetime(text: str) -> float:
 
 @click.command()
 @settings_argument
-@click.option("--for", "lifetime", type=_lifetime, default="8h", metavar="TIME", help="How long. Default: 8h.")
+@click.option(
+    "--for", "lifetime", type=_lifetime, default="8h", metavar="TIME", help="How long. Default: 8h."
+)
 @click.option("--token", "only_token", is_flag=True, help="Print only the token, for the JSON API.")
 @click.option("--revoke", is_flag=True, help="End every login instead.")
 def console(settings: Settings, lifetime: float, only_token: bool, revoke: bool) -> None:
     """Print a link that logs you in to the web console. Whoever has the link can act in your name."""
     if not settings.monitor:
-        raise SettingsError('there is no console: add monitor = "127.0.0.1:8642" to the settings, and restart')
+        raise SettingsError(
+            'there is no console: add monitor = "127.0.0.1:8642" to the settings, and restart'
+        )
     if revoke:
         logins.revoke(settings.state)
         click.echo("Every login has ended.")
@@ -47,7 +51,9 @@ def console(settings: Settings, lifetime: float, only_token: bool, revoke: bool)
 
 @click.command()
 @settings_argument
-@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="At most this many.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="At most this many."
+)
 @json_option
 def audit(settings: Settings, limit: int, as_json: bool) -> None:
     """Show who has done what, from the command line or the console, newest first."""
@@ -56,7 +62,14 @@ def audit(settings: Settings, limit: int, as_json: bool) -> None:
         print_json(page.entries)
     elif page.entries:
         rows = (
-            (timestamp(e.written / 1e9), e.user, e.via, e.action, e.arguments, "failed: " * e.failed + e.result)
+            (
+                timestamp(e.written / 1e9),
+                e.user,
+                e.via,
+                e.action,
+                e.arguments,
+                "failed: " * e.failed + e.result,
+            )
             for e in page.entries
         )
         print_table(("time", "user", "from", "action", "on", "result"), rows)

@@ -18,10 +18,10 @@ from rich.syntax import Syntax
 from pump import Kind, MemoryBroker, Pump, PumpError, Settings
 from pump.background import at_most, running
 from pump.demo import ocean
-from pump.monitor.audit import Operator
-from pump.service import logins
 from pump.demo.display import Display
 from pump.demo.service import WeatherService
+from pump.monitor.audit import Operator
+from pump.service import logins
 
 PATIENCE = 25.0
 
@@ -40,7 +40,9 @@ def demo(watch: bool, port: int) -> None:
     console.print(Syntax(text, "toml", background_color="default", padding=(0, 4)))
     with tempfile.TemporaryDirectory(prefix="pump-demo-") as directory:
         file = Path(directory, "settings.toml")
-        file.write_text(f'monitor = "127.0.0.1:{port}"\n{text}{_settings("watch")}' if watch else text, "utf-8")
+        file.write_text(
+            f'monitor = "127.0.0.1:{port}"\n{text}{_settings("watch")}' if watch else text, "utf-8"
+        )
         display = Display(console)
         uvloop.run(_show(Settings.load(file), display, console))
     console.print("", display.summary(len(MemoryBroker.named("subscribers").messages)))
@@ -62,7 +64,9 @@ async def _show(settings: Settings, display: Display, console: Console) -> None:
             await stack.enter_async_context(running(_feed(service, pump, display), "the demo's feed"))
             if settings.monitor and settings.file:
                 _invite(settings, console)
-                await stack.enter_async_context(running(ocean.announce(url, settings.file.parent), "the ocean feed"))
+                await stack.enter_async_context(
+                    running(ocean.announce(url, settings.file.parent), "the ocean feed")
+                )
             await pump.run()
 
 

@@ -153,7 +153,13 @@ def _tables(status: Status) -> Iterator[Table]:
     yield (
         ("flow", "MB", "of", "MB/s", "longest transfers"),
         [
-            (name, _megabytes(t.received), _megabytes(t.size), _megabytes(t.bytes_per_second), readable(t.url))
+            (
+                name,
+                _megabytes(t.received),
+                _megabytes(t.size),
+                _megabytes(t.bytes_per_second),
+                readable(t.url),
+            )
             for name, flow in flows
             for t in flow.transfers[:5]
             if t.seconds >= 1

@@ -53,7 +53,9 @@ class Display:
         for bar, kinds in zip(self._bars, (VERDICTS, _ENDS), strict=True):
             self.progress.update(bar, completed=self._sum(kinds))
         if colour := _NOTABLE.get(event.kind):
-            name = readable(event.subject).rpartition("/")[2] if event.item else f"{event.step} {event.subject}"
+            name = (
+                readable(event.subject).rpartition("/")[2] if event.item else f"{event.step} {event.subject}"
+            )
             detail = "" if event.kind is Kind.DUPLICATE else event.detail
             self._console.print(
                 Text.assemble((f"{event.kind.replace('_', ' '):13}", colour), f"{name}  {detail}")

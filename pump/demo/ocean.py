@@ -35,7 +35,9 @@ async def announce(url: str, directory: Path) -> None:
 
     def post(path: str) -> None:
         announcement = Announcement(base_url=url, rel_path=f"ocean/{path}", published=time.time())
-        MemoryBroker.named("ocean-service").post(encode(announcement, "v03", topic_for(announcement, "v03", None)))
+        MemoryBroker.named("ocean-service").post(
+            encode(announcement, "v03", topic_for(announcement, "v03", None))
+        )
 
     days = [f"{datetime.now(UTC) - timedelta(days=ago):%Y%m%d}" for ago in reversed(range(DAYS))]
     (directory / f"storm-{days[-2]}").touch()

@@ -64,7 +64,9 @@ def list_jobs(
         [(found.counts[name],)] = transaction.execute(f"SELECT count(*) {rest}", parameters)
         if group in (None, name):
             sql = f"SELECT {_JOB} FROM jobs WHERE id IN (SELECT id {rest} ORDER BY id DESC LIMIT ? OFFSET ?)"
-            rows = transaction.execute(f"{sql} ORDER BY id DESC", [*parameters, limit - len(found.rows), offset])
+            rows = transaction.execute(
+                f"{sql} ORDER BY id DESC", [*parameters, limit - len(found.rows), offset]
+            )
             found.rows.extend(map(_job_row, rows))
             offset = max(0, offset - found.counts[name])
     return found
@@ -73,7 +75,9 @@ def list_jobs(
 def find_jobs(transaction: Transaction, ids: Sequence[int], item: int) -> list[JobRow]:
     """The jobs with these ids, or else those of an item."""
     column, values = ("item", [item]) if item else ("id", ids)
-    return list(map(_job_row, for_all(transaction, f"SELECT {_JOB} FROM jobs WHERE {column} IN ({{}})", values)))
+    return list(
+        map(_job_row, for_all(transaction, f"SELECT {_JOB} FROM jobs WHERE {column} IN ({{}})", values))
+    )
 
 
 def output(transaction: Transaction, job: int) -> str:

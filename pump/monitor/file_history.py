@@ -68,7 +68,9 @@ async def find(
     stories = [of_items.get(key) if isinstance(key, int) else _file_history(told[key], None) for key in shown]
     complete = not limit.cut_short and max(dead.count, waiting.count, len(told)) < MOST_IDS
     total = max(len(keys), dead.count + waiting.count)
-    return FoundFiles(list(filter(None, stories)), total, complete, dead.count, waiting.count, limit.cut_short)
+    return FoundFiles(
+        list(filter(None, stories)), total, complete, dead.count, waiting.count, limit.cut_short
+    )
 
 
 async def of_ids(

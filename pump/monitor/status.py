@@ -206,7 +206,9 @@ def merge(
     if late := next((pump.late for pump in pumps if pump.late), []):
         states.append(State.OVERDUE)
     state = min(states, key=list(State).index) if pumps else State.STOPPED
-    return Status(running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows, late=late)
+    return Status(
+        running=bool(pumps), healthy=state.healthy, state=state, time=now, pumps=pumps, flows=flows, late=late
+    )
 
 
 def _present(shares: Sequence[FlowStatus]) -> FlowStatus:

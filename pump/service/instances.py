@@ -36,7 +36,9 @@ class PumpGroup(Protocol):
 
     async def shares(self, *, fresh: bool = False) -> InstanceSnapshots: ...
 
-    async def ask(self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+    async def ask(
+        self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
+    ) -> R:
         """Any one of them answers."""
 
     async def absent(self) -> list[int]:
@@ -56,7 +58,9 @@ class LocalPump:
     async def shares(self, *, fresh: bool = False) -> InstanceSnapshots:
         return {0: await read_instance(self._context(), fresh=fresh)}
 
-    async def ask(self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+    async def ask(
+        self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
+    ) -> R:
         return await function(replace(self._context(), operator=operator), *args, **arguments)
 
     async def absent(self) -> list[int]:
@@ -88,7 +92,9 @@ class ChildPumps:
         self._asked_at = time.monotonic()
         return self._shares
 
-    async def ask(self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
+    async def ask(
+        self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
+    ) -> R:
         request = Request(function.__name__, arguments, operator)
         return control.result_of(function, await self.relay(request, await self._recent_shares()))
 

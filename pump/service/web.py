@@ -48,8 +48,12 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     """Yield the page's URL."""
     site = _Site(group, address)
     app = web.Application(middlewares=[site.guard])
-    app.add_routes([web.get("/healthz", site.health), web.get("/metrics", site.metrics), *Console(group).routes()])
-    with contextlib.suppress(PumpError):  # now, as the disk may be full when a login is needed. That reports it
+    app.add_routes(
+        [web.get("/healthz", site.health), web.get("/metrics", site.metrics), *Console(group).routes()]
+    )
+    with contextlib.suppress(
+        PumpError
+    ):  # now, as the disk may be full when a login is needed. That reports it
         await in_thread(logins.ensure_key, group.settings.state)
     # A handler goes on when its client leaves, so that a closed tab does not end an action half way.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
@@ -93,8 +97,7 @@ class _Site:
         tasks = {name: advice for pump in status.pumps for name, advice in pump.stranded_tasks.items()}
         extras = {"absent": status.absent, "stranded_tasks": tasks, "late": status.late}
         return json_response(
-            answer
-            | {key: value for key, value in extras.items() if value},
+            answer | {key: value for key, value in extras.items() if value},
             status=200 if status.healthy else 503,
         )
 
@@ -107,7 +110,9 @@ class _Site:
         counters = defaultdict[str, FlowCounters](FlowCounters)
         for counted in self._counted.values():
             for name, (counts, size, lag_sum, lag_count, streamed) in counted.items():
-                counters[name] = counters[name].plus(FlowCounters(Counter(counts), size, lag_sum, lag_count, streamed))
+                counters[name] = counters[name].plus(
+                    FlowCounters(Counter(counts), size, lag_sum, lag_count, streamed)
+                )
         body = exposition(self._own_status(shares), counters, pids)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 

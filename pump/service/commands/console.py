@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from pump.config.triggers import Key
+from pump.config.triggers import Key, agree
 from pump.journal import overview
 from pump.journal.audit import AuditPage
 from pump.journal.charts import Span
@@ -18,6 +18,7 @@ from pump.monitor.charts import Point, read_points
 from pump.monitor.waiting import with_reason
 from pump.service.commands.status import flow_status
 from pump.service.control import CommandContext, command
+from pump.workflow.steering import Target
 
 CAUSES_SHOWN = 8
 EARLIER_SETS = 28
@@ -109,8 +110,9 @@ async def find_jobs(context: CommandContext, *, ids: list[int], item: int = 0) -
 @command
 async def count_unfinished_jobs(context: CommandContext, *, task: str, key: Key) -> int:
     """How many jobs `cancel_task` would end."""
-    states = [JobState.OPEN, JobState.HELD, JobState.DEAD]
-    return len(await context.journal.database.read(lambda t: runs.jobs_of(t, task, key, states)))
+    target, states = Target(context.settings, task, key), [JobState.OPEN, JobState.HELD, JobState.DEAD]
+    rows = await context.journal.database.read(lambda t: runs.jobs_of(t, task, target.key, states))
+    return sum(agree(target.each, row.order.each) for row in rows)
 
 
 @command
@@ -134,7 +136,9 @@ async def read_set(context: CommandContext, *, name: str, key: Key) -> SetPage |
     listed = await context.journal.admin.find(Selection(ids=tuple(ids.values())), len(ids)) if ids else []
     status = await flow_status(context)
     by_id = {item.id: with_reason(item, status) for item in listed}
-    items = {member: by_id[number] for member, number in ids.items() if number in by_id and member not in have}
+    items = {
+        member: by_id[number] for member, number in ids.items() if number in by_id and member not in have
+    }
     members = dict.fromkeys(spec.roster, "optional") | dict.fromkeys(spec.required, "missing")
     members |= {member: _member_state(item) for member, item in items.items()}
     members |= dict.fromkeys(have.intersection(members), "done")

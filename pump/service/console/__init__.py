@@ -1,1 +1,1 @@
-"""The web console. Each view is a page and a JSON document, and each action is a command of the command line."""
+"""The web console. Each view is a page and a JSON document, and each action is one of the commands."""

@@ -104,7 +104,9 @@ class Replay(Action, kw_only=True):
 
     async def run(self, visit: Visit) -> Outcome:
         _require_at_most((await self.preview(visit)).count, self.at_most)
-        files = await visit.ask(history.replay_files, text=self.text, flow=self.flow, item=self.item, several=True)
+        files = await visit.ask(
+            history.replay_files, text=self.text, flow=self.flow, item=self.item, several=True
+        )
         return Outcome(len(files), f"{_count(len(files), 'file')} queued for replay.")
 
 

@@ -68,7 +68,13 @@ def _link(page: str, key: Mapping[str, str] | None = None, **parameters: object)
 def _number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+    return (
+        f"{value:,.0f}"
+        if value >= 100 or value == int(value)
+        else f"{value:.3g}"
+        if value >= 1
+        else f"{value:.2g}"
+    )
 
 
 def _size(value: float) -> str:

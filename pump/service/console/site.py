@@ -25,7 +25,13 @@ from pump.service.instances import PumpGroup
 
 PAGE_TIMEOUT = 10.0
 _FILES = {"page.css": "text/css", "page.js": "text/javascript"}
-_STATUSES = ((LoginError, 401), (NotFoundError, 404), (SettingsError, 400), (UnavailableError, 503), (PumpError, 409))
+_STATUSES = (
+    (LoginError, 401),
+    (NotFoundError, 404),
+    (SettingsError, 400),
+    (UnavailableError, 503),
+    (PumpError, 409),
+)
 
 
 def json_response(value: object, status: int = 200) -> web.Response:

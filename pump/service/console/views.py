@@ -85,7 +85,12 @@ async def _queue(visit: Visit, status: Status, selection: Selection) -> Values:
 async def files(visit: Visit, status: Status) -> Values:
     query = visit.query(_Query)
     found = await visit.ask(
-        search_files, text=query.text, flow=query.flow, limit=STORIES, offset=query.offset, seconds=visit.seconds
+        search_files,
+        text=query.text,
+        flow=query.flow,
+        limit=STORIES,
+        offset=query.offset,
+        seconds=visit.seconds,
     )
     return {"text": query.text, "flow": query.flow, "found": found, "offset": query.offset, "limit": STORIES}
 
@@ -120,14 +125,19 @@ async def _durations(visit: Visit, steps: list[StepView]) -> dict[int, float | N
 
 async def jobs(visit: Visit, status: Status) -> Values:
     query = visit.query(_Query)
-    found = await visit.ask(console.browse_jobs, task=query.task, group=query.state, limit=PAGE, offset=query.offset)
+    found = await visit.ask(
+        console.browse_jobs, task=query.task, group=query.state, limit=PAGE, offset=query.offset
+    )
     return {"task": query.task, "state": query.state, "jobs": found, "offset": query.offset, "limit": PAGE}
 
 
 async def job(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
     for row in await visit.ask(console.find_jobs, ids=[number]):
-        return {"job": row, "output": await visit.ask(console.read_output, job=number) if visit.login else None}
+        return {
+            "job": row,
+            "output": await visit.ask(console.read_output, job=number) if visit.login else None,
+        }
     raise NotFoundError(f"Job {number} is not in the journal.")
 
 
@@ -153,7 +163,11 @@ async def checklist(visit: Visit, status: Status) -> Values:
 async def audit(visit: Visit, status: Status) -> Values:
     visit.require_login()
     offset = visit.query(_Query).offset
-    return {"audit": await visit.ask(console.read_audit, limit=PAGE, offset=offset), "offset": offset, "limit": PAGE}
+    return {
+        "audit": await visit.ask(console.read_audit, limit=PAGE, offset=offset),
+        "offset": offset,
+        "limit": PAGE,
+    }
 
 
 VIEWS: dict[str, View] = {

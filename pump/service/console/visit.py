@@ -48,7 +48,9 @@ class Visit:
 
     def require_login(self) -> Login:
         if not self.login:
-            raise LoginError("This needs a login, and yours is missing or over: `pump console` prints a link.")
+            raise LoginError(
+                "This needs a login, and yours is missing or over: `pump console` prints a link."
+            )
         return self.login
 
     async def ask(self, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
