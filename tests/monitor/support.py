@@ -1,12 +1,16 @@
 import asyncio
+import json
+import time
 
 import aiohttp
 
-from pump import Kind
+from pump import Kind, PermanentError
+from pump.service import logins
 from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
 MONITOR = {"monitor": "127.0.0.1:0"}
+FAILING_TASK = {"name": "model", "command": ["sh", "-c", "echo diverged; echo tidying; exit 2"], "attempts": 1}
 
 
 async def get(pump, path, method="GET", **options):
@@ -45,3 +49,33 @@ class Gate:
 
     async def after_work(self, item):
         await self.opened.wait()
+
+
+class Fragile:
+    """A hook that gives up on each file with "bad" in its name, until it is mended."""
+
+    mended = False
+
+    def after_work(self, item):
+        if "bad" in item.path.name and not self.mended:
+            raise PermanentError("it is broken")
+
+
+def token_for(pump, user="ada"):
+    return logins.issue(pump.settings.state, logins.Login(user, time.time() + 3600))
+
+
+class Client:
+    """A program that uses the console's JSON API. Each call returns the status and the answer."""
+
+    def __init__(self, pump, token=None):
+        self.headers = {} if token is None else {logins.HEADER: token}
+        self._pump = pump
+
+    async def read(self, view, **query):
+        code, text = await get(self._pump, f"api/{view}", params=query, headers=self.headers)
+        return code, json.loads(text)
+
+    async def act(self, action, /, **arguments):
+        code, text = await get(self._pump, f"api/actions/{action}", "POST", json=arguments, headers=self.headers)
+        return code, json.loads(text)

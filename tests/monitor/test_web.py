@@ -1,7 +1,5 @@
-"""The page in a real browser, and the metrics in Prometheus's own tools."""
+"""The metrics, in Prometheus's own tools."""
 
-import asyncio
-import html
 import re
 import socket
 import subprocess
@@ -10,66 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pump import Kind, PumpError
-from pump.journal.workflow import checklist
-from pump.service.pump import runtime_of
 from tests.monitor.support import MONITOR, get
 from tests.servers.base import PROJECT, program
-from tests.support.waiting import eventually_async
 
 RULES = PROJECT / "settings/prometheus-rules.yml"
-
-
-async def rendered(url, directory):
-    try:
-        browser = program("chromium")
-    except FileNotFoundError:
-        browser = program("chromium-browser")
-    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    options += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", f"--user-data-dir={directory}"]
-    command = [browser, *options, "--virtual-time-budget=3000", "--dump-dom", url]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-async def test_the_page_shows_everything_with_names_as_text_and_no_secret(world, tmp_path):
-    name = "<img src=x onerror=alert(1)>"
-    run = {"name": "run", "match": r"(?P<day>\d+)_(?P<hour>\d)", "key": "day", "members": {"hour": "1..3"}}
-    async with world.pump(top=MONITOR | {"set": run}) as pump:
-        world.post("20260101_1")
-        await world.until()
-        world.post(name)
-        await pump.announce("https://user:hush@elsewhere.example/far?key=hush")
-        await world.until(count=2)
-        report = {"file": name, "password": "hush", "from": "sftp://u:hush@example.org/"}
-        await runtime_of(pump).context.journal.database.run(lambda t: checklist.merge(t, "ocean", report))
-        await eventually_async(lambda: len(runtime_of(pump).monitor.health["f"].samples) > 3)
-        page = await rendered(f"{runtime_of(pump).monitor_url}?file=onerror", tmp_path / "browser")
-
-    def part(id):
-        return re.search(rf'<div id="{id}"[^>]*>(.*?)(<div id=|</main>)', page, re.DOTALL)[1]
-
-    assert "<title>pump: flowing</title>" in page
-    assert "<img" not in page
-    assert "hush" not in page
-    assert all(html.escape(name) in part(id) for id in ("flows", "checklist"))
-    assert all(
-        text in part("flows") for text in ("2&nbsp;delivered", "file://", '<path class="delivered" d="M')
-    )
-    assert "NaN" not in page
-    assert re.findall(r'title="(\d: \w+)"', part("sets")) == ["1: done", "2: missing", "3: missing"]
-    assert "https://user@elsewhere.example/far" in part("dead")
-    assert "after it was announced" in part("stories")
-
-
-async def test_the_monitor_only_reads_and_loads_nothing_from_elsewhere(world):
-    async with world.pump(top=MONITOR) as pump:
-        assert (await get(pump, "api/status", "POST"))[0] == 405
-        assert (await get(pump, "api/status", headers={"Host": "rebound.example"}))[0] == 403
-        for path in ("", "page.js", "page.css"):
-            code, text = await get(pump, path)
-            assert code == 200
-            assert set(re.findall(r"https?://[^/]+", text)) <= {"http://www.w3.org"}  # the name of SVG
 
 
 async def test_metrics_pass_promtool_have_no_label_from_the_feed_and_serve_the_rules(world):

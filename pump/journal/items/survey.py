@@ -19,7 +19,7 @@ _LONGEST_CAUSE = 200
 # What differs from file to file: paths and URLs, quoted names, checksums, sizes and times.
 _PARTICULAR = re.compile(
     r"""(?<!\S)\S*/\S*[^\s:,;]|"[^"]*"|(?<!\w)'[^']*'|\b(?=[a-f]*\d)[\da-f]{8,}\b"""
-    r"|\d[\d,.]*(?= ?(?:bytes|m?s)\b)|\b\d[\d,]{3,}\b"
+    r"|\d[\d,.]*(?= ?(?:bytes|m?s)\b)|\b\d[\d,]{3,}\b|(?<!\S)[\w+=]{8,}\.\.\."
 )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import time
 import urllib.error
 import urllib.request
 
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from pump import Pump, Settings, SettingsError
+from pump.service import logins
 from tests.faults.origin import status as answer
 from tests.faults.rig import QUEUE, STOPPED
 from tests.servers.base import HOST, free_port
@@ -32,9 +34,10 @@ class Monitor:
     def __init__(self):
         self.address = f"{HOST}:{free_port()}"
 
-    def get(self, path):
+    def get(self, path, body=None, headers=()):
+        request = urllib.request.Request(f"http://{self.address}{path}", body, dict(headers))
         try:
-            with urllib.request.urlopen(f"http://{self.address}{path}", timeout=60) as response:
+            with urllib.request.urlopen(request, timeout=60) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:
@@ -66,7 +69,9 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     pump.eventually(lambda: monitor.delivered() == status(pump)["flows"]["main"]["delivered"] == 60)
     page = json.loads(monitor.get("/api/status")[1])
     assert len(page["status"]["pumps"]) == 2
-    assert any(delivered for _, _, delivered, *_ in page["charts"]["main"])
+    pump.eventually(lambda: any(point[2] for point in json.loads(monitor.get("/api/flow?name=main")[1])["points"]))
+    assert "2 pumps" in monitor.get("/")[1]
+    assert all(monitor.get(page)[0] == 200 for page in ("/queue?name=a", "/files?text=007", "/runs", "/jobs"))
     assert "0000007.dat" in monitor.get("/api/why?text=0000007")[1]
     assert "delivered" in pump.command("why", "0000007").stdout
     assert pump.command("task run", "greet").returncode == 0
@@ -93,7 +98,9 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     edit(pump, "instances = 3", "instances = 2")
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: not is_alive(instances(pump)[3]))
-    assert pump.command("resume").stdout == "Resumed flow main.\n"
+    token = logins.issue(Settings.load(pump.settings).state, logins.Login("ada", time.time() + 600))
+    assert "Resumed flow main." in monitor.get("/api/actions/resume", b"{}", {logins.HEADER: token})[1]
+    assert re.search(r"ada +console +set paused", pump.command("audit").stdout)
     assert pump.command("drain").stdout == "pump has stopped, with nothing unfinished.\n"
     assert pump.wait() == 0
     rig.checker.check()
