@@ -46,10 +46,10 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 @contextlib.asynccontextmanager
 async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     """Yield the page's URL."""
-    site = _Site(group, address)
+    site, console = _Site(group, address), Console(group)
     app = web.Application(middlewares=[site.guard])
     app.add_routes(
-        [web.get("/healthz", site.health), web.get("/metrics", site.metrics), *Console(group).routes()]
+        [web.get("/healthz", site.health), web.get("/metrics", site.metrics), *console.routes()]
     )
     with contextlib.suppress(
         PumpError
@@ -68,6 +68,7 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
         yield url
     finally:
         await runner.cleanup()
+        await console.backfills.close()
 
 
 class _Site:

@@ -106,6 +106,19 @@ async def test_names_stay_text_and_no_page_shows_a_secret_or_is_wider_than_a_pho
             assert await page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+async def test_a_backfill_goes_through_its_days_in_order(world, page):
+    async with world.pump(top=MONITOR | {"task": {"name": "model", "command": ["true"], "key": "date"}}) as pump:
+        await log_in(page, pump)
+        await page.get_by_role("link", name="Backfill").click()
+        await page.get_by_label("From").fill("2020-01-01")
+        await page.get_by_label("Until").fill("2020-01-03")
+        await page.get_by_role("button", name="Backfill").click()
+        await expect(page.locator("dialog")).to_contain_text("3 runs of model")
+        await page.locator("#confirm").click()
+        await expect(page.locator("main .badge")).to_have_text("done")
+    assert [event.subject for event in world.of_kind(Kind.JOB_DONE)] == [f"date=2020010{n}" for n in (1, 2, 3)]
+
+
 async def test_a_transfer_shows_its_progress(world, page):
     more = asyncio.Event()
 

@@ -189,9 +189,10 @@ async def test_no_line_of_a_jobs_output_is_shown_without_a_login(world):
 
 
 async def test_a_late_run_is_unhealthy_until_it_is_skipped(world):
-    task = {"name": "model", "command": ["sleep", "600"], "key": ["date"], "deadline": "1h"}
+    task = {"name": "model", "command": ["sleep", "600"], "key": ["date"], "deadline": "1s"}
+    yesterday = time.strftime("%Y%m%d", time.gmtime(time.time() - 86_400))
     async with world.pump(top=MONITOR | {"task": task, "stuck_after": "1s"}) as pump:
-        client, target = Client(pump, token_for(pump)), {"name": "model", "key": {"date": "20200101"}}
+        client, target = Client(pump, token_for(pump)), {"name": "model", "key": {"date": yesterday}}
         assert (await client.act("rerun", **target))[0] == 200
 
         async def health_is(code):

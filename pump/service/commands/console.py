@@ -17,7 +17,7 @@ from pump.journal.workflow.jobs import JobState
 from pump.monitor.charts import Point, read_points
 from pump.monitor.waiting import with_reason
 from pump.service.commands.status import flow_status
-from pump.service.control import CommandContext, command
+from pump.service.control import CommandContext, action, command
 from pump.workflow.steering import Target
 
 CAUSES_SHOWN = 8
@@ -57,6 +57,11 @@ async def console_url(context: CommandContext) -> str:
 @command
 async def read_audit(context: CommandContext, *, limit: int, offset: int) -> AuditPage:
     return await context.audit_trail.read(limit, offset)
+
+
+@action
+async def backfill_stopped(context: CommandContext, *, name: str) -> None:
+    """Only for the audit trail: the web server itself runs the console's backfills."""
 
 
 @command
@@ -113,11 +118,6 @@ async def count_unfinished_jobs(context: CommandContext, *, task: str, key: Key)
     target, states = Target(context.settings, task, key), [JobState.OPEN, JobState.HELD, JobState.DEAD]
     rows = await context.journal.database.read(lambda t: runs.jobs_of(t, task, target.key, states))
     return sum(agree(target.each, row.order.each) for row in rows)
-
-
-@command
-async def read_output(context: CommandContext, *, job: int) -> str:
-    return await context.journal.database.read(partial(overview.output, job=job))
 
 
 @command

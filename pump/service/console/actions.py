@@ -1,5 +1,6 @@
 """What can be done from the console. Each action calls the command that the command line calls."""
 
+from datetime import date
 from typing import Self
 
 import msgspec
@@ -8,8 +9,9 @@ from msgspec.structs import replace
 from pump.config.triggers import Key, describe
 from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Id, Selection, Text
+from pump.service.backfill import Backfill
 from pump.service.commands import console, history, retries, runs, steering
-from pump.service.console.visit import Visit
+from pump.service.console.visit import Visit, key_of
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -181,6 +183,50 @@ class Cancel(_OnRun, kw_only=True):
         return Outcome(await visit.ask(runs.cancel_task, name=self.name, key=self.key), f"Cancelled {self}.")
 
 
+class StartBackfill(Action, kw_only=True):
+    """`pump backfill`. It goes on after the answer."""
+
+    name: Text
+    first: date = msgspec.field(name="from")
+    last: date = msgspec.field(name="until")
+    key: Key | str = {}  # as text: "run=00,12 river=fraser"
+    again: bool = False
+
+    def _plan(self, visit: Visit) -> Backfill:
+        key = key_of(self.key.split()) if isinstance(self.key, str) else self.key
+        return Backfill(visit.group.settings, self.name, self.first, self.last, key, self.again)
+
+    async def preview(self, visit: Visit) -> Outcome:
+        count = self._plan(visit).count
+        return Outcome(count, f"Make up for {_count(count, 'run')} of {self.name}, in order?", self)
+
+    async def run(self, visit: Visit) -> Outcome:
+        plan, user = self._plan(visit), visit.require_login().user
+        visit.backfills.start(plan, visit.ask, self.name, f"{self.first} to {self.last}", user)
+        return Outcome(plan.count, f"The backfill of {self.name} has begun.")
+
+
+class StopBackfill(Action, kw_only=True):
+    """Ctrl-C at `pump backfill`."""
+
+    name: Text
+
+    async def run(self, visit: Visit) -> Outcome:
+        if not visit.backfills.stop(self.name):
+            raise PumpError(f'No backfill of "{self.name}" is under way.')
+        await visit.ask(console.backfill_stopped, name=self.name)
+        return Outcome(1, "Stopped. What was begun goes on.")
+
+
 ACTIONS: dict[str, type[Action]] = {
-    kind.__name__.lower(): kind for kind in (Retry, Drop, Replay, Pause, Resume, Skip, Rerun, Cancel)
+    "retry": Retry,
+    "drop": Drop,
+    "replay": Replay,
+    "pause": Pause,
+    "resume": Resume,
+    "skip": Skip,
+    "rerun": Rerun,
+    "cancel": Cancel,
+    "backfill": StartBackfill,
+    "stop-backfill": StopBackfill,
 }

@@ -18,6 +18,7 @@ from pump.service import logins
 from pump.service.commands.history import file_histories
 from pump.service.commands.status import read_status
 from pump.service.console.actions import ACTIONS
+from pump.service.console.backfills import Backfills
 from pump.service.console.rendering import render
 from pump.service.console.views import STORIES, VIEWS
 from pump.service.console.visit import LoginError, NotFoundError, Visit
@@ -43,6 +44,7 @@ class Console:
 
     def __init__(self, group: PumpGroup) -> None:
         self._group = group
+        self.backfills = Backfills()
         self._searching = asyncio.Lock()  # however many people search everything, the flows feel only one
 
     def routes(self) -> list[web.RouteDef]:
@@ -60,7 +62,7 @@ class Console:
         """A browser never adds the token by itself, as it would a cookie: no other site can act with it."""
         token, state = request.headers.get(logins.HEADER), self._group.settings.state
         login = await in_thread(logins.verify, state, token, time.time()) if token else None
-        return Visit(request, self._group, login)
+        return Visit(request, self._group, self.backfills, login)
 
     async def _status(self, visit: Visit) -> Status:
         return (await visit.ask(read_status, fresh=False)).lacking(await self._group.absent())

@@ -134,10 +134,8 @@ async def jobs(visit: Visit, status: Status) -> Values:
 async def job(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
     for row in await visit.ask(console.find_jobs, ids=[number]):
-        return {
-            "job": row,
-            "output": await visit.ask(console.read_output, job=number) if visit.login else None,
-        }
+        output = (await visit.ask(runs.job_output, job=number)).text if visit.login else None
+        return {"job": row, "output": output}
     raise NotFoundError(f"Job {number} is not in the journal.")
 
 
@@ -158,6 +156,11 @@ async def one_set(visit: Visit, status: Status) -> Values:
 
 async def checklist(visit: Visit, status: Status) -> Values:
     return {"checklist": await visit.ask(shown_checklist)}
+
+
+async def backfills(visit: Visit, status: Status) -> Values:
+    visit.require_login()
+    return {"backfills": visit.backfills.views}
 
 
 async def audit(visit: Visit, status: Status) -> Values:
@@ -184,5 +187,6 @@ VIEWS: dict[str, View] = {
     "sets": sets,
     "set": one_set,
     "checklist": checklist,
+    "backfills": backfills,
     "audit": audit,
 }

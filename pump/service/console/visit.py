@@ -2,6 +2,7 @@
 
 import re
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from pump.config.triggers import Key
 from pump.errors import PumpError, SettingsError
 from pump.monitor.audit import Operator
+from pump.service.console.backfills import Backfills
 from pump.service.control import Command, P, R
 from pump.service.instances import PumpGroup
 from pump.service.logins import Login
@@ -38,12 +40,19 @@ def without_output(value: T, kind: object) -> T:
     return typing.cast(T, msgspec.json.decode(text, type=kind)) if changes else value
 
 
+def key_of(words: Sequence[str]) -> Key:
+    if not all("=" in word for word in words):
+        raise SettingsError("A key is of the form FIELD=VALUE, as in date=20250131.")
+    return {word.partition("=")[0]: word.partition("=")[2] for word in words}
+
+
 @dataclass(frozen=True)
 class Visit:
     """A request, with its login if it has a valid one."""
 
     request: web.Request
     group: PumpGroup
+    backfills: Backfills
     login: Login | None
 
     def require_login(self) -> Login:
@@ -70,8 +79,7 @@ class Visit:
     @property
     def key(self) -> Key:
         """From parameters such as `key=date=20260301`."""
-        pairs = (word.partition("=") for word in self.request.query.getall("key", ()))
-        return {field: value for field, _, value in pairs if field}
+        return key_of(self.request.query.getall("key", ()))
 
     @property
     def seconds(self) -> float | None:
