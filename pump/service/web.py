@@ -48,9 +48,8 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     """Yield the page's URL."""
     site, console = _Site(group, address), Console(group)
     app = web.Application(middlewares=[site.guard])
-    app.add_routes(
-        [web.get("/healthz", site.health), web.get("/metrics", site.metrics), *console.routes()]
-    )
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([web.get("/healthz", site.health), web.get("/metrics", site.metrics), *console.routes()])
     with contextlib.suppress(
         PumpError
     ):  # now, as the disk may be full when a login is needed. That reports it
@@ -71,6 +70,10 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
         await console.backfills.close()
 
 
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
 class _Site:
     """The health check, the metrics, and what every request passes through."""
 
@@ -83,13 +86,11 @@ class _Site:
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in _FOR_ANY_HOST and not self._is_own_name(request.headers.get("Host", "")):
-            return web.Response(status=403, text=_WRONG_HOST, headers=_HEADERS)
+            return web.Response(status=403, text=_WRONG_HOST)
         try:
-            response = await handler(request)
+            return await handler(request)
         except PumpError as error:
-            response = web.Response(status=503, text=str(error))
-        response.headers.update(_HEADERS)
-        return response
+            return web.Response(status=503, text=str(error))
 
     async def health(self, _: web.Request) -> web.Response:
         status = self._own_status(await self._group.shares())

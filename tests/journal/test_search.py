@@ -66,6 +66,8 @@ async def test_pages_of_jobs_have_the_dead_first_and_leave_none_out(journal):
     rows = [(n, n, n, "t", b"", 0, "", "", b"", state, 0, 0) for n, state in enumerate(states, 1)]
     columns = "id, run, root, task, identity, item, flow, subject, record, state, due, changed"
     await journal.database.run(lambda t: insert_all(t, f"INSERT INTO jobs ({columns}) VALUES {{}}", rows))
-    pages = await journal.database.read(lambda t: [overview.list_jobs(t, "t", None, 2, n) for n in (0, 2, 4, 6)])
+    pages = await journal.database.read(
+        lambda t: [overview.list_jobs(t, "t", None, 2, n) for n in (0, 2, 4, 6)]
+    )
     assert [[job.id for job in page.rows] for page in pages] == [[1, 7], [6, 5], [4, 3], [2]]
     assert pages[0].counts == {"dead": 1, "running": 0, "waiting": 2, "ended": 4}

@@ -10,7 +10,11 @@ from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
 MONITOR = {"monitor": "127.0.0.1:0"}
-FAILING_TASK = {"name": "model", "command": ["sh", "-c", "echo diverged; echo tidying; exit 2"], "attempts": 1}
+FAILING_TASK = {
+    "name": "model",
+    "command": ["sh", "-c", "echo diverged; echo tidying; exit 2"],
+    "attempts": 1,
+}
 
 
 async def get(pump, path, method="GET", **options):
@@ -77,5 +81,7 @@ class Client:
         return code, json.loads(text)
 
     async def act(self, action, /, **arguments):
-        code, text = await get(self._pump, f"api/actions/{action}", "POST", json=arguments, headers=self.headers)
+        code, text = await get(
+            self._pump, f"api/actions/{action}", "POST", json=arguments, headers=self.headers
+        )
         return code, json.loads(text)

@@ -62,7 +62,9 @@ async def test_an_operator_sees_the_trouble_and_mends_it(world, page):
         await log_in(page, pump)
 
         await page.get_by_role("link", name="run date=20260101").click()
-        await expect(page.locator("#lacking li")).to_have_text([words("dead 2 .*it is broken"), words("missing 3")])
+        await expect(page.locator("#lacking li")).to_have_text(
+            [words("dead 2 .*it is broken"), words("missing 3")]
+        )
         await page.get_by_label("Find a file").fill("MONTRÉAL")
         await page.keyboard.press("Enter")
         await expect(page.locator(".story .title")).to_contain_text(words("dead .*Montréal été.xml"))
@@ -81,7 +83,9 @@ async def test_an_operator_sees_the_trouble_and_mends_it(world, page):
         await page.locator("#confirm").click()
         await expect(page.locator("main .badge")).to_have_text("dropped")
         await page.get_by_role("link", name="Audit").click()
-        await expect(page.locator("main li")).to_have_text([words("ada drop items"), words("ada revive items")])
+        await expect(page.locator("main li")).to_have_text(
+            [words("ada drop items"), words("ada revive items")]
+        )
         await page.get_by_role("button", name="Log out").click()
         await expect(page.locator("footer")).to_contain_text("Read-only")
 
@@ -107,7 +111,9 @@ async def test_names_stay_text_and_no_page_shows_a_secret_or_is_wider_than_a_pho
 
 
 async def test_a_backfill_goes_through_its_days_in_order(world, page):
-    async with world.pump(top=MONITOR | {"task": {"name": "model", "command": ["true"], "key": "date"}}) as pump:
+    async with world.pump(
+        top=MONITOR | {"task": {"name": "model", "command": ["true"], "key": "date"}}
+    ) as pump:
         await log_in(page, pump)
         await page.get_by_role("link", name="Backfill").click()
         await page.get_by_label("From").fill("2020-01-01")
@@ -116,7 +122,9 @@ async def test_a_backfill_goes_through_its_days_in_order(world, page):
         await expect(page.locator("dialog")).to_contain_text("3 runs of model")
         await page.locator("#confirm").click()
         await expect(page.locator("main .badge")).to_have_text("done")
-    assert [event.subject for event in world.of_kind(Kind.JOB_DONE)] == [f"date=2020010{n}" for n in (1, 2, 3)]
+    assert [event.subject for event in world.of_kind(Kind.JOB_DONE)] == [
+        f"date=2020010{n}" for n in (1, 2, 3)
+    ]
 
 
 async def test_a_transfer_shows_its_progress(world, page):

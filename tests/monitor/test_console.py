@@ -33,7 +33,9 @@ async def test_nothing_is_done_without_a_valid_login(world):
             assert (await Client(pump, token).read("audit"))[0] == 401
         assert (await get(pump, "api/actions/pause", "POST", data="{}", cookies={"token": good}))[0] == 401
         assert (await get(pump, "api/actions/pause", headers={logins.HEADER: good}))[0] == 405
-        assert (await get(pump, "api/actions/pause", "OPTIONS"))[0] == 405  # so no other site's script may ask
+        assert (await get(pump, "api/actions/pause", "OPTIONS"))[
+            0
+        ] == 405  # so no other site's script may ask
         assert (await pump.status()).flows["f"].state == "quiet"
         assert await Client(pump, good).act("pause") == (200, {"count": 1, "text": "Paused flow f."})
         assert (state / logins.KEY_FILE).stat().st_mode & 0o777 == 0o600
@@ -43,7 +45,12 @@ async def test_nothing_is_done_without_a_valid_login(world):
 
 async def test_it_answers_only_to_its_own_names_and_loads_nothing_from_elsewhere(world):
     async with world.pump(top=MONITOR | {"console_url": "https://Pump.example.org/ops"}) as pump:
-        for host, code in (("rebound.example", 403), ("pump.example.org", 200), ("[::1]:80", 200), ("[", 403)):
+        for host, code in (
+            ("rebound.example", 403),
+            ("pump.example.org", 200),
+            ("[::1]:80", 200),
+            ("[", 403),
+        ):
             for path in ("", "api/status"):
                 assert (await get(pump, path, headers={"Host": host}))[0] == code
         assert (await get(pump, "healthz", headers={"Host": "rebound.example"}))[0] == 200
@@ -97,6 +104,15 @@ async def test_a_drop_touches_no_more_than_its_preview_counted(world):
         assert (await client.act("drop", **preview["arguments"]))[1]["count"] == 2
         [left] = await run_command(pump.settings, list_items, selection=Selection(), limit=9)
         assert left.url.endswith("bad3")
+
+
+async def test_the_queues_actions_leave_out_the_jobs_that_it_does_not_list(world):
+    async with world.pump(top=MONITOR | {"task": FAILING_TASK}) as pump:
+        client = Client(pump, token_for(pump))
+        await client.act("rerun", name="model")
+        await world.until(Kind.JOB_DEAD)
+        assert (await client.act("drop", selection={"items_only": True}))[1]["count"] == 0
+        assert (await client.act("drop/preview", selection={}))[1]["count"] == 1
 
 
 async def test_errors_are_grouped_by_cause_and_a_cause_is_a_filter(world):

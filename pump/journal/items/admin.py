@@ -34,6 +34,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     name: Text = ""  # found in the URL
     error: Text = ""  # each of its parts between ANYTHING is found in the error
     origin: Text = ""  # a server at which the item waits
+    items_only: bool = False  # leaves out the jobs that have no item
     after: Id = 0  # only later ids
     up_to: Id | None = None  # no later ids, so that an action spares what has come since its count
 
@@ -46,6 +47,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             (True, ("id > ?", [self.after])),
             (self.up_to is not None, ("id <= ?", [self.up_to])),
             (self.task, ("task = ?", [self.task]) if jobs else never),
+            (self.items_only and jobs, never),
             (self.flow, ("flow = ?", [self.flow])),
             (self.state, (_STATES.get(self.state or "", running), [])),
             (self.ids, (f"id IN ({','.join('?' * len(self.ids))})", [*self.ids])),

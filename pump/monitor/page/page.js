@@ -31,6 +31,7 @@ async function ask(url, options = {}) {
   if (!response.headers.has("X-Pump")) {
     throw new Error(`Something in front of pump answered with status ${response.status}.${response.status >= 500 ? " pump may be stopped." : ""}`);
   }
+  if (response.status === 500) throw new Error("pump has failed to answer this: see its log.");
   if (response.headers.get("Content-Type").startsWith("text/plain")) throw new Error(await response.text());
   return response;
 }

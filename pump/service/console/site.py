@@ -13,6 +13,7 @@ from aiohttp import web
 
 from pump.background import in_thread
 from pump.errors import PumpError, SettingsError, UnavailableError
+from pump.monitor.attention import concerns
 from pump.monitor.status import Status
 from pump.service import logins
 from pump.service.commands.history import file_histories
@@ -82,7 +83,13 @@ class Console:
             return web.Response(status=302, headers={"Location": f"files?{urlencode({'text': text})}"})
         visit, code = await self._visit(request), 200
         status = await self._status(visit)
-        common = {"status": status, "login": visit.login, "settings": self._group.settings, "page": name}
+        common = {
+            "status": status,
+            "attention": concerns(status),
+            "login": visit.login,
+            "settings": self._group.settings,
+            "page": name,
+        }
         try:
             values = await self._values(name, visit, status)
         except PumpError as error:

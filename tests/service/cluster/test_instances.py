@@ -69,7 +69,9 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     pump.eventually(lambda: monitor.delivered() == status(pump)["flows"]["main"]["delivered"] == 60)
     page = json.loads(monitor.get("/api/status")[1])
     assert len(page["status"]["pumps"]) == 2
-    pump.eventually(lambda: any(point[2] for point in json.loads(monitor.get("/api/flow?name=main")[1])["points"]))
+    pump.eventually(
+        lambda: any(point[2] for point in json.loads(monitor.get("/api/flow?name=main")[1])["points"])
+    )
     assert "2 pumps" in monitor.get("/")[1]
     assert all(monitor.get(page)[0] == 200 for page in ("/queue?name=a", "/files?text=007", "/runs", "/jobs"))
     assert "0000007.dat" in monitor.get("/api/why?text=0000007")[1]
