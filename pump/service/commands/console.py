@@ -107,7 +107,7 @@ async def browse_jobs(
 
 
 @command
-async def find_jobs(context: CommandContext, *, ids: list[int], item: int = 0) -> list[JobRow]:
+async def job_rows(context: CommandContext, *, ids: list[int], item: int = 0) -> list[JobRow]:
     """The jobs with these ids, or those of an item."""
     return await context.journal.database.read(partial(overview.find_jobs, ids=ids, item=item))
 

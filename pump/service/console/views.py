@@ -99,7 +99,7 @@ async def file(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
     if not (story := await visit.ask(item_history, item=number)):
         raise NotFoundError(f"Item {number} is not in the journal, and the history does not tell of it.")
-    return {"story": story, "jobs": await visit.ask(console.find_jobs, ids=[], item=number)}
+    return {"story": story, "jobs": await visit.ask(console.job_rows, ids=[], item=number)}
 
 
 async def run_grid(visit: Visit, status: Status) -> Values:
@@ -120,7 +120,7 @@ async def run(visit: Visit, status: Status) -> Values:
 async def _durations(visit: Visit, steps: list[StepView]) -> dict[int, float | None]:
     """By job."""
     ids = [number for step in steps for number in step.jobs[:PAGE]]
-    return {job.id: job.duration for job in await visit.ask(console.find_jobs, ids=ids)}
+    return {job.id: job.duration for job in await visit.ask(console.job_rows, ids=ids)}
 
 
 async def jobs(visit: Visit, status: Status) -> Values:
@@ -133,7 +133,7 @@ async def jobs(visit: Visit, status: Status) -> Values:
 
 async def job(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
-    for row in await visit.ask(console.find_jobs, ids=[number]):
+    for row in await visit.ask(console.job_rows, ids=[number]):
         output = (await visit.ask(runs.job_output, job=number)).text if visit.login else None
         return {"job": row, "output": output}
     raise NotFoundError(f"Job {number} is not in the journal.")
