@@ -17,6 +17,7 @@ from tests.monitor.test_health import serving
 from tests.servers.base import program
 
 RUN = {"name": "run", "match": r"(?P<date>\d{8})_(?P<hour>\d)", "key": "date", "members": {"hour": "1..3"}}
+HURRY = "{ const set = setTimeout; window.setTimeout = (work, delay) => set(work, Math.min(delay, 100)); }"
 
 
 @pytest.fixture
@@ -31,6 +32,7 @@ async def page():
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = await playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
         page, errors = await browser.new_page(viewport={"width": 390, "height": 800}), []
+        await page.add_init_script(HURRY)
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: "Policy" in message.text and errors.append(message.text))

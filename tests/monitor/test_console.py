@@ -109,7 +109,7 @@ async def test_a_drop_touches_no_more_than_its_preview_counted(world):
 async def test_the_queues_actions_leave_out_the_jobs_that_it_does_not_list(world):
     async with world.pump(top=MONITOR | {"task": FAILING_TASK}) as pump:
         client = Client(pump, token_for(pump))
-        await client.act("rerun", name="model")
+        assert (await client.act("rerun", name="model", key={"date": "20260101"}))[0] == 200
         await world.until(Kind.JOB_DEAD)
         assert (await client.act("drop", selection={"items_only": True}))[1]["count"] == 0
         assert (await client.act("drop/preview", selection={}))[1]["count"] == 1

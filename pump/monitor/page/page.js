@@ -59,7 +59,7 @@ function show(html) {
   }
 }
 
-async function refresh() {
+async function refresh(longestWait = PATIENCE) {
   clearTimeout(timer);
   const began = (latest = performance.now());
   const url = new URL(location);
@@ -68,7 +68,7 @@ async function refresh() {
   try {
     const html = await (await ask(url, { signal: AbortSignal.timeout(PATIENCE) })).text();
     if (began !== latest) return;
-    wait = Math.min(PATIENCE, Math.max(INTERVAL, REST * (performance.now() - began)));
+    wait = Math.min(longestWait, Math.max(INTERVAL, REST * (performance.now() - began)));
     show(html);
     say("lost", "");
     if (!whole && document.querySelector("[data-whole]")) [whole, wait] = [true, 0];
@@ -114,7 +114,7 @@ async function act(pressed) {
   } catch (error) {
     report(error.message, true);
   }
-  refresh();
+  refresh(INTERVAL / 2); // its effects come a moment later
 }
 
 // The link has its token after "#", so that it reaches no proxy's log.
