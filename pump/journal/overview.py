@@ -80,10 +80,6 @@ def find_jobs(transaction: Transaction, ids: Sequence[int], item: int) -> list[J
     )
 
 
-def output(transaction: Transaction, job: int) -> str:
-    return "".join(text for (text,) in transaction.execute("SELECT output FROM jobs WHERE id = ?", (job,)))
-
-
 def _job_row(row: Row) -> JobRow:
     number, task, item, subject, record, state, owner, attempts, due, started, changed, error = row
     if state == "open":

@@ -204,6 +204,22 @@ async def test_no_line_of_a_jobs_output_is_shown_without_a_login(world):
     assert (page["job"]["attempts"], page["job"]["duration"] > 0) == (1, True)
 
 
+async def test_a_running_jobs_output_is_live(world):
+    task = {"name": "model", "command": ["sh", "-c", "echo begun; sleep 600"]}
+    async with world.pump(top=MONITOR | {"task": task}) as pump:
+        client = Client(pump, token_for(pump))
+        target = {"name": "model", "key": {"date": "20260101"}}
+        await client.act("rerun", **target)
+        await world.until(Kind.JOB_STARTED)
+        [job] = (await client.read("jobs", state="running"))[1]["jobs"]["rows"]
+
+        async def has_printed():
+            return (await client.read("job", id=job["id"]))[1]["output"] == "begun\n"
+
+        await eventually_async(has_printed)
+        assert (await client.act("cancel", **target))[1]["count"] == 1
+
+
 async def test_a_late_run_is_unhealthy_until_it_is_skipped(world):
     task = {"name": "model", "command": ["sleep", "600"], "key": ["date"], "deadline": "1s"}
     yesterday = time.strftime("%Y%m%d", time.gmtime(time.time() - 86_400))

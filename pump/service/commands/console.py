@@ -121,11 +121,6 @@ async def count_unfinished_jobs(context: CommandContext, *, task: str, key: Key)
 
 
 @command
-async def read_output(context: CommandContext, *, job: int) -> str:
-    return await context.journal.database.read(partial(overview.output, job=job))
-
-
-@command
 async def browse_sets(context: CommandContext, *, name: str | None, limit: int, offset: int) -> SetRows:
     specs = {name: context.settings.find_set(name)} if name else context.settings.sets
     return await context.journal.database.read(lambda t: overview.list_sets(t, specs, limit, offset))

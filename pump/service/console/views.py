@@ -134,7 +134,7 @@ async def jobs(visit: Visit, status: Status) -> Values:
 async def job(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
     for row in await visit.ask(console.job_rows, ids=[number]):
-        output = await visit.ask(console.read_output, job=number) if visit.login else None
+        output = (await visit.ask(runs.job_output, job=number)).text if visit.login else None
         return {"job": row, "output": output}
     raise NotFoundError(f"Job {number} is not in the journal.")
 

@@ -20,9 +20,10 @@ from pump.service.logins import Login
 T = TypeVar("T")
 
 SEARCH_SECONDS = 0.06  # then the page says that there is more, and the browser asks for the whole
-# A failed job's error ends with the last line that it printed. This finds that line in JSON.
+# A failed job's error ends with the last line that it printed. This finds it in JSON, in 0.1.0's form too.
 _LAST_LINE = re.compile(
-    rb'(exit code -?\d+(?: without a result)?|ended by signal \d+ \([^)"]*\)): (?:[^"\\]|\\.)*'
+    rb'(?:; it last printed|(exit code \d+(?: without a result)?|ended by signal \d+ \([^)"]*\)))'
+    rb': (?:[^"\\]|\\.)*'
 )
 
 
