@@ -12,6 +12,8 @@ _COMMANDS = {
     "run": "run:run",
     "fetch": "fetch:fetch",
     "demo": "demo:demo",
+    "console": "console:console",
+    "audit": "console:audit",
     "check": "check:check",
     "post": "post:post",
     "retry": "retry:retry",
