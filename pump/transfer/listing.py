@@ -60,7 +60,7 @@ class Tree:
         entries = [
             msgspec.structs.replace(entry, path=directory + entry.path)
             for entry in found
-            if (_is_name(entry.path) or (isinstance(entry, Unreadable) and not entry.path))
+            if (_is_name(entry.path) or isinstance(entry, Unreadable))
             and not _TEMPORARY.fullmatch(entry.path)
         ]
         return entries, [f"{directory}{name}/" for name in dict.fromkeys(subdirectories) if _is_name(name)]

@@ -18,9 +18,10 @@ from pump.config.remote import Remote
 from pump.errors import TransientError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import files
-from pump.transfer.base import Entry, Fence, Sink
+from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
 from pump.transfer.files import Stat, Upload
 from pump.transfer.listing import Folder, Link, Subdirectory, Tree, Unreadable, Untyped
+from pump.transfer.ranges import ChangedError, NoRangesError, check_range
 from pump.transfer.ssh import BROKEN, MissingError, SftpSession, SshConnection
 from pump.transfer.throttle import Throttle
 
@@ -57,6 +58,37 @@ class SftpClient(SshConnection):
             opening = session.sftp.open(_path(source.path), "rb", block_size=0, max_requests=64)
             async with _closing(session, source, await session.call(source, opening)) as file:
                 await _download(session, source, file, sink, size)
+
+    async def fetch_range(
+        self,
+        url: str,
+        write: Write,
+        policy: UrlPolicy,
+        start: int,
+        end: int | None,
+        *,
+        pinned: RemoteFile | None = None,
+    ) -> RemoteFile:
+        source = files.parse(url)
+        policy.check(source)
+        async with self.session(source, policy) as session:
+            opening = session.sftp.open(_path(source.path), "rb", max_requests=64)
+            async with _closing(session, source, await session.call(source, opening)) as file:
+                before = _as_stat(await session.call(source, _optional(file.stat())))
+                if not before.size:  # some servers say 0 of every file
+                    raise NoRangesError(f"{source}: the server does not give the size of an open file")
+                found = RemoteFile(before.size, files.version_of(*before), before.mtime)
+                end, step = check_range(source, found, pinned, start, end), _RequestSize()
+                while start < end:
+                    chunk = await session.call(source, _read(file, min(step.next(), end - start), start))
+                    if not chunk:
+                        break
+                    await write(chunk)
+                    start += len(chunk)
+                after, _ = await session.call(source, asyncio.gather(file.stat(), _optional(file.close())))
+        if start < end or _as_stat(after) != before:
+            raise ChangedError(f"{source} changed while it was being read")
+        return found
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None = None) -> AsyncIterator[Entry]:
         return _SftpTree(self, files.parse(url), throttle, recursive=recursive)

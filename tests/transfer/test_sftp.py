@@ -6,8 +6,10 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, UnavailableError
+from pump.routing.origins import UrlPolicy
 from pump.testing.contracts.transfers import MemorySink, fetch
 from pump.transfer import network
+from pump.transfer.ranges import ChangedError
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
 
@@ -152,3 +154,19 @@ async def test_an_idle_connection_is_closed_and_opened_again_when_needed(
     await eventually_async(lambda: len(openssh.child.family()) == 1)
     assert await fetch(clients, openssh.url + "a") == b"a"
     assert openssh.logins() == 2
+
+
+async def test_ranges_come_from_one_version(openssh, remote, connect):
+    (openssh.directory / "a").write_bytes(content := os.urandom(300_000))
+    os.utime(openssh.directory / "a", (1000, 1000))
+    client, url, pieces = connect(remote).get(Endpoint.parse(openssh.url)), openssh.url + "a", []
+
+    async def keep(chunk):
+        pieces.append(chunk)
+
+    found = await client.fetch_range(url, keep, UrlPolicy(), 5, 200_000)
+    await client.fetch_range(url, keep, UrlPolicy(), 200_000, None, pinned=found)
+    assert b"".join(pieces) == content[5:]
+    os.utime(openssh.directory / "a", (2000, 2000))
+    with pytest.raises(ChangedError):
+        await client.fetch_range(url, keep, UrlPolicy(), 0, 5, pinned=found)
