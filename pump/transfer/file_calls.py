@@ -88,6 +88,8 @@ class FileCalls:
         return self._blocker(path) is not None
 
     def _blocker(self, path: str) -> _Abandoned | None:
+        if not self._abandoned:
+            return None
         self._abandoned = [abandoned for abandoned in self._abandoned if not abandoned.call.done()]
         return next((abandoned for abandoned in self._abandoned if abandoned.blocks(path)), None)
 

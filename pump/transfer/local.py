@@ -205,15 +205,7 @@ def _version(status: os.stat_result) -> str:
 
 def _look_at(source: Endpoint, policy: UrlPolicy) -> tuple[os.stat_result, bytes | BinaryIO]:
     """A file's status, and its content if it is small, else the open file: one trip to a thread for most."""
-    real = _real(source)
-    if real != source:
-        # An origin may itself be reached through a link.
-        origins = tuple(_real(origin) for origin in policy.origins if origin.scheme == "file")
-        try:
-            dataclasses.replace(policy, origins=origins).check(real)
-        except PermanentError:
-            raise PermanentError(f"{source} leads out of the flow's origins") from None
-    file = open(real.path, "rb", opener=_open_without_links)  # noqa: SIM115
+    file = _open(source, policy)
     with contextlib.ExitStack() as unless_large:
         unless_large.callback(close_quietly, file)
         status = os.fstat(file.fileno())
@@ -227,6 +219,22 @@ def _look_at(source: Endpoint, policy: UrlPolicy) -> tuple[os.stat_result, bytes
             raise files.changed(source)
         _check_read(source, file, status, len(content))
         return status, content
+
+
+def _open(source: Endpoint, policy: UrlPolicy) -> BinaryIO:
+    """Open a file, unless a link leads it out of the origins."""
+    if os.path.normpath(source.path) == source.path:
+        with contextlib.suppress(OSError):  # most paths hold no link, and need no second walk
+            return open(source.path, "rb", opener=_open_without_links)
+    real = _real(source)
+    if real != source:
+        # An origin may itself be reached through a link.
+        origins = tuple(_real(origin) for origin in policy.origins if origin.scheme == "file")
+        try:
+            dataclasses.replace(policy, origins=origins).check(real)
+        except PermanentError:
+            raise PermanentError(f"{source} leads out of the flow's origins") from None
+    return open(real.path, "rb", opener=_open_without_links)
 
 
 def _check_read(source: Endpoint, file: BinaryIO, before: os.stat_result, received: int) -> None:

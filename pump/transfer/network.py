@@ -36,7 +36,7 @@ class SizedSink(Protocol):
 
 def tell_size(sink: object, size: int) -> None:
     """Give a sink the size that the server names, if it can use that."""
-    if issubclass(type(sink), SizedSink):  # which is cached, where `isinstance` takes as long as a request
+    if hasattr(sink, "expect"):  # `isinstance` on a protocol is slow enough to show in each small file
         cast(SizedSink, sink).expect(size)
 
 

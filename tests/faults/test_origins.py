@@ -207,7 +207,7 @@ def test_large_files_resume_after_a_cut(rig, nginx, openssh, relay):
     https, sftp = relay(nginx.tls_port), relay(openssh.port)
     openssh.trust_on(sftp.port)
     https_url, login_url = f"https://{HOST}:{https.port}/", f"sftp://{openssh.user}@{HOST}:{sftp.port}"
-    slowly, yesterday = 'bandwidth = "8MiB"', (int(time.time()) - 86_400,) * 2
+    slowly, yesterday = 'bandwidth = "8MiB"\nconnections = 1', (int(time.time()) - 86_400,) * 2
     pump = rig.start(top=tls_remote(nginx, https_url, slowly) + sftp_remote(openssh, login_url, slowly))
     for name, base_url, link in ("a", https_url, https), ("b", f"{login_url}{nginx.directory}/", sftp):
         file = Feed(nginx.directory, base_url).write(f"{name}/large", os.urandom(24 * MEBIBYTE))

@@ -243,3 +243,10 @@ def test_connections_grow_until_the_link_is_the_limit(link, expected):
         widening.observe(tick / 20, received, 2**50, widening.wanted)
         used.append(widening.wanted)
     assert used.count(expected) > 0.95 * len(used)
+
+
+def test_a_file_that_the_remotes_bandwidth_limits_stays_on_one_connection():
+    widening = Widening(bandwidth=8 * MIB)
+    for second in range(20):
+        widening.observe(second, second * 8 * MIB, 2**50, 1)
+        assert widening.wanted == 1

@@ -140,7 +140,11 @@ class Transfer:
             raise _Overtaken
 
     async def _fetch_widening(self) -> None:
-        self._widening, self._released = Widening(), asyncio.Event()
+        bandwidth = self._throttle.bandwidth
+        self._widening, self._released = (
+            Widening(bandwidth.per_second if bandwidth else None),
+            asyncio.Event(),
+        )
         async with running(self._widen(), "further connections"):
             await self._fetch_plainly()
             if not (pieces := self._pieces):

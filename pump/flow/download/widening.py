@@ -1,5 +1,7 @@
 """How many connections one file should have, and how long its pieces should be. It is told the time."""
 
+import math
+
 SMALLEST = 4 * 2**20  # a smaller file is never split
 MOST = 16
 FIRST_LOOK = 0.2  # seconds
@@ -14,7 +16,9 @@ PIECE_LIMITS = (2**20, 256 * 2**20)
 class Widening:
     """Doubles the connections for as long as that raises the speed, and takes back a step that does not."""
 
-    def __init__(self) -> None:
+    def __init__(self, bandwidth: float | None = None) -> None:
+        """A file that has half of the remote's `bandwidth` gets no more connections."""
+        self._fast_enough = bandwidth / 2 if bandwidth else math.inf
         self.wanted = 1
         self.unanswered = set[object]()  # new connections that have brought nothing yet
         self._most = MOST
@@ -42,7 +46,8 @@ class Widening:
             self._before = None
             if connections <= fewer or speed < slower * (1 + GAIN * (connections - fewer) / fewer):
                 self._go_back(now, fewer)
-        if now >= self._next_try and connections < self._most and left > speed * WORTHWHILE > 0:
+        may_pay = 0 < speed < min(self._fast_enough, left / WORTHWHILE)
+        if may_pay and now >= self._next_try and connections < self._most:
             self._before, self._tried_at, self._window = (connections, speed), now, None
             self.wanted = min(self._most, 2 * connections)
 
