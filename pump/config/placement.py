@@ -37,4 +37,8 @@ class Placement(Model):
                 raise ValueError(f"env: {name!r} cannot be an environment variable with this value")
         if self.host and (self.host.path.strip("/") or self.host.password):
             raise ValueError("host takes no path and no password: use cwd, and a [[remote]]")
+        if self.python and not self.host and self.model_fields_set & {"command", "script"}:
+            raise ValueError(
+                '"python" is for a worker, a plugin or a task with a host: name it in the command'
+            )
         return self

@@ -126,6 +126,7 @@ class Attempt:
             if not (hello and (question := nowcast.question_of(self._job))):
                 raise PermanentError("only a worker's message starts this task")
             hello |= question | {"config": settings.nowcast}
+            call = call._replace(module="")  # a warm process could keep an installed system's old code
         arguments = (settings, task, call, hello, launch)
         if task.has_own_environment:
             return await in_thread(placement.place, *arguments)

@@ -116,7 +116,7 @@ async def _here() -> AsyncIterator[Link]:
 async def _over_ssh(host: Endpoint, python: str, declared: Remote | None) -> AsyncIterator[Link]:
     import asyncssh
 
-    from pump.transfer.ssh import credentials, explain_login
+    from pump.transfer.ssh import algorithms, credentials, explain_login
 
     remote = declared or Remote(url=host)
     try:
@@ -129,6 +129,7 @@ async def _over_ssh(host: Endpoint, python: str, declared: Remote | None) -> Asy
             agent_forwarding=False,
             connect_timeout=remote.timeout,
             keepalive_interval=KEEPALIVE,
+            **(algorithms(declared) if declared else {}),
             **credentials(host, remote),
         )
     except (
