@@ -14,6 +14,7 @@ from tests.support.feed import Feed
 from tests.support.process import PumpProcess
 
 KILLS = int(os.environ.get("PUMP_SOAK_KILLS", "20")) // 4
+ROUND = 10  # kills in one test, each with its own queue and journal
 IN_A_MESSAGE = 5
 
 SETTINGS = """
@@ -37,15 +38,16 @@ map = {{ each = "files", url = "url", size = "size", checksum = "sha512" }}
 """
 
 
-@pytest.mark.timeout(1800)
-def test_no_kill_loses_a_file_that_sqs_announced(tmp_path, moto, nginx, relay, stack):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", range(0, KILLS, ROUND))
+def test_no_kill_loses_a_file_that_sqs_announced(tmp_path, moto, nginx, relay, stack, seed):
     queue = stack.enter_context(contextlib.closing(moto.queue(visibility=1)))
     base_url = f"http://{HOST}:{relay(nginx.port, round_trip=0.02).port}/"
-    feed, chance = Feed(nginx.directory, base_url), random.Random(0)
+    feed, chance = Feed(nginx.directory, base_url), random.Random(seed)
     checker = stack.enter_context(Checker(tmp_path / "data", tmp_path / LEDGER))
     pump = stack.enter_context(contextlib.closing(PumpProcess(tmp_path, SETTINGS.format(queue=queue))))
-    unfinished = 0
-    for wave in range(KILLS):
+    unfinished, kills = 0, min(ROUND, KILLS - seed)
+    for wave in range(kills):
         files = [feed.write(f"{wave}/{n}", chance.randbytes(chance.randrange(20_000))) for n in range(60)]
         checker.expect(files)
         listed = [{"url": base_url + f.rel_path, "size": f.size, "sha512": f.sha512.hex()} for f in files]
@@ -63,4 +65,4 @@ def test_no_kill_loses_a_file_that_sqs_announced(tmp_path, moto, nginx, relay, s
     assert pump.stop() == 0
     checker.check()
     assert "Traceback" not in pump.log, pump.log
-    assert unfinished >= KILLS / 2
+    assert unfinished >= kills // 2
