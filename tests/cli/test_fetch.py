@@ -130,6 +130,7 @@ def test_unpacked_names_count_in_collisions(nginx, here):
 def test_files_that_keep_failing_are_given_up_and_named(nginx, relay, here, monkeypatch):
     monkeypatch.setattr(tally, "GIVE_UP", 1.0)
     monkeypatch.setattr(tally, "WINDOW", 20)
+    monkeypatch.setattr("pump.flow.pipeline.STOP_TIMEOUT", 0.1)
     silent = relay(nginx.port)
     silent.silence()
     away = [f"http://{HOST}:{port}/{port}-{n}" for port in [free_port()] for n in range(50)]

@@ -34,7 +34,7 @@ class FlowProgress(msgspec.Struct, frozen=True):
 
     unfinished: list[Unfinished]
     transfers: list[TransferSnapshot]
-    troubles: dict[str, str]  # by origin, or under "" for the whole flow: why it starts nothing
+    troubles: dict[str, str]  # by origin, or under "" for the whole flow: why nothing comes
 
 
 async def admit(
@@ -61,9 +61,9 @@ async def fetch_progress(context: CommandContext, *, flow: str, items: list[int]
     ]
     snapshot = context.running.pipelines[context.settings.find_flow(flow).name].snapshot()
     troubles = {
-        origin.name: "it is paused" if origin.paused else origin.error
+        origin.name: "it is paused" if origin.paused else origin.error or "it sends nothing"
         for origin in snapshot.origins
-        if origin.name and (origin.paused or origin.error)
+        if origin.name and (origin.paused or origin.error or (origin.transfers and not origin.receiving))
     }
     if snapshot.paused or snapshot.blocked:
         troubles[""] = snapshot.blocked or "the flow is paused"

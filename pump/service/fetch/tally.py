@@ -8,7 +8,7 @@ from pump.flow.snapshot import TransferSnapshot
 from pump.service.commands.fetch import Admission, FlowProgress
 from pump.service.fetch.urls import File
 
-GIVE_UP = 20.0  # seconds for which a file or its origin may fail
+GIVE_UP = 16.0  # seconds for which a file or its origin may fail: enough for five tries
 WINDOW = 1000  # items that are waited for at once
 
 
