@@ -27,7 +27,7 @@ from pump.errors import (
     UnavailableError,
 )
 from pump.routing.origins import UrlPolicy
-from pump.transfer import files, network
+from pump.transfer import files, network, s3_listing
 from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
 from pump.transfer.files import Folder
 from pump.transfer.http import answers, ranges
@@ -49,7 +49,6 @@ SIGNATURE_LASTS = timedelta(minutes=15)  # the difference between clocks that S3
 KEYS_LAST = timedelta(minutes=10)  # obstore asks for new ones five minutes before
 LONGEST_ERROR = 4096
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,254}")
-_UNFIT_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|//|(^|/)\.\.?(/|$)")
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "RequestTimeTooSkewed")
@@ -57,6 +56,10 @@ _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "Re
 
 class NoSuchKeyError(NotFoundError):
     """The bucket has no such object."""
+
+
+class UnfitKeyError(TransientError):
+    """A listing holds a key that obstore does not take for a path."""
 
 
 class S3Client:
@@ -152,7 +155,11 @@ class S3Client:
         async def read(directory: str) -> Folder:
             place = dataclasses.replace(top, path=f"{top.path.rstrip('/')}/{directory}")
             prefix = _key(place)
-            found = await self._call(place, obstore.list_with_delimiter_async(self._store(), prefix or None))
+            try:
+                listing = obstore.list_with_delimiter_async(self._store(), prefix or None)
+                found = await self._call(place, listing)
+            except UnfitKeyError:
+                return await s3_listing.read_folder(place, lambda query: self._query_bucket(place, query))
             # An object that only stands for the directory is left with no name, and so is not listed.
             entries = [
                 Entry(
@@ -166,6 +173,18 @@ class S3Client:
             return entries, [name[len(prefix) :] for name in found["common_prefixes"]]
 
         return files.walk(read, throttle, recursive=recursive)
+
+    async def _query_bucket(self, about: Endpoint, query: str) -> Response:
+        remote, path, headers = self._remote, f"{self._endpoint.path.rstrip('/')}/{self._bucket.host}", {}
+        if self._signs:
+            keys = await aws.usual_keys(remote) if remote.aws_credentials else aws.own_keys(remote)
+            host = self._endpoint.server.partition("://")[2]
+            headers = s3_listing.signed_headers(keys, remote.region, host, path, query)
+        response = await self._line.ask("GET", str(about), f"{path}?{query}", headers, UrlPolicy())
+        if response.status == 200:
+            return response
+        with contextlib.closing(response):
+            raise self._refusal(about, str(response.status), await _error_text(response))
 
     async def upload(
         self, url: str, chunks: AsyncIterable[bytes], *, mtime: float | None, fence: Fence | None = None
@@ -292,7 +311,12 @@ class S3Client:
             return self._refusal(about, "301", text)
         if "error sending request" in text:
             return UnavailableError(f"cannot reach {self._endpoint} for {about}: {_cause(text)}")
-        return TransientError(f"{about}: {text.splitlines()[0][:300]!r}")
+        kind = (
+            UnfitKeyError
+            if re.search(r"Could not parse path|InvalidPath|empty path segment", text)
+            else TransientError
+        )
+        return kind(f"{about}: {text.splitlines()[0][:300]!r}")
 
     def _refusal(self, about: Endpoint, status: str, text: str) -> TransientError:
         """The error for an HTTP status. `text` holds S3's own code, if the answer had one."""
@@ -350,7 +374,7 @@ def _cause(text: str) -> str:
 
 def _key(place: Endpoint) -> str:
     key = place.path.removeprefix("/")
-    if _UNFIT_KEY.search(place.path):
+    if s3_listing.UNFIT_KEY.search(place.path):
         raise PermanentError(f'{place}: an S3 key must be UTF-8 with no control character, "//" or ".."')
     return key
 
