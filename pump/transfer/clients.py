@@ -88,7 +88,7 @@ class Clients:
         if provider and not remote.rate:
             rate = self._published.setdefault(provider, Rate(provider.per_minute / 60 / self._instances))
         return Controller(
-            Width(given or LOW_CEILING.get(endpoint.scheme, CEILING), first),
+            Width(given or LOW_CEILING.get(endpoint.scheme, CEILING), first, given or USUAL),
             rate,
             Bandwidth(remote.bandwidth) if remote.bandwidth else None,
             stall_after=math.inf if remote.bandwidth else remote.timeout,

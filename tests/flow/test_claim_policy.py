@@ -64,3 +64,13 @@ def test_only_a_full_disk_spares_the_items_that_have_landed(reason, stops_local)
 def test_a_paused_origin_stops_no_other():
     halts = Halts(paused_origins={ORIGIN})
     assert (halts.stop(ORIGIN), halts.stop("https://two"), halts.outage) == (True, False, "")
+
+
+def test_claims_yield_to_intake_while_it_reads_a_backlog_but_are_never_starved():
+    policy, yielded = ClaimPolicy(batch=100), []
+    for tick in range(100):
+        policy.on_read_ahead(100, 10 + tick / 10)
+        yielded.append(policy.yields_to_intake(10 + tick / 10))
+    assert not yielded[0]
+    assert 70 < sum(yielded) < 85
+    assert not policy.yields_to_intake(21)

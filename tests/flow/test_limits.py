@@ -190,6 +190,19 @@ async def test_an_urgent_file_passes_a_backlog_that_is_on_the_broker(world, orig
     assert origin.asked.index("urgent") < 40
 
 
+async def test_an_urgent_file_passes_a_backlog_at_a_slow_destination(world):
+    (out := world.directory / "out").mkdir()
+    for name in names("f", 600):
+        world.post(name)
+    masks = [{"accept": "/urgent$", "priority": 1}, {"accept": ".*"}]
+    remotes = {"remote": [{"url": f"file://{out}", "rate": 2}]}
+    async with world.pump(mask=masks, send={"url": f"file://{out}"}, top=remotes):
+        await world.until(count=2)
+        world.post("urgent")
+        await eventually_async((out / "urgent").exists)
+        assert len(world.of_kind(Kind.DELIVERED)) < 40
+
+
 async def test_trickling_files_make_way_for_a_small_one(world, origin):
     origin.answer = trickle
     origin.announce(*names("slow", 10), content=bytes(100_000))

@@ -54,6 +54,14 @@ def test_the_width_stays_when_answers_are_slower_for_another_reason():
     assert usual(widths(width, lambda size: 1, now=100)) == 64
 
 
+def test_large_files_that_come_quickly_get_sixteen_connections():
+    width = Width(64)
+    for second in range(1, 20):
+        width.bytes, width.is_wanted = width.size * 5_000_000, True
+        width.on_tick(width.size, second)
+    assert width.size == 16
+
+
 def test_the_width_does_not_grow_without_a_backlog():
     width = Width(64)
     for second in range(100):

@@ -7,6 +7,10 @@ from pump.item import LOCAL
 
 RETRIES_PER_SECOND = 50  # beside a backlog, so that a mass of old failures cannot crowd out fresh files
 BACKLOG_LASTS = 1.0
+# While intake reads through a backlog in search of urgent files, it has the CPU for most of each period.
+READING_LASTS = 0.25
+READING_PERIOD = 5.0
+READING_SHARE = 0.8
 PROBE_SKIPS = (10_000, 30, 300, 10_000, 100, 1000, 3000, 0)
 
 # Reasons to claim nothing. Any other reason is an outage, in words for the status.
@@ -64,11 +68,25 @@ class ClaimPolicy:
     def __init__(self, batch: int) -> None:
         self._batch = batch
         self._backlog_until = 0.0
+        self._reading_since = self._reading_until = 0.0
+        self._read = 0
         self._next_retries: dict[str, float] = {}  # by origin
 
     def has_room(self, queued: int) -> bool:
         """Whether an origin with this many claimed items unstarted should claim more."""
         return queued <= self._batch // 2
+
+    def on_read_ahead(self, count: int, now: float) -> None:
+        """Take account of so many messages that a flow with priorities has just admitted."""
+        if count >= self._batch / 4:
+            if now >= self._reading_until:
+                self._reading_since, self._read = now, 0
+            self._reading_until, self._read = now + READING_LASTS, self._read + count
+
+    def yields_to_intake(self, now: float) -> bool:
+        """Whether only urgent items should be claimed, so that intake finds any others of them sooner."""
+        is_reading = now < self._reading_until and self._read > 2 * self._batch
+        return is_reading and (now - self._reading_since) % READING_PERIOD < READING_SHARE * READING_PERIOD
 
     def is_rationing(self, now: float) -> bool:
         return now < self._backlog_until

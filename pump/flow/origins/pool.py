@@ -21,6 +21,7 @@ from pump.transfer.limits.ticket import TICKET
 
 IDLE_TIMEOUT = 60.0  # a pool with nothing to do ends after this long
 TICK = 0.25
+QUICK_TICK = 0.02
 QUIET = 2.0  # then other origins get a chance at the items that a silent one has not started
 OFFERED_FOR = 0.5
 
@@ -52,7 +53,10 @@ class OriginPool:
         policy: ClaimPolicy,
         halts: Halts,
         on_room: Callable[[], None],
+        count_handed_on: Callable[[], int] | None,
     ) -> None:
+        """With `count_handed_on`, the later stages are kept from filling, so that an urgent item passes."""
+        self._count_handed_on = count_handed_on
         self._changed = asyncio.Event()
         self.origin = Origin(name, breaker, self._changed)
         self.unclaimed = 0  # an estimate of the fresh items that wait in the journal, for backpressure
@@ -75,6 +79,10 @@ class OriginPool:
     def paused(self) -> bool:
         """Whether the origin is down, or an operator has paused it."""
         return bool(self.origin.breaker.error) or self.origin.name in self._halts.paused_origins
+
+    @property
+    def size(self) -> int:
+        return len(self._tickets.all)
 
     def is_slow(self, after: float) -> bool:
         """Whether an item has waited this long for a connection, so that the origin itself is the limit."""
@@ -107,17 +115,35 @@ class OriginPool:
                     continue
                 is_one_of_many = count_pools() > many
                 idle = not (self._tickets.all or (self._due and not (is_one_of_many and breaker.error)))
-                timeout = IDLE_TIMEOUT if idle and not is_one_of_many else TICK
+                timeout = IDLE_TIMEOUT if idle and not is_one_of_many else self._tick()
                 if not await wait_for(self._changed, timeout) and idle:
                     return
+
+    def _tick(self) -> float:
+        """Nothing wakes the pool when the later stages have room again, so it looks often if that matters."""
+        is_free = not (self.paused or self._halts.reasons)
+        return (
+            QUICK_TICK if self._count_handed_on and self._due and is_free and not self._has_room() else TICK
+        )
 
     @property
     def _unstarted(self) -> int:
         """The items that have no connection. A batch may be in slow hooks besides."""
         return len(self._tickets.all) - self._tickets.transferring - self._preparing
 
+    def _count_queued(self) -> int:
+        """What counts against the `batch` that may be claimed ahead."""
+        if self._count_handed_on:
+            return self._count_handed_on() + self.size + self._flow.batch // 10
+        return self._unstarted
+
     def _has_room(self) -> bool:
-        return self._due and self._policy.has_room(self._unstarted)
+        policy = self._policy
+        return (
+            self._due
+            and policy.has_room(self._count_queued())
+            and not policy.yields_to_intake(time.monotonic())
+        )
 
     def _on_change(self) -> None:
         if self._has_room():
@@ -159,7 +185,7 @@ class OriginPool:
     async def _refill(self) -> bool:
         """Claim what there is room for, and return whether there may be more."""
         name, now, expected = self.origin.name, time.monotonic(), self.unclaimed
-        plan, rationed = self._policy.plan(name, self._unstarted, now), self._policy.is_rationing(now)
+        plan, rationed = self._policy.plan(name, self._count_queued(), now), self._policy.is_rationing(now)
         self._due = False
         self._urgent.clear()
         fresh, retried = await self._claim(plan)

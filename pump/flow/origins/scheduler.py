@@ -42,6 +42,7 @@ class OriginScheduler:
         self._context = context
         self._items = items
         self._claims = claims
+        self.has_priorities = len({mask.priority for mask in flow.masks if mask.accept}) > 1
         self._policy = ClaimPolicy(flow.batch)
         self._pools: dict[str, OriginPool] = {}
         self._idle_breakers: dict[str, OriginBreaker] = {}  # of origins that are down and have no pool
@@ -57,6 +58,10 @@ class OriginScheduler:
             self._unstarted.put_nowait(pool)
         pool.unclaimed += fresh
         pool.wake(urgency)
+
+    def on_read_ahead(self, count: int) -> None:
+        """Say that intake has admitted so many messages in its search for urgent ones."""
+        self._policy.on_read_ahead(count, time.monotonic())
 
     async def retry_now(self, *origins: str) -> None:
         """Make the items that wait for a retry at these origins, or at all, due now."""
@@ -157,7 +162,12 @@ class OriginScheduler:
             policy=self._policy,
             halts=self.halts,
             on_room=self._room.set,
+            count_handed_on=self._count_handed_on if self.has_priorities and self._flow.send else None,
         )
+
+    def _count_handed_on(self) -> int:
+        """How many claimed items have left their pools for the later stages."""
+        return len(self._claims.active) - sum(pool.size for pool in self._pools.values())
 
     def _is_one_remote(self, origin: str) -> bool:
         """Whether all of the server's paths have the same limits and login."""

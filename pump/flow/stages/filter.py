@@ -56,9 +56,7 @@ class Filter:
         self._later_patterns = workflow.patterns
         self._queries = ConfiguredQueries(schedules, workflow.fetch_missing)
         self._masks = Masks(flow)
-        priorities = {mask.priority for mask in flow.masks if mask.accept}
-        self._lowest_priority = min(priorities, default=0)
-        self.has_priorities = len(priorities) > 1
+        self._lowest_priority = min((mask.priority for mask in flow.masks if mask.accept), default=0)
         self._passwords = _passwords(flow)
         watched = (source for source in flow.source if isinstance(source, WatchSettings))
         self._watched = {} if flow.download else {source.base_url: source.watch for source in watched}

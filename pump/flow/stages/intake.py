@@ -82,7 +82,9 @@ class Intake:
 
     async def _connect_and_take(self, state: SourceState) -> None:
         source, overflow = state.source, self._flow.overflow
-        runs_ahead = overflow == "journal" if overflow else source.short_queue or self._filter.has_priorities
+        runs_ahead = (
+            overflow == "journal" if overflow else source.short_queue or self._scheduler.has_priorities
+        )
         async with source.open() as feed:
             state.feed, state.error, state.tried = feed, "", True
             self._emit(Kind.CONNECTED, state)
@@ -110,6 +112,8 @@ class Intake:
             await self.admit(allowed, feed.trust, source.name)
             if len(allowed) < len(arrivals):
                 raise TransientError("max_messages left no room for all that was taken")
+            if self._scheduler.has_priorities:
+                self._scheduler.on_read_ahead(len(allowed))
             await feed.ack()
 
     async def _has_room(self, runs_ahead: bool) -> bool:

@@ -13,6 +13,7 @@ CEILING = 64  # unless a remote sets `connections`
 USUAL = 16  # a server that answers within `QUICK` gets this many with no trial
 QUICK = 0.025
 REQUEST_BYTES = 256 * 1024  # so many bytes count as much work as one request
+HEAVY = 2**20  # bytes for each slot in a round. Each such connection may hold 2 MB of buffers
 LEAST_GAIN = 0.2  # in throughput, for twice the width
 LONG_ROUND = 1.0  # after this long, a round of large files is judged by its bytes
 SHORTEST_REST = 0.25
@@ -45,7 +46,9 @@ class Rest:
 class Width:
     """Finds the number of concurrent requests beyond which a server gives no more, or refuses."""
 
-    def __init__(self, ceiling: int, first: int = FIRST) -> None:
+    def __init__(self, ceiling: int, first: int = FIRST, heavy_ceiling: int = USUAL) -> None:
+        """`heavy_ceiling` applies while the files are large and come quickly."""
+        self._heavy_ceiling = heavy_ceiling
         self.ceiling = self.limit = ceiling
         self.size = min(first, ceiling)
         self.usual_duration = 0.0  # of a request, in the last round in which some ended
@@ -122,7 +125,11 @@ class Width:
 
     def _end_round(self, cost: float, now: float) -> None:
         measure, is_wanted = Measure(self.size, max(cost, 1e-6)), self.is_wanted
+        most = min(self.limit, self._heavy_ceiling) if self.bytes > HEAVY * self.size else self.limit
         self._begin_round(now)
+        if self.size > most:
+            self.size, self._before_trial = most, None
+            return
         if not self._passes_trial(measure, now):
             return
         self._best_cost = min(self._best_cost, cost)
@@ -132,8 +139,8 @@ class Width:
             pass
         elif cost > 2 * max(self._best_cost, QUICK) and self.size > self._least:
             self._before_trial, self.size = measure, max(self.size // 2, self._least)
-        elif is_wanted and self.size < self.limit:
-            self._before_trial, self.size = measure, min(2 * self.size, self.limit)
+        elif is_wanted and self.size < most:
+            self._before_trial, self.size = measure, min(2 * self.size, most)
 
     def _passes_trial(self, measure: Measure, now: float) -> bool:
         """Undo the change that this round has tried, unless it was for the better."""
