@@ -82,7 +82,7 @@ class Clients:
         return throttle
 
     def _make_controller(self, endpoint: Endpoint, remote: Remote) -> Controller:
-        given = remote.connections if "connections" in remote.model_fields_set else None
+        given = remote.connections
         first = USUAL if given or endpoint.scheme == "file" else FIRST
         rate, provider = Rate(remote.rate or 0.0), provider_of(endpoint.host)
         if provider and not remote.rate:

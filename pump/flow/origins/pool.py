@@ -31,7 +31,6 @@ class Worker(NamedTuple):
 
     prepare: Callable[[WorkItem], Awaitable[bool]]
     fetch: Callable[[WorkItem, Origin], Awaitable[None]]
-    has_hooks: bool = False
 
 
 class OriginPool:
