@@ -147,6 +147,27 @@ async def test_a_file_goes_on_after_failures_and_a_restart(world, origin, fields
     assert min(served.starts) > 5 * MIB
 
 
+async def test_the_pieces_beyond_a_gap_are_kept_too(world, origin):
+    served = origin.faults["big"] = Served(speed=2 * MIB)
+
+    def on_range(request, content):  # the first connection gets no further, while this one does
+        served.speed, served.limit, served.stalls = None, 1, True
+        further(request, content)
+
+    further, served.on_range = Served(), on_range
+    world.post("big", CONTENT)
+    async with world.pump() as pump:
+        await eventually_async(lambda: further.sent > 2 * MIB and transfers(pump)[0].connections == 1)
+        origin.faults["big"] = status(403)
+        await world.until(Kind.RETRY)
+    served = origin.faults["big"] = Served()
+    async with world.pump() as pump:
+        await world.until()
+        received = runtime_of(pump).pipelines["f"].snapshot().received
+    assert_landed(world)
+    assert 0 < received <= len(CONTENT) - 2 * MIB
+
+
 async def test_a_file_that_has_changed_meanwhile_starts_again(world, origin):
     served, _ = await fail_halfway(world, origin, identity=None)
     served.etag = '"2"'

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from pump.config.endpoint import Endpoint
-from pump.errors import PermanentError, ServerError, TransientError, UnavailableError
+from pump.errors import BusyError, PermanentError, ServerError, TransientError, UnavailableError
 from pump.testing.contracts.transfers import fetch
 from pump.transfer.s3 import PART
 from tests.servers.base import HOST
@@ -34,7 +34,7 @@ async def test_only_the_remote_decides_on_keys_and_server(scripted, connect, mon
     [
         (answer(403, b"<Code>AccessDenied</Code>"), TransientError),
         (answer(500), ServerError),
-        (answer(503, b"<Code>SlowDown</Code>"), UnavailableError),
+        (answer(503, b"<Code>SlowDown</Code>"), BusyError),
         (answer(301), UnavailableError),
     ],
 )
