@@ -6,9 +6,18 @@ import pytest
 from click.testing import CliRunner
 
 from pump import Kind, PumpError
-from pump.cli import main
-from pump.service.commands.runs import cancel_task, list_runs, pause_tasks, rerun_task, skip_task
+from pump.cli import job_log, main
+from pump.service.commands.runs import (
+    cancel_task,
+    job_output,
+    last_jobs,
+    list_runs,
+    pause_tasks,
+    rerun_task,
+    skip_task,
+)
 from pump.service.commands.workflow import start_task
+from pump.service.manual_jobs import wait_for_chain
 from tests.support.waiting import eventually_async
 from tests.workflow.support import start, task
 
@@ -215,3 +224,31 @@ async def test_a_backfill_of_a_flow_gets_just_those_days_and_names_what_is_missi
     assert result.exit_code == 1
     assert "origin/20250103" in result.stdout
     assert sorted(file.name for file in site.data.rglob("2*")) == ["20250102", "20250104"]
+
+
+async def test_the_log_of_a_running_job_is_followed_to_its_end(site, capsys):
+    site.program("model", "echo one; ./gate model; seq 2 9000; printf last")
+    async with site.running(task("model", 'command = ["./model"]')):
+        await site.run_command(start_task, name="model", key=DAY, files=[], alone=False, again=False)
+        following = asyncio.create_task(job_log.show(site.settings, "model", DAY, follow=True))
+        printed = []
+        await eventually_async(lambda: printed.extend(capsys.readouterr().out.split()) or printed)
+        [job] = await site.run_command(last_jobs, name="model", key={})
+        assert (await site.run_command(job_output, job=job.id)).text == "one\n"
+        site.write("open-model")
+        await following
+    assert printed + capsys.readouterr().out.split() == ["one", *map(str, range(2, 9001)), "last"]
+    assert (await pump(site, "task log", "model")).stdout.endswith("9000\nlast\n")
+
+
+async def test_a_waiting_command_leaves_the_state_directory_to_a_pump_that_restarts(site, caplog):
+    async with site.running(task("model", 'command = ["./gate", "model"]')):
+        root = await site.run_command(start_task, name="model", key=DAY, files=[], alone=False, again=False)
+        waiting = asyncio.create_task(wait_for_chain(site.settings, root))
+        await eventually_async(lambda: site.notes)
+    await eventually_async(lambda: "waiting for it to start again" in caplog.text)
+    assert site.notes == ["start model"]
+    site.write("open-model")
+    async with site.running():
+        await waiting
+    assert site.notes == ["start model", "start model", "end model"]
