@@ -1,6 +1,7 @@
 """The time that a key stands for, and the `{date}` field that is shifted and formatted by it."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,7 @@ DATE_FORMATS = ("%Y%m%d", "%Y-%m-%d")
 HOUR_FIELDS = ("run", "hour")
 
 
+@functools.lru_cache(maxsize=256)  # each job asks, and mostly for one date
 def parse_time(text: str, *formats: str) -> tuple[datetime, str] | None:
     """The time that is written exactly so in one of the formats, and that format."""
     for form in formats:

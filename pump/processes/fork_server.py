@@ -32,6 +32,7 @@ STALE = "stale"
 TRIAL_LIMIT = 60  # seconds, for trying out the imports of one module's libraries
 _MOST_DESCRIPTORS = 8
 _FRAME = "pump"  # around every worker and plugin: a library, wherever it is installed
+_PLUGIN_HOST = "pump.workflow.plugins.host"
 _FRAME_DIRECTORY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _ENVIRON = ("os", "collections.abc", "_collections_abc")  # the modules that `os.environ` is made of
 
@@ -121,6 +122,8 @@ class Profiler:
                 else:
                     own.add(_package(name))
                     files.append(file)
+        if self._module == _PLUGIN_HOST and self._is_library(self._module, files[0]):
+            libraries.append(self._module)
         later = set() if self._before_a_setting is None else set(libraries) - self._before_a_setting
         with open(self._descriptor, "w") as stream:
             json.dump(
@@ -271,7 +274,6 @@ class Server:
             os._exit(126)
         if generator := sys.modules.get("numpy.random"):  # `random` does this by itself
             generator.seed()
-        importlib.invalidate_caches()
         return request
 
     def _reap(self) -> None:
@@ -298,19 +300,63 @@ def _kill(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+class QuickExit:
+    """Ends a fork that has succeeded without taking its libraries apart, which costs more than a short job.
+
+    It comes after the job's threads and exit handlers. A job with a file still open gets the usual ending.
+    """
+
+    def __init__(self) -> None:
+        self.succeeded = False
+        self._descriptors: set[str] = set()
+        self._modules = 0
+        atexit.register(self._exit)  # before any library's, so it is called last
+
+    def begin(self) -> None:
+        self._descriptors = _open_files()
+        self._modules = len(sys.modules)
+
+    def _exit(self) -> None:
+        if self.succeeded and _open_files() <= self._descriptors:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            while len(sys.modules) > self._modules:  # the job's own objects are finalised as usual
+                sys.modules.popitem()
+            gc.collect()
+            os._exit(0)
+
+
+def _open_files() -> set[str]:
+    """Each with what it is, since a number is used again."""
+    found = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # that of the listing itself
+            found.add(os.readlink(f"/proc/self/fd/{number}"))
+    return found
+
+
 def main() -> None:
     """The arguments are the control socket; or for a first job its report, its name and those after `-m`."""
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.getcwd()  # as with -m
     descriptor = int(sys.argv[1])
-    request: dict[str, Any] | None
     if sys.argv[2:]:
-        Profiler(descriptor, request := {"name": sys.argv[2], "arguments": sys.argv[3:]})
+        Profiler(descriptor, {"name": sys.argv[2], "arguments": sys.argv[3:]})
+        _run(sys.argv[3:])
+        return
+    ending = QuickExit()
+    if request := Server(socket.socket(fileno=descriptor)).serve():
+        ending.begin()
+        _run(request["arguments"])
+        ending.succeeded = True
+
+
+def _run(arguments: list[str]) -> None:
+    sys.argv = arguments
+    if arguments[0] == _PLUGIN_HOST and _PLUGIN_HOST in sys.modules:
+        sys.modules[_PLUGIN_HOST].main()
     else:
-        request = Server(socket.socket(fileno=descriptor)).serve()
-    if request:
-        sys.argv = request["arguments"]
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":

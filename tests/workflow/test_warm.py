@@ -107,3 +107,31 @@ async def test_a_kill_of_pump_ends_the_warm_process_and_its_jobs(site):
         job, server = await hang(site)
         process.kill()
         await eventually_async(lambda: not (is_alive(job) or is_alive(server)))
+
+
+async def test_a_fork_ends_as_an_interpreter_does(site):
+    site.write(
+        "plugins/untidy.py",
+        """
+        import atexit, os, threading, time
+
+        def note(text):
+            with open("notes", "a") as notes:
+                print(text, file=notes)
+
+        class Untidy:
+            def process(self, *arguments):
+                global unclosed
+                if os.path.exists("leave"):
+                    unclosed = open("notes", "a")
+                    unclosed.write("unclosed\\n")
+                atexit.register(note, "handler")
+                threading.Thread(target=lambda: (time.sleep(0.05), note("thread"))).start()
+                return 0
+        """,
+    )
+    async with site.running(task("a", 'plugin = "untidy:Untidy"')):
+        await run(site, 2)
+        site.write("leave")
+        await run(site, 1)
+    assert site.notes == [*["thread", "handler"] * 3, "unclosed"]

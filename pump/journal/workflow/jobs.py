@@ -212,11 +212,12 @@ def waiting(
         "SELECT 1 FROM jobs WHERE state = 'open' AND task = ? AND item = 0 AND run < ?"
         f" AND (owner IS NOT NULL OR {mine}) LIMIT 1"
     )
-    return [
-        job
-        for job in select(transaction, where, task, now, limit + _SCANS_AHEAD)
-        if not (job.order.scan and transaction.execute(earlier, (task, job.run)))
-    ][:limit]
+    first = select(transaction, where, task, now, limit)
+    if any(job.order.scan for job in first):
+        first = select(transaction, where, task, now, limit + _SCANS_AHEAD)
+    return [job for job in first if not (job.order.scan and transaction.execute(earlier, (task, job.run)))][
+        :limit
+    ]
 
 
 _SCANS_AHEAD = 20

@@ -66,5 +66,9 @@ def _process() -> None:
     pump.close()
 
 
-if __name__ == "__main__":
+def main() -> None:
     _try_imports(json.loads(sys.argv[1])) if sys.argv[1:] else _process()
+
+
+if __name__ == "__main__":
+    main()
