@@ -212,7 +212,8 @@ def _require_success(jobs: list[JobView]) -> None:
 
 
 def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("pump").setLevel(logging.INFO)
 
 
 def _require_what_it_needs(settings: Settings, task: Task, lacking: list[str], file: str | None) -> None:

@@ -28,7 +28,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-STALE = "stale"
+STALE, PID = "stale", "pid "
 TRIAL_LIMIT = 60  # seconds, for trying out the imports of one module's libraries
 _MOST_DESCRIPTORS = 8
 _FRAME = "pump"  # around every worker and plugin: a library, wherever it is installed
@@ -254,7 +254,7 @@ class Server:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            status.sendall(f"{os.getpid()}\n".encode())
+            status.sendall(f"{PID}{os.getpid()}\n".encode())
             for each in (status, self._control, self._woken, self._wake):
                 each.close()
             for job in self._jobs.values():

@@ -38,8 +38,8 @@ class Fork:
         for line in map(bytes.decode, lines):
             if line == fork_server.STALE:
                 self.stale = True
-            elif not self.pid and int(line) > 0:
-                self.pid = int(line)
+            elif line.startswith(fork_server.PID):
+                self.pid = int(line.removeprefix(fork_server.PID))
             else:
                 self._end(int(line))
                 return

@@ -68,6 +68,29 @@ def steps(transaction: Transaction, chain: TaskGraph, key: Key, names: Sequence[
     return _Overview(transaction, chain, key).steps(names)
 
 
+def summed_up(chain: TaskGraph, key: Key, found: Sequence[StepView]) -> list[StepView]:
+    """A flow's task has a step for each file. Make one of all those with the same time, within this key."""
+    per_file = {task.name for task in chain.settings.task if flows_of(task, chain.settings.flow)}
+    groups: dict[tuple[str, str], tuple[Key, list[StepView]]] = {}
+    for step in found:
+        shown = {f: v for f, v in step.key.items() if step.name not in per_file or f in (*key, "date", "run")}
+        groups.setdefault((step.name, _name(shown)), (shown, []))[1].append(step)
+    return [_sum(shown, group) if len(group) > 1 else group[0] for shown, group in groups.values()]
+
+
+def _sum(key: Key, group: Sequence[StepView]) -> StepView:
+    order = ("failed", "running", "queued", "paused")
+    worst = min(group, key=lambda step: order.index(step.state) if step.state in order else len(order))
+    counts = ", ".join(f"{count:,} {state}" for state, count in Counter(s.state for s in group).items())
+    return replace(
+        worst,
+        key=key,
+        time=max(filter(None, (step.time for step in group)), default=None),
+        detail=f"{counts}; {describe(worst.key)} {worst.detail}" if worst.detail else counts,
+        jobs=[job for step in group for job in step.jobs],
+    )
+
+
 class _Overview:
     """One look at the journal, for one key or a part of one."""
 
@@ -78,6 +101,7 @@ class _Overview:
         self._paused = runs.paused(transaction)
         self._late = deadlines.find(transaction, "late", chain.timed)
         self._of = cache(self._look_at)
+        self._has_needless = cache(lambda name: any(step.state == "not needed" for step in self._of(name)))
         self._outcomes = cache(self._read_outcomes)
 
     def steps(self, names: Sequence[str]) -> list[StepView]:
@@ -180,8 +204,9 @@ class _Overview:
     def _is_unlikely(self, entry: tuple[str, str], key: Key) -> bool:
         """Whether an outcome does not come for this key when all goes well."""
         source, name = entry
-        states = {step.state for step in self._of(source) if agree(key, step.key)}
-        return is_trouble(name) or states == {"not needed"}
+        if is_trouble(name) or not self._has_needless(source):
+            return is_trouble(name)
+        return {step.state for step in self._of(source) if agree(key, step.key)} == {"not needed"}
 
     def _read_outcomes(self, entry: tuple[str, str], fields: tuple[str, ...]) -> set[str]:
         known = (each for each, _ in outcomes.every(self._transaction, entry[0]) if each.name == entry[1])

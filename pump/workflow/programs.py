@@ -9,10 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pump.background import in_thread
+from pump.config.nowcast import DECIDER
 from pump.config.settings import Settings
 from pump.config.tasks import Task
+from pump.errors import PermanentError, explain
 from pump.processes.child import spawn
 from pump.workflow import commands
+from pump.workflow.launcher import Call
+from pump.workflow.placement import place
 
 IMPORT_LIMIT = 120.0
 
@@ -23,9 +27,21 @@ async def problems(settings: Settings) -> list[str]:
     missing = await in_thread(
         lambda: [f'task "{t.name}": {why}' for t in tasks for why in _missing(settings, t)]
     )
+    missing += await _system_errors(settings)
     return missing + await _import_errors(
         settings, [t for t in tasks if (t.worker or t.plugin) and not t.java]
     )
+
+
+async def _system_errors(settings: Settings) -> list[str]:
+    """Nothing of a NEMO_Nowcast system goes on without its Python and its `next workers module`."""
+    if not settings.system:
+        return []
+    module = settings.system.message_registry.next_workers_module
+    try:
+        return await _import_errors(settings, [settings.tasks[DECIDER].model_copy(update={"worker": module})])
+    except (PermanentError, OSError) as error:
+        return [f"nowcast: cannot run the system's python: {explain(error)}"]
 
 
 def _missing(settings: Settings, task: Task) -> Iterator[str]:
@@ -51,13 +67,17 @@ async def _import_errors(settings: Settings, tasks: list[Task]) -> list[str]:
     if not tasks:
         return []
     wanted = json.dumps([(task.name, task.worker, task.plugin) for task in tasks])
+    call = Call(
+        [*commands.PLUGIN_HOST, wanted], commands.directory(settings), commands.environment(settings), 0
+    )
+    call = (await in_thread(place, settings, tasks[0], call, {}, None)).call  # they share one environment
     with tempfile.TemporaryFile() as output:
         async with spawn(
-            [*commands.PLUGIN_HOST, wanted],
+            call.arguments,
             grace=0.5,
             reaper=None,
-            cwd=commands.directory(settings),
-            env=commands.environment(settings),
+            cwd=call.directory,
+            env=call.environment,
             stdout=output,
             stderr=output,
         ) as child:

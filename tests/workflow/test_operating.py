@@ -252,3 +252,16 @@ async def test_a_waiting_command_leaves_the_state_directory_to_a_pump_that_resta
     async with site.running():
         await waiting
     assert site.notes == ["start model", "start model", "end model"]
+
+
+async def test_the_files_of_a_flows_task_are_one_line(site):
+    site.write("2")
+    crop = task(
+        "crop", 'command = ["./unless", "{n}"]', r"match = '(?P<date>\d{8})_(?P<n>\d)'", "attempts = 1"
+    )
+    async with site.running('FLOW\ntasks = ["crop"]' + crop):
+        await site.deliver(*(f"20250131_{n}" for n in "123"))
+        await site.sees(Kind.DELIVERED, 2)
+        await site.sees(Kind.DEAD)
+        assert await states(site) == {"crop": ("failed", "2 done, 1 failed; date=20250131 n=2 exit code 1")}
+        assert await states(site, n="3") == {"crop": ("done", "")}

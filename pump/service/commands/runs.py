@@ -41,7 +41,8 @@ async def list_runs(context: CommandContext, *, key: Key, days: int = 1) -> Runs
         dated = [name for name in names if "date" in chain.keys[name]]
         steps = [step for each in keys for step in overview.steps(transaction, chain, each, dated)]
         others = [name for name in names if name not in dated and (not key or key.keys() & chain.keys[name])]
-        return Runs(steps + overview.steps(transaction, chain, key, others), dates)
+        steps += overview.steps(transaction, chain, key, others)
+        return Runs(overview.summed_up(chain, key, steps), dates)
 
     return await context.journal.database.read(work)
 
