@@ -17,7 +17,7 @@ from pump.errors import CutError, Interrupted, PermanentError, TransientError, U
 from pump.transfer.base import Fence, Sink
 from pump.transfer.listing import Folder as Folder
 from pump.transfer.listing import Tree
-from pump.transfer.network import SizedSink
+from pump.transfer.network import tell_size
 from pump.transfer.throttle import Throttle
 
 MAX_LISTING = 64 * 2**20
@@ -66,8 +66,8 @@ def resume_at(sink: Sink, version: str | None) -> int:
 
 def expect(sink: Sink, size: int | None, *, announced: int | None) -> None:
     """Tell a sink the size that the server gives, so that the limit for unknown sizes does not apply."""
-    if announced is None and size and isinstance(sink, SizedSink):
-        sink.expect(size)
+    if announced is None and size:
+        tell_size(sink, size)
 
 
 def changed(endpoint: Endpoint) -> TransientError:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import posixpath
 import time
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from pathlib import PurePosixPath
 
 from pump.config.endpoint import Endpoint
@@ -20,6 +20,8 @@ from pump.transfer.ftp.session import Dialect, FtpSession, RefusedError
 from pump.transfer.ftp.tree import FtpTree
 from pump.transfer.throttle import Throttle
 
+Check = Callable[[FtpSession], Awaitable[None]]
+
 
 class FtpClient:
     """The client of an FTP or FTPS server."""
@@ -33,8 +35,14 @@ class FtpClient:
     async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
         policy.check(source)
-        async with self._session(policy) as session, _naming_missing_files():
+        before: Stat | None = None
+
+        async def look(session: FtpSession) -> None:
+            nonlocal before
             before = await _stat(session, source, source.path)
+
+        async with self._session(policy, look) as session, _naming_missing_files():
+            before = before or await _stat(session, source, source.path)
             version = files.version_of(*before)
             offset = files.resume_at(sink, version)
             if offset and await session.ask_all(source, ["REST 0"], expected="3") == [None]:
@@ -135,8 +143,9 @@ class FtpClient:
             self._take(session).abort()
 
     @contextlib.asynccontextmanager
-    async def _session(self, policy: UrlPolicy) -> AsyncIterator[FtpSession]:
-        session = await self._reuse(policy) or await FtpSession.open(
+    async def _session(self, policy: UrlPolicy, check: Check | None = None) -> AsyncIterator[FtpSession]:
+        """`check` is what to ask an idle session in place of NOOP, to see that it still works."""
+        session = await self._reuse(policy, check) or await FtpSession.open(
             self._server, self._remote, policy, self._dialect
         )
         try:
@@ -148,14 +157,14 @@ class FtpClient:
             else:
                 session.abort()
 
-    async def _reuse(self, policy: UrlPolicy) -> FtpSession | None:
+    async def _reuse(self, policy: UrlPolicy, check: Check | None) -> FtpSession | None:
         if not self._idle:
             return None
         session = next(reversed(self._idle))
         policy.check_address(self._server.host, session.address)
         self._take(session)
         try:
-            await session.command(self._server, "NOOP")
+            await (check(session) if check else session.command(self._server, "NOOP"))
         except BaseException as error:
             session.abort()
             if isinstance(error, TransientError):

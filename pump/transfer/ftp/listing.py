@@ -1,7 +1,7 @@
 """Reads the lines of FTP listings. aioftp's parsers strip blanks and some letters from the ends of names."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 _MONTH, _DAY, _CLOCK = r"\d*[^\d\s.]\S*", r"\d\d?[^\d\s]?", r"(?:\d\d?:\d\d(?::\d\d)?|\d{4}[^\d\s]?)"
@@ -40,8 +40,10 @@ def parse_size(text: str | None) -> int | None:
 
 def parse_time(text: str | None) -> float | None:
     """From MDTM or MLSD, which both use UTC."""
+    if not (text and len(text) >= 14 and text[:14].isdecimal()):
+        return None
     try:
-        return datetime.strptime((text or "")[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
+        return datetime.fromisoformat(f"{text[:8]}T{text[8:14]}Z").timestamp()
     except ValueError:
         return None
 

@@ -98,6 +98,7 @@ class FtpSession:
                 await ftp.command(f"PASS {password}", ("230", "202"), censor_after=len("PASS "))
             for command in ("PBSZ 0", "PROT P", "TYPE I") if secure else ("TYPE I",):
                 await ftp.command(command, "2xx")
+            ftp.stream.throttles.clear()  # they limit nothing, and their accounts cost more than a reply
         except BaseException:
             self.abort()
             raise
@@ -109,7 +110,7 @@ class FtpSession:
 
     async def command(self, about: Endpoint, command: str, expected: str = "2") -> str:
         """The text of the reply, whose code must start with `expected`."""
-        await self._send(about, [command])
+        self._send([command])
         return await self._reply(about, expected)
 
     async def ask_all(self, about: Endpoint, commands: list[str], expected: str = "2") -> list[str | None]:
@@ -117,7 +118,7 @@ class FtpSession:
         replies: list[str | None] = []
         for start in range(0, len(commands), PIPELINE):
             batch = commands[start : start + PIPELINE]
-            await self._send(about, batch)
+            self._send(batch)
             for _ in batch:
                 self.in_step = False
                 try:
@@ -193,10 +194,12 @@ class FtpSession:
             raise _NoPortError(f"{about}: the server named no port for the data")
         return port
 
-    async def _send(self, about: Endpoint, commands: list[str]) -> None:
+    def _send(self, commands: list[str]) -> None:
+        """There are few enough not to wait for room, and the wait for their replies has the deadline."""
         lines = "".join(f"{_encode(command)}\r\n" for command in commands)
         self.in_step = False
-        await self.call(about, self._ftp.stream.write(lines.encode("latin-1")))
+        if not self._ftp.stream.writer.is_closing():  # else reading the reply tells
+            self._ftp.stream.writer.write(lines.encode("latin-1"))
 
     async def _reply(self, about: Endpoint, expected: str) -> str:
         code, lines = await self.call(about, self._ftp.parse_response())
