@@ -200,6 +200,7 @@ class Upload(NamedTuple):
         self,
         rename: Callable[[str, str], Awaitable[None]],
         is_file: Callable[[str], Awaitable[bool]],
+        is_directory: Callable[[str], Awaitable[bool]],
         remove: Callable[[str], Awaitable[None]],
     ) -> None:
         """Give the file its final name, on a server whose refusals need not tell their cause."""
@@ -207,6 +208,8 @@ class Upload(NamedTuple):
             return
         await self._check_claim()  # a pump that takes over deletes the temporary file
         if await attempt(rename(self.temporary, self._other_name)):
+            if not await is_directory(posixpath.dirname(self.temporary)):
+                raise refusal  # somebody has removed it with all that it held, which no setting would help
             raise self._cannot_rename(refusal, still_there=await is_file(self.temporary))
         await rename(self._other_name, self.temporary)
         # Renaming works, so the old file is in the way. Its name is missing for a moment.

@@ -411,4 +411,9 @@ async def _put_in_place(session: SftpSession, upload: Upload) -> None:
             return not isinstance(error, MissingError)
         return found.type != asyncssh.FILEXFER_TYPE_DIRECTORY
 
-    await upload.put_in_place(rename, is_file, lambda path: _remove(session, target, path))
+    async def is_directory(path: str) -> bool:
+        return not isinstance(
+            await files.attempt(session.call(target, sftp.stat(_path(f"{path}/")))), MissingError
+        )
+
+    await upload.put_in_place(rename, is_file, is_directory, lambda path: _remove(session, target, path))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import time
 from functools import partial
 
@@ -295,6 +296,53 @@ async def test_a_server_that_takes_each_file_at_once_never_gets_copy_after_copy(
         ):
             await site.until(count=2)
     assert sorted(taken[1:]) == ["a", "b"]
+
+
+async def test_a_directory_that_is_removed_during_an_upload_does_not_stop_the_sending(site, www):
+    removals = [www / "day"]
+
+    class Wiped(asyncssh.SFTPServer):
+        def close(self, file):
+            super().close(file)
+            while removals:
+                shutil.rmtree(removals.pop())
+
+    write(site.inbox / "day/a")
+    async with (
+        odd.odd_sftp(www, Wiped) as remote,
+        site.watching(download=False, remote=remote, send={"url": remote["url"]}),
+    ):
+        await site.until()
+    assert snapshot(www / "day") == {"a": b"content"}
+
+
+async def test_new_files_of_a_long_listing_all_settle_before_the_next_one(site, www):
+    for path in ("day/new", "slow/new"):
+        write(www / path)
+
+    async def dawdle(request):
+        await asyncio.sleep(0.3 if request.path == "/slow/" else 0)
+
+    async with (
+        odd.OddWeb(www, refuse=dawdle) as server,
+        site.pump(source={"poll": server.url, "every": "1h", "settle": "0.5s"}),
+    ):
+        await site.until(count=4)
+    assert server.paths("GET").count("/slow/") == 2
+
+
+async def test_a_polled_file_that_is_replaced_more_often_than_settle_is_delivered(site):
+    www = site.directory / "www"
+    www.mkdir()
+    async with (
+        odd.OddWeb(www) as server,
+        site.pump(source={"poll": server.url, "every": "0.2s", "settle": "0.7s"}),
+        asyncio.timeout(60),
+    ):
+        while not site.of_kind(Kind.DELIVERED):
+            os.replace(write(site.directory / "next", os.urandom(100)), www / "latest")
+            await asyncio.sleep(0.3)
+    assert len((site.data / "latest").read_bytes()) == 100
 
 
 @pytest.mark.parametrize("temporary", ["{name}.part", "tmp/{name}", False])

@@ -25,7 +25,7 @@ from pump.sources.directory.source import (
     suspect_unmounted,
 )
 from pump.sources.directory.survey import Surveyed, Surveyor
-from pump.sources.directory.tracker import Change, ChangeTracker, Listing
+from pump.sources.directory.tracker import Change, ChangeTracker, Listing, busy_settle
 from pump.transfer import Client, Clients
 from pump.transfer.listing import Folder, Tree
 
@@ -81,7 +81,7 @@ class PollLister:
         self._round: _Round | None = None
         self._reading: dict[asyncio.Task[Surveyed], str] = {}
         self._next_listing = 0.0
-        self._may_look_early = False
+        self._early_looks: list[float] = []
         self._retry_at = 0.0
 
     @property
@@ -105,11 +105,14 @@ class PollLister:
             await asyncio.gather(*reading, return_exceptions=True)
 
     async def wait(self, due: float) -> None:
-        """Between two regular listings there is at most one more, to see what has settled."""
+        """Between two regular listings, look once at busy files, and once at what has settled."""
         if self._round:
             return
-        until = min(due, self._next_listing) if self._may_look_early else self._next_listing
-        self._may_look_early = False
+        until = self._next_listing
+        while self._early_looks:
+            if (moment := self._early_looks.pop(0)) >= due:
+                until = min(until, moment)
+                break
         while (left := until - time.monotonic()) > 0:
             await asyncio.sleep(left)
 
@@ -217,27 +220,24 @@ class PollLister:
         """Add the known paths that the listing has shown to be gone."""
         known = {*tracker.unsettled} if this.only is not None else {*tracker.unsettled, *tracker.notes}
         absent, tops, unreadable = known - this.seen, tuple(this.tops), set(this.unreadable)
+        expired = {path for path in absent if not path.startswith(tops)}
+        unknown = {path for path in absent - expired if _is_at_or_below(path, unreadable)}
+        lost = (absent - expired - unknown) & tracker.notes.keys()
+        if this.only is None and lost and not (this.seen or this.consents or self._moves):
+            if self._removes:
+                raise suspect_unmounted(self._settings.shown, "lists no files any more")
+            absent -= lost  # a spool is often empty; the notes stay, in case it is a disk that will come back
+        listing, now = this.listing, time.monotonic()
+        listing.paths, listing.expired, listing.ended = absent, expired, now
+        listing.unready |= unknown
+        if absent:
+            listing.began = min(listing.began or this.started, this.started)
         if this.only is None:
             if this.missing and len(this.missing) == len(tops):
                 self._alarms.add(self._settings.shown, "the server has no directory for the present time")
-            if tracker.notes and not (this.seen or this.consents or self._moves or self._settings.dated):
-                if self._removes:
-                    raise suspect_unmounted(self._settings.shown, "lists no files any more")
-                # A spool is often empty. The notes stay, in case it is a disk that will come back.
-                absent -= tracker.notes.keys()
-            self._next_listing, self._may_look_early = time.monotonic() + self._settings.every, True
+            self._next_listing = now + self._settings.every
+            self._early_looks = [now + busy_settle(self.settle), now + self.settle]
             self._surveyor.on_listed(this.began)
-        listing = this.listing
-        listing.began = min(listing.began or this.started, this.started) if absent else listing.began
-        listing.ended = time.monotonic()
-        for path in absent:
-            if not path.startswith(tops):
-                listing.expired.add(path)
-            elif not unreadable.isdisjoint(
-                each.removesuffix("/") for each in _directories_above([f"{path}/"])
-            ):
-                listing.unready.add(path)  # nothing is known of it
-            listing.paths.add(path)
 
 
 def tree_of(client: Client, settings: PollSettings) -> Tree:
@@ -268,6 +268,10 @@ def _directories_above(paths: Iterable[str]) -> set[str]:
         while (path := path.rpartition("/")[0]) and f"{path}/" not in found:
             found.add(f"{path}/")
     return found
+
+
+def _is_at_or_below(path: str, places: set[str]) -> bool:
+    return bool(places) and any(each.removesuffix("/") in places for each in _directories_above([f"{path}/"]))
 
 
 def open_poll(settings: PollSettings, context: SourceContext) -> DirectorySource:

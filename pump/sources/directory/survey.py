@@ -43,6 +43,7 @@ class Surveyor:
         self.is_first = True  # whether no listing has been completed yet
         self._settings = settings
         self._flow = flow
+        self._passes_times_on = not (flow.download and all(publish.base_url for publish in flow.publish))
         self._outputs = outputs
         self._throttle = throttle
         self._alarms = alarms
@@ -109,7 +110,7 @@ class Surveyor:
     def _take_on_trust(self, tree: Tree, entry: Entry, listing: Listing) -> bool:
         """Take a new entry as it is listed, if it is surely old and the flow needs no exact time."""
         flow = self._flow
-        if (shown := tree.shown_time(entry)) is None or isinstance(entry, Untyped) or not flow.download:
+        if (shown := tree.shown_time(entry)) is None or isinstance(entry, Untyped) or self._passes_times_on:
             return False
         knows_zone = time.monotonic() < self._zone_expires
         written, doubt = (shown - self._zone, 60) if knows_zone else (shown, ZONES)
@@ -128,6 +129,8 @@ class Surveyor:
 
     def _note_age(self, tree: Tree, path: str, mtime: float, listing: Listing) -> None:
         """A file that was written long ago needs no second look. Some servers give local times as UTC."""
+        if self._flow.delete_at_origin:  # a mistake about its age could not be made good
+            return
         age = time.time() + (-ZONES if tree.clock is None else tree.clock) - mtime
         if age > self._settings.settle_time + TIME_UNCERTAINTY and mtime > UNFINISHED_BEFORE:
             listing.settled.add(path)

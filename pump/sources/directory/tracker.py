@@ -154,7 +154,7 @@ class ChangeTracker:
             count, wait = count + 1 if entry_stat.inode != old.inode else 0, 0.0
         else:  # and its file grows
             replaced = entry_stat.size is not None and entry_stat.size <= (old.size or 0)
-            count, wait = count + (replaced and self._busy), min(self._settle / 10, BUSY_SETTLE)
+            count, wait = count + (replaced and self._busy), busy_settle(self._settle)
         is_busy = count >= BUSY_AFTER and began - pending.since >= self._settle
         return _Pending(entry_stat, ended + (wait if is_busy else self._settle), pending.since, count)
 
@@ -207,6 +207,11 @@ class ChangeTracker:
 
     def _was_directory(self, path: str) -> bool:
         return path in self.notes and self.notes[path].entry_stat.type is EntryType.DIRECTORY
+
+
+def busy_settle(settle: float) -> float:
+    """How long a polled file must look the same, once it is known to be replaced whole."""
+    return min(settle / 10, BUSY_SETTLE)
 
 
 def _identity(entry_stat: EntryStat) -> tuple[object, ...]:

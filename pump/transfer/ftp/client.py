@@ -234,7 +234,12 @@ async def _put_in_place(session: FtpSession, upload: Upload, *, tells_sizes: boo
             return await session.ask_all(target, [f"SIZE {path}"]) != [None]
         return await session.ask_all(target, [f"RNFR {path}"], expected="3") != [None]
 
+    async def is_directory(path: str) -> bool:
+        # A server that refuses every CWD says nothing by refusing this one.
+        top, entered = await session.ask_all(target, ["CWD /", f"CWD {path}"])
+        return top is None or entered is not None
+
     async def remove(path: str) -> None:
         await session.command(target, f"DELE {path}")
 
-    await upload.put_in_place(rename, is_file, remove)
+    await upload.put_in_place(rename, is_file, is_directory, remove)
