@@ -65,6 +65,16 @@ async def test_a_damaged_file_with_no_checksum_is_tried_again(world):
     assert landed(world) == {"a": NOISE}
 
 
+async def test_a_waiting_item_that_moves_to_a_new_directory_is_unpacked_as_its_new_name_says(world):
+    async with world.pump(mirror=False, directory=world.directory / "old") as pump:
+        await pump.announce(world.feed.base_url + "a.gz")
+        await world.until(Kind.RETRY)
+    world.feed.write("a.gz", gzip.compress(b"a"))
+    async with world.pump(mirror=False, unpack=True):
+        await world.until()
+    assert landed(world) == {"a": b"a"}
+
+
 async def test_a_mask_may_unpack_and_a_removal_finds_the_unpacked_file(world):
     masks = [{"accept": "keep"}, {"accept": "", "unpack": True}]
     async with world.pump(mask=masks, operations=["create", "remove"]) as pump:

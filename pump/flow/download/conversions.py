@@ -1,11 +1,10 @@
 """The downloads that take more than reading the announced URL: subsets, packed files and temporary links."""
 
-import msgspec
-
 from pump.config.flow import Flow
 from pump.errors import PermanentError
 from pump.flow.download.documents import download_url
 from pump.flow.download.downloader import Downloader
+from pump.flow.download.relocation import as_masks_saw
 from pump.flow.download.staged import TempFile
 from pump.flow.download.subsets import Subsets
 from pump.flow.download.unpack import unpack
@@ -40,8 +39,7 @@ class Conversions:
             )
         if self._selects or item.selection:
             # By the present settings, so that `pump retry` helps once a pattern has been mended.
-            # Only the link has the whole query of a configured URL.
-            seen = msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
+            seen = as_masks_saw(item)
             mask = self._masks.choose(seen).mask
             if item.selection and not mask.accept:
                 raise PermanentError("no mask accepts it any more, so there is no telling what to select")

@@ -6,6 +6,7 @@ import time
 
 import msgspec
 
+from pump.announcement import Announcement
 from pump.background import in_thread
 from pump.config.flow import Flow
 from pump.errors import Interrupted, PermanentError, unless_gone
@@ -15,6 +16,7 @@ from pump.fs.tree import DirectoryMaker
 from pump.item import LAND, FileStat, Step, WorkItem
 from pump.journal.items.store import ItemStore
 from pump.journal.kv import KeyValueStore
+from pump.routing.conversions import packing
 from pump.routing.masks import LocalPlace, Masks
 from pump.routing.queries import Query
 from pump.routing.versions import digest
@@ -60,9 +62,7 @@ class Relocator:
 
     def _place(self, item: WorkItem) -> LocalPlace | None:
         """Return where the masks would put an item now, if they still take it."""
-        # Only the link has the whole query of a configured URL.
-        seen = msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
-        choice = self._masks.choose(seen)
+        choice = self._masks.choose(seen := as_masks_saw(item))
         return self._masks.place(seen, choice, time.time()) if choice.mask.accept else None
 
     async def _check(self, item: WorkItem) -> None:
@@ -88,9 +88,15 @@ class Relocator:
             item.done.discard(LAND)
         else:
             item.done.clear()  # an after_accept hook may have chosen the old path
+            item.packing = packing(item.announcement, self._masks.choose(as_masks_saw(item)).mask)
         item.old_location = item.old_location and root + item.old_location[len(item.root) :]
         item.root, item.location, item.file, item.saved = root, location, None, None
         return True
+
+
+def as_masks_saw(item: WorkItem) -> Announcement:
+    """The item's announcement, with the whole query of a configured URL, which only the link has."""
+    return msgspec.structs.replace(item.announcement, retrieve_path=f"?{item.url.partition('?')[2]}")
 
 
 def _is_there(path: str, saved: FileStat | None) -> bool:
