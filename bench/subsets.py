@@ -146,7 +146,8 @@ def main():
             fields = f":(?:{'|'.join(names)}):" if "Herbie" in subject else ",".join(params)
             if options.one_range:  # as it is set up for the clouds
                 program = program.replace(
-                    "maximum_retries", "source_accept_multiple_ranges=False, maximum_retries"
+                    "maximum_retries",
+                    "source_accept_ranges=True, source_accept_multiple_ranges=False, maximum_retries",
                 )
             commands[subject] = [python, "-c", program, url, "data", str(FILES), fields]
         print(f"8 fields from each of {FILES} files: {sum(map(len, files.values())) / 1e6:.0f} MB at 50 ms")
