@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import logging
 import os
 import sys
 
 import click
 
+from pump.cli import logs
 from pump.cli.common import settings_argument
 from pump.config.nowcast import LOCALHOST
 from pump.config.settings import Settings
@@ -36,7 +36,7 @@ def worker(settings: Settings, module: str, args: tuple[str, ...], host: str, wa
         module = settings.tasks[module].worker or module
     launch, name = Launch(module, list(args), host), system and system.name_of(module)
     if name and not {"--debug", "--help", "-h"}.intersection(args):
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+        logs.configure(verbose=False)
         jobs = asyncio.run(_launch(settings, launch, wait=wait))
         if failed := [f"{job.task} {job.id}: {printable(job.error)}" for job in jobs if job.state == "dead"]:
             raise PumpError("\n".join(failed))

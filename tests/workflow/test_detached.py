@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from pump import Kind, SettingsError
+from pump.journal import open_journal
 from pump.journal.items.admin import Selection
 from pump.service.commands.retries import drop_items
 from pump.service.commands.runs import cancel_task
@@ -116,6 +117,20 @@ async def test_a_job_that_has_lost_its_supervisor_is_ended_before_its_next_attem
         site.write("open")
         await site.sees(Kind.JOB_DONE)
     assert "lost" in site.seen(Kind.JOB_RETRY)[0].detail
+
+
+async def test_a_job_whose_process_has_a_damaged_record_is_not_started_again(site):
+    site.program("long", LONG)
+    async with site.running('[[task]]\nname = "t"\ncommand = ["./long"]\ndetach = true'):
+        await begin(site)
+    async with open_journal(site.settings) as journal:
+        store = journal.store("detached")
+        await store.write(dict.fromkeys(await store.read(), b"\xc1"))
+    site.write("open")
+    async with site.running():
+        [dead] = await site.sees(Kind.JOB_DEAD)
+    assert "damaged" in dead.detail
+    assert site.notes.count("start") == 1
 
 
 async def test_a_job_outlives_a_cut_link_and_a_long_outage_is_an_alarm(site, host, monkeypatch):

@@ -38,6 +38,17 @@ def find(transaction: Transaction, directory: str) -> Detached | None:
     return found if isinstance(found, Detached) else None
 
 
+def take_damaged(transaction: Transaction, name: str) -> list[str]:
+    """Erase the damaged records whose directory's name begins like this, and return the directories."""
+    damaged = [
+        directory
+        for directory, value in kv.get_all(transaction, NAMESPACE).items()
+        if directory.rpartition("/")[2].startswith(name) and isinstance(decode(Detached, value), Undecodable)
+    ]
+    kv.put(transaction, NAMESPACE, dict.fromkeys(damaged))
+    return damaged
+
+
 def put(transaction: Transaction, record: Detached) -> None:
     kv.put(transaction, NAMESPACE, {record.directory: msgspec.msgpack.encode(record)})
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from pump.config.endpoint import Endpoint
-from pump.errors import Interrupted, PumpError, TransientError, UnavailableError, explain
+from pump.errors import Interrupted, PermanentError, PumpError, TransientError, UnavailableError, explain
 from pump.journal.database import Transaction, Work
 from pump.journal.workflow import detached, jobs
 from pump.journal.workflow.detached import Detached
@@ -67,6 +67,7 @@ class DetachedJob:
         self._chain = chain
         self._job = job
         self._listener = listener
+        self._name = f"{job.task}-{job.id}-"
         self._away_since = 0.0
         self._alarmed = False
         self.record: Detached | None = None
@@ -75,6 +76,13 @@ class DetachedJob:
     async def find(self) -> Detached | None:
         """Look for the job's process. Earlier ones for the same work are ended first."""
         chain, work = self._chain(), self._job.order.identity(self._job.task)
+        if self._job.claim > 1 and (
+            lost := await chain.commit(partial(detached.take_damaged, name=self._name))
+        ):
+            raise PermanentError(
+                f"the journal's record of its process is damaged: see that nothing runs from {lost[0]}, "
+                "and then retry it"
+            )
         for record, wanted in await chain.commit(_review):
             if wanted and record.job == self._job.id:
                 self.record = record
@@ -124,7 +132,7 @@ class DetachedJob:
         chain, job = self._chain(), self._job
         parent = REMOTE_DIRECTORY if start.host else chain.settings.state / "detached"
         new = Detached(
-            directory=f"{parent}/{job.task}-{job.id}-{uuid.uuid4().hex[:16]}",
+            directory=f"{parent}/{self._name}{uuid.uuid4().hex[:16]}",
             job=job.id,
             work=job.order.identity(job.task),
             host=start.host.server if start.host else "",
