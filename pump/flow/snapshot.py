@@ -27,7 +27,7 @@ class OriginSnapshot(NamedTuple):
 
 
 class TransferSnapshot(NamedTuple):
-    """A download that is under way, or waits for its turn at the remote."""
+    """A download that is under way."""
 
     item: int
     path: str  # below the flow's directory

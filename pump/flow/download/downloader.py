@@ -96,6 +96,7 @@ class Downloader:
                 await download.add(item.announcement.content)
                 return await download.finish()
             with Progress(self.transfers, item, size) as progress:
+                progress.is_waiting = True
                 if earlier := self._temp_files.resumable(item):
                     await download.take_up(earlier)
                     await self._temp_files.remove_earlier(item, keep=False)

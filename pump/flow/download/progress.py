@@ -15,18 +15,19 @@ class Transfers:
         self.received = 0
 
     def snapshot(self) -> list[TransferSnapshot]:
-        return [progress.snapshot() for progress in self.running]
+        return [progress.snapshot() for progress in self.running if not progress.is_waiting]
 
 
 class Progress:
     """One transfer's counts. It shows in its flow's snapshots for the length of a `with` block."""
 
-    __slots__ = ("_began", "_fetched", "_item", "_transfers", "connections", "received", "size")
+    __slots__ = ("_began", "_fetched", "_item", "_transfers", "connections", "is_waiting", "received", "size")
 
     def __init__(self, transfers: Transfers, item: WorkItem, size: int | None) -> None:
         self.size = size
         self.received = 0  # what is there of the file, from earlier claims too
         self.connections = 1
+        self.is_waiting = False  # for its first turn at the remote
         self._transfers = transfers
         self._item = item
         self._began = time.monotonic()
@@ -38,6 +39,10 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         del self._transfers.running[self]
+
+    def on_turn(self) -> None:
+        if self.is_waiting:
+            self.is_waiting, self._began = False, time.monotonic()
 
     def add(self, n_bytes: int) -> None:
         self.received += n_bytes

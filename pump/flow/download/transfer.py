@@ -56,6 +56,7 @@ class Transfer:
         self._may_split = may_be_large and url.startswith(_SPLITS)
         self._is_answered = False
         self._pieces: Pieces | None = None  # while the file is split
+        self._is_large: asyncio.Event | None = None  # set once enough has come to think of splitting
         self._own: Piece | None = None  # the plain request's piece
 
     async def run(self) -> None:
@@ -80,6 +81,7 @@ class Transfer:
     async def _fetch_plainly(self) -> None:
         download, self._is_answered = self._download, False
         async with self._throttle, OriginRequest(self._origin, self._url) as self._request:
+            self._progress.on_turn()
             try:
                 await self._client.fetch(self._url, self, self._policy, size=self._announced_size)
             except _Overtaken:
@@ -122,6 +124,8 @@ class Transfer:
             else:
                 self._progress.add(len(chunk))
                 await self._download.add(chunk)
+            if self._is_large and self._download.offset >= CHUNK:
+                self._is_large.set()
             await self._throttle.spend(len(chunk))
         finally:
             self._request.resume_timer()
@@ -145,7 +149,8 @@ class Transfer:
             Widening(bandwidth.per_second if bandwidth else None),
             asyncio.Event(),
         )
-        async with running(self._widen(), "further connections"):
+        self._is_large = asyncio.Event()
+        async with running(self._widen(self._is_large), "further connections"):
             await self._fetch_plainly()
             if not (pieces := self._pieces):
                 return
@@ -163,8 +168,9 @@ class Transfer:
         await self._download.rewind()
         await self._download.refuse_page()
 
-    async def _widen(self) -> None:
+    async def _widen(self, is_large: asyncio.Event) -> None:
         """Watch the speed, and keep as many connections at work as pay."""
+        await is_large.wait()
         await asyncio.sleep(FIRST_LOOK)
         try:
             async with asyncio.TaskGroup() as group:
@@ -172,7 +178,7 @@ class Transfer:
                     for _ in range(self._lacking()):
                         if self._throttle.spare() and (self._pieces or self._split()).free:
                             group.create_task(self._work_beside(), name="further connection")
-                    await asyncio.sleep(FIRST_LOOK / 4)
+                    await asyncio.sleep(FIRST_LOOK / 2)
         except ExceptionGroup as errors:  # such as a full disk
             raise errors.exceptions[0] from None
 

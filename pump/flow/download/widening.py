@@ -4,7 +4,7 @@ import math
 
 SMALLEST = 4 * 2**20  # a smaller file is never split
 MOST = 16
-FIRST_LOOK = 0.2  # seconds
+FIRST_LOOK = 0.1  # seconds
 WINDOW = 0.3  # seconds over which a speed is measured, at least
 WORTHWHILE = 1.0  # seconds: a file that is nearly there gets no more connections
 GAIN = 0.25  # added connections must bring this share of what each of the others does

@@ -7,13 +7,12 @@ import stat
 from collections.abc import Awaitable, Callable
 
 from pump.announcement import Checksum
-from pump.background import in_thread
+from pump.background import Batcher, in_thread
 from pump.config.flow import Flow
 from pump.errors import CutError, ServerError, TransientError, UnavailableError
 from pump.flow.context import Context
 from pump.flow.download.conversions import Conversions
 from pump.flow.download.downloader import Downloader
-from pump.flow.download.occupied import OccupiedPaths
 from pump.flow.download.relocation import copy_moved
 from pump.flow.download.staged import ExistingFile, StagedChange
 from pump.flow.download.temp_files import TempFiles
@@ -46,8 +45,9 @@ class Fetch:
         self._downloader = Downloader(flow, context, temp_files, directories, read_next=read_next)
         self._conversions = Conversions(flow, context.clients, directories, self._downloader)
         self._mirror = Mirror(flow, directories, self._stage_file)
-        self._paths = OccupiedPaths(temp_files.claims.active, flow.batch)
-        self.serve = self._paths.serve
+        # On a thread, since the mount may hang, and for many files at once, since the trip costs the most.
+        self._exists = Batcher[str, bool](lambda paths: in_thread(_exist, paths), flow.batch)
+        self.serve = self._exists.serve
 
     async def run(self, item: WorkItem, origin: Origin) -> None:
         if not item.location:  # the flow does not download
@@ -70,11 +70,15 @@ class Fetch:
         if item.moved_from and (copy := await in_thread(copy_moved, item, temporary, self._directories)):
             return copy
         checksum = item.announcement.checksum
-        if checksum and not item.conversion and await self._paths.is_occupied(item):
+        if checksum and not item.conversion and await self._exists.submit(item.location):
             with contextlib.suppress(OSError, TransientError):  # then it is simply fetched
                 if file := await in_thread(_hash_if_alike, item, checksum):
                     return ExistingFile(item, temporary, file)
         return await self._conversions.download(item, origin, temporary)
+
+
+def _exist(paths: list[str]) -> list[bool]:
+    return [os.access(path, os.F_OK) for path in paths]
 
 
 def _hash_if_alike(item: WorkItem, checksum: Checksum) -> HashedFile | None:
