@@ -3,8 +3,10 @@
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
 from pump import Kind, SettingsError
+from pump.cli import main
 from pump.importer import des
 from pump.service.preflight import preflight
 from tests.workflow.support import start, task
@@ -125,3 +127,12 @@ def test_a_class_that_no_jar_has_is_found_by_the_check(site, jars):
 def test_a_file_that_cannot_be_imported_is_refused_with_the_cause(site, text, message):
     with pytest.raises(SettingsError, match=message):
         des.convert(site.write("p.xml", text))
+
+
+def test_several_files_are_imported_into_a_folder_and_none_is_overwritten(site):
+    words = ["import", *(str(site.write(f"{name}.xml", XML)) for name in "ab"), "--to", str(site.data)]
+    assert CliRunner().invoke(main, words).exit_code == 0
+    assert 'processor = "modis"' in (site.data / "b.toml").read_text()
+    site.write("data/a.toml", "edited")
+    assert "would be overwritten" in CliRunner().invoke(main, words).stderr
+    assert (site.data / "a.toml").read_text() == "edited"

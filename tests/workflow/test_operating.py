@@ -1,6 +1,7 @@
 """The operator's day: `pump runs`, skip, rerun, cancel, pause and backfill."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
@@ -265,3 +266,25 @@ async def test_the_files_of_a_flows_task_are_one_line(site):
         await site.sees(Kind.DEAD)
         assert await states(site) == {"crop": ("failed", "2 done, 1 failed; date=20250131 n=2 exit code 1")}
         assert await states(site, n="3") == {"crop": ("done", "")}
+
+
+async def test_a_day_is_steered_on_a_shared_journal_too(site, database):
+    today = {"date": f"{datetime.now(UTC):%Y%m%d}"}
+    late = noting("report", 'after = "plots:success"', 'deadline = "1ms"')
+    async with site.running(f'journal = "{database.url}"' + SET + CHAIN + late):
+        await start(site, "weather", **today)
+        await eventually_async(lambda: site.seen(Kind.ALARM))
+        await site.run_command(skip_task, name="rivers", key=today)
+        await site.idle()
+        await site.run_command(rerun_task, name="ice", key=today)
+        await site.deliver(*(f"{today['date']}_00_{n}" for n in "12"))
+        await site.sees(Kind.SET_COMPLETE)
+        await site.idle()
+        found = await states(site)
+    assert [found[name][0] for name in ("grid", "crop", "rivers", "report")] == [
+        "complete",
+        "done",
+        "skipped",
+        "done",
+    ]
+    assert site.notes.count(f"report {today['date']}") == 2
