@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -73,6 +74,7 @@ def fetch(
     if flow and not settings_file:
         raise click.UsageError("--flow needs --settings")
 
+    gc.freeze()  # what has been imported need never be looked at again, not even at the exit
     if settings_file:
         settings = Settings.load(settings_file)
         name, tally = settings.find_flow(flow).name, Tally(files)

@@ -31,6 +31,7 @@ from pump.transfer import Clients, RemoteFile
 from pump.transfer.ranges import ChangedError, NoRangesError
 
 MAX_INDEX = 16 * 2**20
+WRITE_SIZE = 2**20  # a trip to a thread for each chunk would cost more than the transfer
 REMEMBERED = 1000  # origins
 USUAL_INDEXES = (Template("{url}.idx"), Template("{stem}.index"))
 
@@ -144,6 +145,8 @@ class _Subset:
         self._places = list(itertools.accumulate(sizes, initial=0))  # of each start, in the subset
         self._last_header = bytearray(grib.HEADER)
         self._size = 0  # of the whole file
+        self._unwritten: list[tuple[int, bytes]] = []  # each with its place
+        self._n_unwritten = 0
         self._progress = progress
         progress.size = None if self._wants_last else self._places[-1]
 
@@ -165,6 +168,7 @@ class _Subset:
             raise ChangedError(f"{error}: it is being written, or the index {self._index} is stale") from None
         except NoRangesError as error:
             raise NoRangesError(f"{error}, which select needs") from None
+        await self._flush()
         return file
 
     async def _write(self, offset: int, chunk: bytes) -> None:
@@ -174,17 +178,26 @@ class _Subset:
             self._last_header[at : at + len(part)] = part
             if not self._wants_last:
                 chunk = chunk[: max(0, before_last)]
+        if not chunk:
+            return
         number = bisect.bisect(self._starts, offset) - 1
-        place = self._places[number] + offset - self._starts[number]
+        self._unwritten.append((self._places[number] + offset - self._starts[number], chunk))
+        self._n_unwritten += len(chunk)
+        self._progress.add(len(chunk))
+        if self._n_unwritten >= WRITE_SIZE:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        chunks, self._unwritten, self._n_unwritten = self._unwritten, [], 0
 
         def write(file: BinaryIO) -> None:
-            if not place:
+            if not file.tell():
                 space.check_fits(os.fstatvfs(file.fileno()), self._places[-1])
-            file.seek(place)
-            file.write(chunk)
+            for place, chunk in chunks:
+                file.seek(place)
+                file.write(chunk)
 
-        if chunk:
-            self._progress.add(len(chunk))
+        if chunks:
             await self._scratch.call(write)
 
     def check(self, file: BinaryIO) -> None:
