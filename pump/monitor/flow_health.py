@@ -150,7 +150,7 @@ class FlowHealth:
         if pipeline.paused:
             return State.PAUSED, "paused by an operator"
         if away := [peer for peer in (*flow.sources, *flow.outputs) if peer.trouble]:
-            return State.DISCONNECTED, f"{away[0].name}: {away[0].trouble}"
+            return State.DISCONNECTED, _trouble_of(away[0])
         if pipeline.starting:
             return State.STARTING, "connecting"
         if stall := self._stall(flow, pipeline, stuck_after, now):
@@ -171,10 +171,10 @@ class FlowHealth:
         if failure and failed >= MANY_FAILURES and now - self._failing_from > stuck_after:
             return f"the last {failed:,} files all failed: {failure.detail}"
         if now - self._moved_at > UNREACHABLE_AFTER and self._has_no_origin(flow, now - stuck_after):
-            return f"no origin answers: {flow.origins[0].name}: {flow.origins[0].trouble}"
+            return f"no origin answers: {_trouble_of(flow.origins[0])}"
         if now - self._moved_at <= stuck_after:
             return ""
-        causes = [f"{origin.name}: {origin.trouble}" for origin in flow.origins if origin.trouble]
+        causes = [_trouble_of(origin) for origin in flow.origins if origin.trouble]
         if pipeline.oldest:
             causes.append(f"{pipeline.claimed:,} under way, the oldest being {pipeline.oldest}")
         causes.append("its backlog is not being taken")
@@ -206,6 +206,10 @@ class FlowHealth:
         """Once the failed items have been dealt with, the run of failures is over."""
         if not any(counts):
             self.counters.failed_in_a_row = 0
+
+
+def _trouble_of(peer: Peer) -> str:
+    return peer.trouble if peer.name in peer.trouble else f"{peer.name}: {peer.trouble}"
 
 
 def _is_held_up(pipeline: PipelineSnapshot, arrived: bool) -> bool:

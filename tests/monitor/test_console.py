@@ -167,7 +167,9 @@ async def test_a_waiting_file_says_why(world):
 
         async def says(words):
             [story] = (await client.read("files", text="a.dat"))[1]["found"]["stories"]
-            [item] = await run_command(pump.settings, list_items, selection=Selection(origin=origin), limit=9)
+            [item] = await run_command(
+                pump.settings, list_items, selection=Selection(origin=f"{origin.upper()}/"), limit=9
+            )
             return words in story["reason"] and words in item.reason
 
         await eventually_async(lambda: says(f"its origin {origin} is down: "))

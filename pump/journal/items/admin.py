@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from pump.config.endpoint import hide_secrets
+from pump.config.endpoint import Endpoint, hide_secrets
 from pump.item import ADMIT, Refusal, WorkItem
 from pump.journal.database import Database, Row, Transaction, for_all
 from pump.journal.decoding import Undecodable, decode
@@ -55,9 +55,17 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             (self.name, in_name("subject", self.name)),
             (self.error, ("error <> ''", [])),
             *((part, in_text("error", part)) for part in self.error.split(ANYTHING)[:20]),
-            (self.origin, never if jobs else (at_origin, [self.origin])),
+            (self.origin, never if jobs else (at_origin, [_server(self.origin)])),
         ]
         return each_of(*(condition for is_set, condition in conditions if is_set))
+
+
+def _server(url: str) -> str:
+    """An origin's name, however its URL was typed."""
+    try:
+        return Endpoint.parse(url).server
+    except ValueError:
+        return url
 
 
 class ListedItem(msgspec.Struct, frozen=True, kw_only=True):

@@ -118,8 +118,8 @@ async def run(visit: Visit, status: Status) -> Values:
 
 
 async def _durations(visit: Visit, steps: list[StepView]) -> dict[int, float | None]:
-    """By job."""
-    ids = [number for step in steps for number in step.jobs[:PAGE]]
+    """By job, of the steps that have only one."""
+    ids = [step.jobs[0] for step in steps if len(step.jobs) == 1]
     return {job.id: job.duration for job in await visit.ask(console.job_rows, ids=ids)}
 
 
