@@ -136,6 +136,7 @@ class FlowHealth:
         for name in COUNTED:
             setattr(flow, name, getattr(before, name) + counters.counts[Kind(name)])
         if pipeline:
+            flow.paused = pipeline.paused
             _describe_peers(flow, pipeline)
             flow.state, flow.reason = self._state(flow, pipeline, journal_error, stuck_after, now)
         return flow

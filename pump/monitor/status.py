@@ -64,6 +64,7 @@ class FlowStatus(msgspec.Struct, kw_only=True):
     state: State = State.STOPPED
     reason: str = ""
     connected: bool = False
+    paused: bool = False  # by an operator, even if its state is a worse one
     backlog: int | None = None
     waiting: int = 0
     dead: int = 0
@@ -220,6 +221,7 @@ def _present(shares: Sequence[FlowStatus]) -> FlowStatus:
         state=worst.state,
         reason=worst.reason,
         connected=all(share.connected for share in shares),
+        paused=any(share.paused for share in shares),
         backlog=max((share.backlog for share in shares if share.backlog is not None), default=None),
         lag=max((share.lag for share in shares if share.lag is not None), default=None),
         sources=_peers([peer for share in shares for peer in share.sources]),
