@@ -247,3 +247,25 @@ async def test_a_slow_first_byte_is_no_outage(world, origin, monkeypatch):
     async with world.pump(origins=origin.url):
         await world.until(count=8)
     assert not warnings(world)
+
+
+async def test_polls_sends_and_their_probes_share_the_count_of_refused_logins(world, stack, monkeypatch):
+    monkeypatch.setattr(logins, "PAUSES", (0, 0, 0))
+    vsftpd = stack.enter_context(Vsftpd())
+    (password := world.directory / "password").write_text("wrong")
+    (vsftpd.directory / "in").mkdir()
+    (vsftpd.directory / "in" / "polled").write_text("x")
+    for name in names("f", 20):
+        world.post(name)
+    async with world.pump(
+        source=[{"url": f"memory://in-{world.name}"}, {"poll": f"{vsftpd.url}in/", "every": 1, "settle": 0}],
+        send={"url": f"{vsftpd.url}out"},
+        top={"remote": [{"url": vsftpd.login_url, "password_file": password}]},
+    ):
+        await eventually_async(
+            lambda: any("avoid a ban" in e.detail for e in world.of_kind(Kind.DISCONNECTED))
+        )
+        await world.until(Kind.OUTAGE)
+        assert vsftpd.log.count('"PASS ') == 4
+        password.write_text(vsftpd.password)
+        await world.until(count=21)

@@ -232,8 +232,8 @@ class Controller:
         for request in self.running:
             since, before = request.measured
             least = request.ticket.least_speed
-            if not request.bytes:
-                request.measured = now, 0  # a slow first byte is no stall
+            if not before:
+                request.measured = now, request.bytes  # the wait for the first bytes does not count
             elif now - since < after:
                 pass
             elif 0 < (speed := (request.bytes - before) / (now - since)) < least:
