@@ -8,10 +8,12 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
+from pump import Kind, Pump, Settings
 from pump.config.remote import Remote
 from pump.errors import TransientError, UnavailableError
 from pump.transfer.http import logins
 from tests.servers.base import HOST
+from tests.support.waiting import eventually_async
 from tests.transfer.support import answer
 from tests.transfer.test_http import fetch
 
@@ -256,3 +258,27 @@ async def test_a_login_by_redirect_is_made_once_and_again_when_its_cookie_is_ref
     state.session = "2"
     assert [await fetch(clients, f"{data}d{n}/f") for n in range(3)] == [b"a"] * 3
     assert state.logins == 2
+
+
+async def test_tokens_that_expire_unannounced_fail_no_item_of_a_flow(serve, tmp_path):
+    provider, served = Provider(), []
+
+    async def data(request):
+        response = await provider.data(request)
+        if response.status == 200:
+            served.append(request.path)
+            if len(served) % 25 == 0:
+                provider.valid = None
+        return response
+
+    url, events = await serve(data), []
+    oauth = {"url": await serve(provider.token), "client_id": "pump", "client_secret": SECRET}
+    flow = {"name": "f", "directory": tmp_path / "data"}
+    pump = Pump(Settings(state=tmp_path / "state", remote={"url": url, "oauth": oauth}, flow=flow))
+    with pump.events.listening(events.append):
+        async with pump:
+            await pump.announce(*(f"{url}{n}" for n in range(100)))
+            await eventually_async(lambda: sum(event.kind is Kind.DELIVERED for event in events) == 100)
+    assert not [event for event in events if event.kind in (Kind.RETRY, Kind.ORIGIN_PAUSED)]
+    assert len(provider.grants) == 4
+    assert SECRET not in repr(events)
