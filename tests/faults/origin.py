@@ -49,7 +49,7 @@ class Request(BaseHTTPRequestHandler):
 
     def wait_until_mended(self):
         while self.server.faults.get(self.name) is self.fault:
-            time.sleep(0.05)
+            time.sleep(0.25)  # hundreds of threads may wait here
 
     def log_message(self, *arguments):
         pass
