@@ -206,6 +206,24 @@ async def test_no_line_of_a_jobs_output_is_shown_without_a_login(world):
     assert (page["job"]["attempts"], page["job"]["duration"] > 0) == (1, True)
 
 
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+async def test_a_jobs_output_cannot_be_guessed_by_searching_without_a_login(world, engine, request):
+    top = MONITOR | {"task": FAILING_TASK}
+    if engine == "postgresql":
+        top["journal"] = request.getfixturevalue("database").url
+    async with world.pump(tasks=["model"], top=top) as pump:
+        world.post("secret-run")
+        await world.until(Kind.DEAD)
+
+        async def finds(token, **query):
+            return "secret-run" in str((await Client(pump, *token).read("queue", whole="1", **query))[1])
+
+        for field in "error", "text":
+            assert await finds([token_for(pump)], **{field: "tidying"})
+            assert not await finds([], **{field: "tidying"})
+            assert await finds([], **{field: "exit code"})
+
+
 async def test_a_running_jobs_output_is_live(world):
     task = {"name": "model", "command": ["sh", "-c", "echo begun; sleep 600"]}
     async with world.pump(top=MONITOR | {"task": task}) as pump:

@@ -18,6 +18,10 @@ from pump.journal.items.matching import Condition, each_of, either, in_name, in_
 _AT_ONCE = 2000
 ANYTHING = "…"  # in `Selection.error`
 _STATES = {"dead": "dead = 1", "waiting": "dead = 0"}
+# An error without the line of a job's output that it quotes. Release 0.1.0 did not mark where that begins.
+_WITHOUT_OUTPUT = """CASE
+    WHEN instr(error, '; it last printed') > 0 THEN substr(error, 1, instr(error, '; it last printed') - 1)
+    WHEN error LIKE '%exit code %: %' OR error LIKE '%ended by signal %: %' THEN '' ELSE error END"""
 
 Id = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Text = Annotated[str, msgspec.Meta(max_length=4096, pattern=r"^[^\x00]*\Z")]
@@ -35,6 +39,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     error: Text = ""  # each of its parts between ANYTHING is found in the error
     origin: Text = ""  # a server at which the item waits
     items_only: bool = False  # leaves out the jobs that have no item
+    without_output: bool = False  # no search looks at a job's output, or it could be guessed
     after: Id = 0  # only later ids
     up_to: Id | None = None  # no later ids, so that an action spares what has come since its count
 
@@ -43,6 +48,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         never: Condition = ("1 = 0", [])
         at_origin = "EXISTS (SELECT 1 FROM routes WHERE item = items.id AND origin = ?)"
         running = f"id IN (SELECT id FROM {'jobs' if jobs else 'items'} WHERE owner IS NOT NULL)"
+        error = _WITHOUT_OUTPUT if self.without_output else "error"
         conditions: list[tuple[object, Condition]] = [
             (True, ("id > ?", [self.after])),
             (self.up_to is not None, ("id <= ?", [self.up_to])),
@@ -51,10 +57,10 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             (self.flow, ("flow = ?", [self.flow])),
             (self.state, (_STATES.get(self.state or "", running), [])),
             (self.ids, (f"id IN ({','.join('?' * len(self.ids))})", [*self.ids])),
-            (self.text, either(in_name("subject", self.text), in_text("error", self.text))),
+            (self.text, either(in_name("subject", self.text), in_text(error, self.text))),
             (self.name, in_name("subject", self.name)),
             (self.error, ("error <> ''", [])),
-            *((part, in_text("error", part)) for part in self.error.split(ANYTHING)[:20]),
+            *((part, in_text(error, part)) for part in self.error.split(ANYTHING)[:20]),
             (self.origin, never if jobs else (at_origin, [_server(self.origin)])),
         ]
         return each_of(*(condition for is_set, condition in conditions if is_set))

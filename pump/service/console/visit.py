@@ -11,6 +11,7 @@ from aiohttp import web
 
 from pump.config.triggers import Key
 from pump.errors import PumpError, SettingsError
+from pump.journal.items.admin import Selection
 from pump.monitor.audit import Operator
 from pump.service.console.backfills import Backfills
 from pump.service.control import Command, P, R
@@ -65,6 +66,9 @@ class Visit:
 
     async def ask(self, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs) -> R:
         operator = Operator(self.login.user if self.login else "", "console")
+        for name, value in arguments.items():
+            if isinstance(value, Selection) and (value.text or value.error) and not self.login:
+                arguments[name] = msgspec.structs.replace(value, without_output=True)
         answer = await self.group.ask(operator, function, *args, **arguments)
         return answer if self.login else without_output(answer, typing.get_type_hints(function)["return"])
 
