@@ -1,6 +1,7 @@
 """s3://bucket/key, on Amazon or a compatible server."""
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import re
@@ -390,7 +391,7 @@ class _UploadSource:
     def __init__(self, chunks: AsyncIterable[bytes], fence: Fence | None) -> None:
         self._fence = fence
         self._chunks = aiter(chunks)
-        self._ahead = bytearray()
+        self._ahead = collections.deque[bytes]()
         self._error: Exception | None = None
         self._cancelled = False
 
@@ -407,11 +408,14 @@ class _UploadSource:
             raise self._error or error from None
 
     async def whole_if_small(self) -> bytes | None:
+        size = 0
         async for chunk in self._chunks:
-            self._ahead += chunk
-            if len(self._ahead) > PART:
+            self._ahead.append(chunk)
+            if (size := size + len(chunk)) > PART:
                 return None
-        return bytes(self._ahead)
+        whole = b"".join(self._ahead)
+        self._ahead.clear()
+        return whole
 
     def __aiter__(self) -> "_UploadSource":
         return self
@@ -420,8 +424,7 @@ class _UploadSource:
         if self._cancelled:
             raise TransientError("the upload was cancelled")
         if self._ahead:
-            chunk, self._ahead = bytes(self._ahead), bytearray()
-            return chunk
+            return self._ahead.popleft()
         try:
             if (following := await anext(self._chunks, None)) is not None:
                 return following

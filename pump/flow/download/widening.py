@@ -68,5 +68,6 @@ class Widening:
 
     def piece_size(self, missing: int) -> int:
         """Long enough to be worth a request, and short enough that all connections end together."""
-        size = min(self._speed_of_each * PIECE_LASTS or missing, missing / self.wanted / 2)
+        connections = self._most if self._before else self.wanted  # more may be on their way
+        size = min(self._speed_of_each * PIECE_LASTS or missing, missing / connections / 2)
         return int(max(PIECE_LIMITS[0], min(size, PIECE_LIMITS[1])))
