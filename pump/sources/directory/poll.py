@@ -72,6 +72,7 @@ class PollLister:
         self._settings = settings
         self._removes = announces_removals(flow)
         self._moves = flow.delete_at_origin
+        self._give_up = flow.give_up
         self._outputs = outputs
         self._clients = clients
         self._alarms = alarms
@@ -146,7 +147,9 @@ class PollLister:
         since = self._since or now if self._surveyor.is_first else self._surveyor.listed_at
         tops = tuple(directories(since, now))
         moves = not self._since or tops[0] != directories(self._since, now)[0]
-        if moves and all(path.startswith(tops) for path in tracker.unsettled):
+        # What could not be read is waited for, but not for ever, or the window would only grow.
+        unread = (path for path, began in self._surveyor.failing.items() if now - began < self._give_up)
+        if moves and all(path.startswith(tops) for path in (*tracker.unsettled, *unread)):
             await self._store.write({SINCE: repr(since).encode()})
             self._since = since
 

@@ -50,7 +50,7 @@ class Surveyor:
         self._answers: dict[str, tuple[Entry, Entry | None, float]] = {}  # of directories that were cut short
         self._directories: set[str] = set()  # which the listings do not show as such
         self._failed: set[str] = set()
-        self._failed_before: set[str] = set()  # in the last whole listing
+        self.failing: dict[str, float] = {}  # since when, of the paths that failed in the last whole listing
         self._fresh_until: dict[str, float] = {}
         self._zone = self._zone_expires = 0.0
 
@@ -207,7 +207,7 @@ class Surveyor:
         """Note that nothing is known of a path. One that fails just once may have been on its way out."""
         listing.unreadable.append(path.removesuffix("/"))
         self._failed.add(path)
-        if self.is_first or path in self._failed_before:
+        if self.is_first or path in self.failing:
             self._alarms.add(
                 f"{self._settings.base_url.removesuffix('/')}/{path}", f"cannot be read: {reason}"
             )
@@ -220,7 +220,7 @@ class Surveyor:
         """Note that a whole listing, which began at this time, is complete."""
         self.listed_at, self.is_first = began, False
         self._answers.clear()
-        self._failed_before, self._failed = self._failed, set()
+        self.failing, self._failed = {path: self.failing.get(path, began) for path in self._failed}, set()
         self._fresh_until = {path: until for path, until in self._fresh_until.items() if until > began}
 
 
