@@ -14,8 +14,8 @@ from pump.routing.origins import UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Write
 from pump.transfer.http import answers
+from pump.transfer.http.index_page import is_generated, shown_time
 from pump.transfer.http.index_page import parse as parse
-from pump.transfer.http.index_page import shown_time
 from pump.transfer.http.session import Response
 from pump.transfer.listing import Folder, Subdirectory, Tree, Unreadable, Untyped
 from pump.transfer.network import UnconfirmedEndError
@@ -24,6 +24,7 @@ from pump.transfer.throttle import Throttle
 Request = Callable[[str, str, UrlPolicy, Mapping[str, str]], Awaitable[Response]]
 ReadBody = Callable[[Response, Write], Awaitable[None]]
 
+REMEMBERED = 100_000  # directories
 _SUFFIX = re.compile(r".\.[A-Za-z]\w{0,7}$")
 
 
@@ -36,6 +37,7 @@ class IndexReader:
         self._unpack = unpack
         self._takes_head: bool | None = None
         self._marks_directories: bool | None = None  # whether its pages show which links are directories'
+        self._generated: set[str] = set()  # the URLs whose pages have been the server's own indexes
         self.clock: float | None = None
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None) -> Tree:
@@ -63,6 +65,12 @@ class IndexReader:
         entries, subdirectories = await in_thread(
             parse, bytes(page), response.url, asked if asked == f"{got}/" else None
         )
+        if any(entry.tag for entry in entries) or await in_thread(is_generated, bytes(page)):
+            if len(self._generated) >= REMEMBERED:
+                self._generated.clear()
+            self._generated.add(url)
+        elif url in self._generated and (entries or subdirectories):  # a maintenance page has links too
+            raise TransientError(f"{redact(url)} is no longer an index page: restart pump if that is meant")
         if subdirectories and self._marks_directories is None:
             self._marks_directories = True
         if not self._marks_directories:

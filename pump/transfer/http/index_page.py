@@ -73,6 +73,11 @@ def parse(page: bytes, url: str, directory: str | None = None) -> Folder:
     return [entry for name, entry in entries.items() if name not in subdirectories], list(subdirectories)
 
 
+def is_generated(page: bytes) -> bool:
+    """Whether a page has the words of a server's own index."""
+    return bool(_SIGNS_OF_AN_INDEX.search(page.decode(errors="surrogateescape")))
+
+
 def shown_time(tag: str) -> float | None:
     """The time in a tag, read as UTC. If day and month can be swapped, the later date that has come."""
     if not (found := _CLOCK.match(tag)):
