@@ -44,12 +44,16 @@ test-rabbitmq4: tools
 		$(PYTEST) -m rabbitmq
 
 soak: tools
-	PUMP_SOAK_KILLS=1000 $(BIN)/pytest tests/faults/test_kills.py
+	PUMP_SOAK_KILLS=1000 $(BIN)/pytest tests/faults/test_kills.py tests/faults/test_subset_kills.py \
+		tests/feeds/test_sqs_kills.py
 
 # For example: make bench BENCH="near far --runs 3"
 bench: conda-tools .venv/has-dev .venv/has-pywis $(BIN)/py-spy
 	@PYTHON=$(PYTHON) .ci/install-debian bench
 	$(BIN)/python -m bench $(BENCH)
+ifndef BENCH
+	for name in limits polls subsets jobs console; do $(BIN)/python -m bench.$$name || exit; done
+endif
 
 tools: programs .venv/has-dev .venv/has-pywis
 
