@@ -82,7 +82,7 @@ class S3Client:
         policy.check(source)
         offset = sink.offset if sink.version else 0
         response = await self._get(source, policy, {"Range": f"bytes={offset}-"} if offset else {})
-        if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
+        if offset and not (answers.is_whole(response) or answers.continues(response, offset, sink.version)):
             response.close()
             response = await self._get(source, policy, {})
         with contextlib.closing(response):

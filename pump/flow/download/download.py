@@ -52,6 +52,7 @@ class Download:
         self.size = self._expected_size  # or else what the server says
         self.version: str | None = None
         self._head = b""
+        self._resumed_size: int | None = None  # of the file that the bytes before a cut came from
         self._move_to(0)
 
     def _move_to(self, offset: int) -> None:
@@ -97,6 +98,7 @@ class Download:
 
     async def start(self, offset: int, version: str | None, mtime: float | None, media_type: str) -> None:
         """Take the server's answer. It goes on from `self.offset`, or starts again."""
+        self._resumed_size = (self._resumed_size or self.size) if offset else None
         if not offset:
             self._move_to(0)
             self._head, self._media_type, self.size = b"", media_type, self._expected_size
@@ -201,6 +203,10 @@ class Download:
         if self._expected_size not in (None, self.offset):
             raise TransientError(
                 f"wrong size: {self._expected_size} bytes were announced, but {self.offset} came"
+            )
+        if self._resumed_size not in (None, self.offset):
+            raise TransientError(
+                f"wrong size: a file of {self._resumed_size} bytes was resumed, but {self.offset} came"
             )
         if self._expected and checksum and checksum != self._expected:
             announced, found = (base64.b64encode(c.digest)[:16].decode() for c in (self._expected, checksum))

@@ -115,6 +115,11 @@ def content_range(response: Response) -> tuple[int, int, int] | None:
     return (int(found[1]), int(found[2]), int(found[3])) if found and response.status == 206 else None
 
 
+def is_whole(response: Response) -> bool:
+    """Whether the answer to a request for a range is the whole file. Some servers give a part as 200."""
+    return response.status == 200 and "Content-Range" not in response.headers
+
+
 def continues(response: Response, offset: int, version: str | None) -> bool:
     """Whether a partial answer is all the rest of that version. Some servers ignore If-Range."""
     if not (given := content_range(response)) or validator(response) != version:

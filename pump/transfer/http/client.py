@@ -60,7 +60,7 @@ class HttpClient:
         offset = sink.offset if sink.version else 0
         headers = {"Range": f"bytes={offset}-", "If-Range": sink.version or ""} if offset else {}
         response = await self._request("GET", url, policy, headers)
-        if offset and response.status != 200 and not answers.continues(response, offset, sink.version):
+        if offset and not (answers.is_whole(response) or answers.continues(response, offset, sink.version)):
             response.close()
             response = await self._request("GET", url, policy)
         try:
