@@ -31,7 +31,7 @@ class QueryCollisions:
         if any(variant.query for variant, _ in accepted):
             self._has_queries = True
         elif accepted and self._has_queries is None:
-            found = await database.read(lambda transaction: variants.any_in(transaction, flow.name))
+            found = await database.run(lambda transaction: variants.any_in(transaction, flow.name))
             self._has_queries = self._has_queries or found
         if not (accepted and self._has_queries):
             return

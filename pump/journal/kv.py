@@ -49,7 +49,7 @@ def prune(transaction: Transaction, now: float) -> None:
 async def namespaces_starting_with(database: Database, prefix: str) -> list[str]:
     """Find the namespaces that hold any value, also those whose owners have left the settings."""
     sql = "SELECT DISTINCT book FROM notes WHERE substr(book, 1, ?) = ? ORDER BY book"
-    return [name for (name,) in await database.read(lambda t: t.execute(sql, (len(prefix), prefix)))]
+    return [name for (name,) in await database.run(lambda t: t.execute(sql, (len(prefix), prefix)))]
 
 
 class KeyValueStore:

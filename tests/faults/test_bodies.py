@@ -214,7 +214,7 @@ async def test_a_poll_obeys_retry_after(site, origin, monkeypatch):
         waits.append(seconds)
         await asyncio.sleep(seconds)
 
-    monkeypatch.setattr(poll, "asyncio", types.SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(poll, "asyncio", types.SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     origin.faults[""] = status(429, Retry_After="3600")
     async with site.pump(source={"poll": origin.url, "every": 1}):
         await eventually_async(lambda: len(waits) > 1)

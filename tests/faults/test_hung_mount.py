@@ -12,6 +12,7 @@ from pump import Announcement, Pump, Settings
 from pump.config.endpoint import Endpoint
 from pump.errors import TransientError
 from pump.testing.contracts.transfers import fetch
+from pump.transfer import local
 from pump.transfer.file_calls import FileCalls
 from tests.sources.support import write
 from tests.support.waiting import eventually_async
@@ -45,6 +46,8 @@ def mount(tmp_path, monkeypatch):
         write(mount.path / f"{number}/a")
     for name in "stat", "lstat", "statvfs":
         monkeypatch.setattr(os, name, mount.hanging(getattr(os, name)))
+    # A file is opened one directory at a time, so no system call has its whole path.
+    monkeypatch.setattr(local, "_open_without_links", mount.hanging(local._open_without_links))
     yield mount
     mount.back.set()
 

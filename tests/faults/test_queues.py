@@ -8,6 +8,7 @@ from pump.service.pump import runtime_of
 from pump.testing.contracts.brokers import numbered, publish
 from tests.brokers.conftest import broker_at
 from tests.brokers.test_source import Flow, visit
+from tests.project.test_docs import provide_variables
 from tests.servers.base import PROJECT
 from tests.support.feed import File, v03
 from tests.support.waiting import eventually_async
@@ -137,6 +138,7 @@ async def test_an_anonymous_queue_lasts_a_day_and_one_that_lasts_longer_is_no_cl
 
 
 @pytest.mark.parametrize("file", sorted(PROJECT.glob("settings/*.toml")), ids=lambda file: file.stem)
-def test_no_shipped_settings_name_a_queue_that_strangers_would_share(file):
+def test_no_shipped_settings_name_a_queue_that_strangers_would_share(file, monkeypatch):
+    provide_variables(file.read_text(), monkeypatch)
     sources = [source for flow in Settings.load(file).flow for source in flow.source]
     assert [source.queue for source in sources if getattr(source, "queue", None)] == []

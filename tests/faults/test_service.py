@@ -14,6 +14,7 @@ import pytest
 
 from pump import Kind
 from pump.background import running
+from pump.errors import UnavailableError
 from pump.service.supervisor import Supervisor
 from tests.flow.conftest import world  # noqa: F401
 from tests.support.process import PumpProcess
@@ -157,3 +158,21 @@ async def test_the_supervisor_restarts_a_frozen_instance_and_no_other(
         await eventually_async(all_answer)
     assert "instance 1 is frozen" in caplog.text
     assert (psutil.pid_exists(frozen), len(processes(2))) == (False, 1)
+
+
+async def test_a_pump_goes_on_while_every_read_of_the_journal_fails(world, monkeypatch):
+    failures = []
+
+    async def away(self, work):
+        failures.append(work)
+        raise UnavailableError("connection refused")
+
+    monkeypatch.setattr("pump.journal.database.Database.read", away)
+    monkeypatch.setattr("pump.monitor.monitor.ASK_INTERVAL", 0.02)
+    top = {"task": {"name": "t", "command": ["true"]}, "housekeeping": 0.05}
+    async with world.pump(tasks=["t"], top=top) as pump:
+        world.post("a")
+        await pump.announce((world.feed.directory / world.feed.write("b", b"b").rel_path).as_uri())
+        await world.until(count=2)
+        await eventually_async(lambda: len(failures) > 10)
+    assert len(world.of_kind(Kind.DELIVERED)) == 2

@@ -278,7 +278,7 @@ async def discard(chain: TaskGraph, record: Detached) -> None:
 
 
 async def _unwanted(chain: TaskGraph) -> list[Detached]:
-    if not await chain.database.read(detached.every):
+    if not await chain.database.run(detached.every):
         return []
     return [record for record, wanted in await chain.commit(_review) if not wanted]
 
