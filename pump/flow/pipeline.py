@@ -17,7 +17,7 @@ from pump.config.flow import Flow
 from pump.events import Event
 from pump.flow.claims import ActiveClaims, EndedClaim
 from pump.flow.context import Context
-from pump.flow.download.disk import Disk, mount_store
+from pump.flow.download.disk import Disk, inherit_mounts, mount_store
 from pump.flow.download.relocation import Relocator
 from pump.flow.download.staged import StagedChange
 from pump.flow.download.temp_files import TempFiles
@@ -83,7 +83,10 @@ class Pipeline:
         """Run until stopped, or until `max_messages` items have had a try. A stage that dies raises here."""
         flow, context, intake = self.flow, self._context, self._intake
         await self._items.release_all()
-        await self._relocator.revise_waiting(self._items, context.journal.store(f"placement {flow.name}"))
+        placement = context.journal.store(f"placement {flow.name}")
+        if not await placement.read():  # the first start under this name
+            await inherit_mounts(context.journal, flow.name)
+        await self._relocator.revise_waiting(self._items, placement)
         async with contextlib.AsyncExitStack() as stack:
             mounts = stack.enter_context(contextlib.closing(Mounts(mount_store(context.journal, flow.name))))
             await mounts.load()

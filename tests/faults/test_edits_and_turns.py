@@ -253,3 +253,17 @@ async def test_a_removal_that_comes_after_remember_spares_another_file(world):
 )
 def test_a_volume_whose_disk_is_missing_on_the_host_is_told_from_a_new_container(before, now, same):
     assert _is_as_before(now, before) == same
+
+
+async def test_a_renamed_flow_misses_the_disk_that_it_had(world, monkeypatch):
+    table = {str(world.data): "ext4 /"}
+    monkeypatch.setattr("pump.fs.mounts._read_table", lambda: dict(table))
+    world.post("a")
+    async with world.pump():
+        await world.until()
+    table.clear()
+    async with world.pump(name="renamed") as pump:
+        world.post("b")
+        await eventually_async(lambda: "not mounted" in str(world.events) or (world.data / "b").exists())
+        assert not (await pump.status()).healthy
+    assert listing(world.data) == {"a"}

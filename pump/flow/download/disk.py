@@ -12,14 +12,25 @@ from pump.flow.origins.policy import FULL
 from pump.flow.origins.scheduler import OriginScheduler
 from pump.fs.mounts import Mounts, file_system_of, is_read_only, read_only
 from pump.journal import Journal
-from pump.journal.kv import KeyValueStore
+from pump.journal.kv import KeyValueStore, namespaces_starting_with
 
 ROOM = 1024 * 1024
 
 
 def mount_store(journal: Journal, flow: str) -> KeyValueStore:
     """Return where a flow's mounts on this host are remembered. A lone pump's host may change its name."""
-    return journal.store(f"mounts {flow} {socket.gethostname() if journal.shared else ''}")
+    return journal.store(f"mounts {flow} {_host(journal)}")
+
+
+async def inherit_mounts(journal: Journal, flow: str) -> None:
+    """Let a new flow know the mounts that others have written to. It may be one of them, renamed."""
+    for namespace in await namespaces_starting_with(journal.database, "mounts "):
+        if namespace.endswith(f" {_host(journal)}"):
+            await mount_store(journal, flow).write(await journal.store(namespace).read())
+
+
+def _host(journal: Journal) -> str:
+    return socket.gethostname() if journal.shared else ""
 
 
 class Disk:
