@@ -147,7 +147,14 @@ def test_files_that_keep_failing_are_given_up_and_named(nginx, relay, here, monk
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_a_run_that_is_stopped_is_resumed_within_the_file(stack, tmp_path, here, number):
     slow = tmp_path / "slow"
-    nginx = stack.enter_context(Nginx(f"if (-f {slow}) {{ set $limit_rate 1m; }}"))
+    # Further connections are slower still, or they could finish the file in the seconds that a stop allows.
+    limits = f"""
+        set $asked "";
+        if (-f {slow}) {{ set $asked "slow$http_range"; }}
+        if ($asked = slow) {{ set $limit_rate 1m; }}
+        if ($asked ~ ^slowbytes) {{ set $limit_rate 50k; }}
+    """
+    nginx = stack.enter_context(Nginx(limits))
     content = random.Random(0).randbytes(2**20) * 12
     urls = serve(nginx, "small", b"a"), serve(nginx, "large", content)
     slow.touch()

@@ -13,7 +13,7 @@ async def test_a_group_is_paused_watched_and_resumed_from_the_page(rig, database
     pump.eventually(monitor.healthy)
     await page.goto(pump.command("console").stdout.strip())
     await expect(page.locator("#attention")).to_contain_text("2 pumps")
-    await page.get_by_role("link", name="main").click()
+    await page.get_by_role("link", name="main").first.click()  # it may be named as needing attention too
     await page.get_by_role("button", name="Pause").click()
     await expect(page.locator("main .title .badge")).to_have_text("paused")
     rig.offer(rig.write_many(40))
