@@ -5,10 +5,13 @@ process, and a test takes a private part of it. The modules in `tests/servers` s
 """
 
 import contextlib
+import functools
+import importlib.metadata
 import os
 
 import pytest
 import uvloop
+from click.testing import CliRunner, Result
 
 from tests.servers.mosquitto import Mosquitto
 from tests.servers.nginx import Nginx
@@ -31,6 +34,14 @@ def pytest_configure(config):
     # for large files. The conditions that `eventually` polls fail many times before they hold.
     for name in "CI", "BUILD_NUMBER":
         os.environ.pop(name, None)
+    if importlib.metadata.version("click").startswith("8.1."):
+        keep_stderr_apart()
+
+
+def keep_stderr_apart():
+    """Have click 8.1's results read as later ones do: `stdout` and `stderr` apart, and both in `output`."""
+    CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
+    Result.output = property(lambda result: result.stdout + result.stderr)
 
 
 def pytest_itemcollected(item):
