@@ -6,7 +6,7 @@ import sys
 
 from tests.servers.base import PROJECT
 
-EXAMPLE = PROJECT / "examples/pump-sqlite"
+EXAMPLE = PROJECT / "docs/pump-sqlite"
 
 
 def run(*command, **options):
