@@ -8,10 +8,12 @@ import subprocess
 import sys
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 from pump import Settings
 from pump.service.preflight import preflight
 from tests.servers.base import PROJECT
+from tests.support.waiting import eventually_async
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 
@@ -68,6 +70,21 @@ async def test_the_first_embedding_example_fetches_five_files(world, nginx, monk
     exec(text, names := {})
     await names["main"]()
     assert len(list(world.data.iterdir())) == 5
+
+
+async def test_the_web_example_adds_a_flow_and_serves_the_status(world, monkeypatch):
+    monkeypatch.chdir(world.directory)
+    [text] = [text for text in examples("embedding.md") if "web.Application" in text]
+    exec(text, names := {})
+    async with world.pump() as pump, TestClient(TestServer(names["application"](pump))) as client:
+        assert await (await client.post("/radar")).json() == ["radar"]
+        await eventually_async(lambda: is_healthy(pump))
+        answer = await client.get("/status")
+        assert (answer.status, list((await answer.json())["flows"])) == (200, ["f", "radar"])
+
+
+async def is_healthy(pump):
+    return (await pump.status()).healthy
 
 
 async def test_the_hook_examples_do_their_work(world, monkeypatch, capsys):
