@@ -7,6 +7,7 @@ import time
 import pytest
 
 from pump import Announcement, Kind, PumpError
+from pump.background import in_thread
 from pump.item import Refusal
 from pump.journal.items.admission import RefusedArrival
 from pump.routing.origins import Trust
@@ -94,6 +95,15 @@ async def test_announce_commits_straight_to_the_journal(world):
     assert listing(world.data) == {"a b", "late"}
 
 
+@pytest.fixture
+async def short_idle_timeout(monkeypatch):
+    """Idle threads end soon. Those of earlier tests each get one more call, and so start a new wait."""
+    monkeypatch.setattr("pump.background.THREAD_IDLE_TIMEOUT", 0.1)
+    together = threading.Barrier(threading.active_count())
+    await asyncio.gather(*(in_thread(together.wait) for _ in range(together.parties)))
+
+
+@pytest.mark.usefixtures("short_idle_timeout")
 @pytest.mark.parametrize("how", ["exit", "cancel"])
 async def test_it_leaves_no_task_or_thread_behind(world, how):
     class Hook:
