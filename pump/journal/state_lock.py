@@ -10,15 +10,27 @@ from pump.errors import InUseError, PumpError
 from pump.fs.atomic import sync_readable
 
 
-@contextmanager
-def lock_state(state: Path) -> Iterator[None]:
-    """Be the only process that uses a state directory. The lock ends with the process, however that ends."""
+def make_state(state: Path) -> None:
+    """Create a state directory if it is not there, for its owner alone."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         sync_readable(state.parents)
+    except OSError as error:
+        raise _unusable(state, error) from None
+
+
+def _unusable(state: Path, error: OSError) -> PumpError:
+    return PumpError(f"cannot use the state directory {state}: {error.strerror}")
+
+
+@contextmanager
+def lock_state(state: Path) -> Iterator[None]:
+    """Be the only process that uses a state directory. The lock ends with the process, however that ends."""
+    make_state(state)
+    try:
         lock = os.open(state / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise PumpError(f"cannot use the state directory {state}: {error.strerror}") from None
+        raise _unusable(state, error) from None
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
