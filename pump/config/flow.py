@@ -10,6 +10,7 @@ from pump.config.brokers import Publish
 from pump.config.mask import Mask, Placement
 from pump.config.moves import check_move
 from pump.config.outputs import Send, send_model
+from pump.config.shared_paths import why_shared
 from pump.config.sources import SourceSettings, WatchSettings, source_model
 from pump.config.types import (
     ANY_CASE,
@@ -103,9 +104,7 @@ class Flow(Placement):
     @property
     def shares_paths(self) -> bool:
         """Whether different files can have the same local path."""
-        return any(
-            mask.accept and (mask.filename or not (mask.mirror or mask.flatten)) for mask in self.masks
-        )
+        return bool(why_shared([mask for mask in self.masks if mask.accept]))
 
     @cached_property
     def roots(self) -> frozenset[Path]:

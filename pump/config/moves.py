@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pump.config.mask import Mask
+from pump.config.shared_paths import why_shared
 from pump.config.sources import PollSettings, WatchSettings
 
 if TYPE_CHECKING:
@@ -33,28 +33,9 @@ def _objection(flow: Flow) -> str:
         return "deletes the files that a publish without base_url announces: give it the copy's URL"
     nested = place.recursive or (isinstance(place, PollSettings) and bool(place.dated))
     masks = [mask for mask in flow.masks if mask.accept and flow.download]
-    causes = (_mask_objection(mask, nested=nested) for mask in masks)
-    return next(filter(None, causes), "") or _naming_objection(masks)
-
-
-def _naming_objection(masks: list[Mask]) -> str:
-    namings = {(str(mask.directory), str(mask.filename), mask.flatten) for mask in masks}
-    if len(namings) > len({directory for directory, _, _ in namings}):
-        return "could lose a file, since masks name files differently in one directory: give each its own"
-    return ""
-
-
-def _mask_objection(mask: Mask, *, nested: bool) -> str:
-    if mask.select:
+    if any(mask.select for mask in masks):
         return 'would leave no whole copy, since "select" keeps only a part of each file'
-    if mask.unpack:
-        return 'could lose a file, since "unpack" lands a and a.gz at one path: unpack in a second flow'
-    fields = mask.filename.fields if mask.filename else {"name"}
-    if "name" not in fields and not {"stem", "suffix"} <= fields:
-        return 'could lose a file, since two may get one "filename": put {name} in it'
-    if nested and (mask.strip or not mask.mirror):
-        return (
-            "could lose a file, since two from different directories may land at one path: "
-            'set recursive = false, or do without "strip" and mirror = false'
-        )
-    return ""
+    if nested and any(mask.strip for mask in masks):
+        return 'could lose a file, since "strip" may land two at one path: set recursive = false'
+    cause = why_shared(masks, nested=nested)
+    return cause and f"could lose a file, since {cause}"
