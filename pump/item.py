@@ -86,7 +86,8 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     is_update: bool = False  # whether an earlier version of the file was known when this one came
     saved: FileStat | None = None  # of the local file, when its progress was last saved
     losses: int = 0  # how often a step has failed and left the file gone or half processed
-    replaced: bool = False  # whether something else has changed the file while the item waited
+    consumed: bool = False  # whether its own steps have taken the file away
+    replaced: bool = False  # whether the file has been found changed since the item's progress was saved
     moved_from: str = ""  # where it had landed before an edit of `directory`
     priority: int = 0  # its mask's
     urgency: int = 0  # how far that is above the lowest in its flow
@@ -199,6 +200,7 @@ class Step:
     checkpoint: bool = False  # progress is saved before and after it, so that a crash does not repeat it
     files_only: bool = True  # removals, links and directories pass it by
     file: FileUse = FileUse.CHANGES
+    runs_without_file: bool = False  # an earlier step may have taken the file away
 
 
 StepGroup = tuple[Step, ...]  # steps that run side by side, and each succeed or fail alone

@@ -82,7 +82,7 @@ class ActiveClaims:
             due = now if at_once else min(now + delay_after(error, item.attempts), deadline)
             result = ClaimResult(item, ClaimEnd.RETRY, step, cause, due, at_once=at_once)
         if result.end is ClaimEnd.DEAD:
-            item.losses = 0  # whoever revives it wants it to have every chance
+            item.losses, item.consumed = 0, False  # whoever revives it wants it to have every chance
         return self._end(result)
 
     def will_retry(self, item: WorkItem, error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """No wrong or lost file when `directory` is edited, files share a path, or a hook fails halfway."""
 
+import asyncio
 import gzip
 import json
 import sqlite3
@@ -210,8 +211,32 @@ async def test_two_files_that_end_at_one_name_do_not_fetch_each_other_for_ever(w
     async with world.pump(tasks=["t"], top={"task": [task]}, send=send):
         await world.until(Kind.RETRY)
         world.post("x.gz", gzip.compress(b"packed"))
-        [dead] = await world.until(Kind.DEAD)
-    assert "keeps replacing" in dead.detail
+        await eventually_async(lambda: any("changed again" in e.detail for e in world.of_kind(Kind.RETRY)))
+
+
+async def test_a_hook_that_is_cut_short_twice_while_it_rewrites_its_file_still_ends(
+    world, send, there, monkeypatch
+):
+    monkeypatch.setattr("pump.flow.pipeline.STOP_TIMEOUT", 0.05)
+
+    class Upper:
+        calls = 0
+
+        async def after_work(self, item):
+            content = item.path.read_bytes()
+            self.calls += 1
+            item.path.write_bytes(content.upper() if self.calls > 2 else content[:2])
+            if self.calls <= 2:
+                await asyncio.Event().wait()
+
+    hook = Upper()
+    world.post("x")
+    for calls in (1, 2):
+        async with world.pump(hook, send=send):
+            await eventually_async(lambda calls=calls: hook.calls == calls)
+    async with world.pump(hook, send=send):
+        await world.until()
+    assert contents(there) == {"x": b"CONTENT"}
 
 
 async def test_a_rename_never_takes_another_files_bytes(world):

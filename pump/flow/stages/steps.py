@@ -109,39 +109,36 @@ class Steps:
         return None
 
     async def _note_file(self, item: WorkItem) -> None:
-        """Note how the steps have left the file. They may take it away if only `after_post` is left."""
-        if item.saved is None and self._needs_its_file(item):
+        """Note how the steps have left the file. They may take it away if those that are left allow it."""
+        if item.saved is None and (users := self._file_users(item)):
             item.saved = await in_thread(self._stamp, item.location)
-            left = (step.name for group in self.groups for step in group if step.name not in item.done)
-            if item.saved is None and all(name.startswith("after_post ") for name in left):
-                item.losses = OWN_DOING
+            item.consumed = item.saved is None and all(step.runs_without_file for step in users)
 
     async def _save(self, item: WorkItem) -> bool:
         await self._note_file(item)
         return await self._items.advance(item, time.time())
 
-    def _needs_its_file(self, item: WorkItem) -> bool:
-        """Whether a step that is still to run uses a file that pump can fetch again."""
-        left = (step for group in self.groups for step in group if step.name not in item.done)
-        return bool(item.location and item.is_file) and any(step.file is not FileUse.NONE for step in left)
+    def _file_users(self, item: WorkItem) -> list[Step]:
+        """The steps that are still to run and use the item's file, if pump can fetch that again."""
+        if not (item.location and item.is_file):
+            return []
+        steps = (step for group in self.groups for step in group)
+        return [step for step in steps if step.name not in item.done and step.file is not FileUse.NONE]
 
     async def _check_resumed(self, item: WorkItem) -> Failure | None:
         """An item that landed under an earlier claim goes on only with the file as it was saved."""
-        if not (item.resumed and self._needs_its_file(item)):
+        if not (item.resumed and self._file_users(item)):
             return None
         found = await in_thread(self._stamp, item.location)
-        if (
-            item.losses >= OWN_DOING
-            if found is None
-            else item.saved is None or found.is_same_file(item.saved)
-        ):
+        if item.consumed if found is None else item.saved is None or found.is_same_file(item.saved):
             return None
         if await self._items.has_detached_job(item):  # the change is its work, and it will be found again
             return None
         self._start_again(item)
+        # The first change is most likely that of a step that a kill cut short. Later ones count as failures,
+        # so that two items that end at one path do not fetch their files in turn for ever.
         if found and item.replaced:
-            item.replaced = False  # whoever revives it wants it to have every chance
-            return LAND, PermanentError(f"another file or program keeps replacing {item.location}")
+            return LAND, TransientError(f"{item.location} has been changed again, and is fetched again")
         item.replaced = item.replaced or found is not None
         return LAND, Interrupted()
 
@@ -151,14 +148,15 @@ class Steps:
         If it goes twice, that is the steps' own doing, and another download would not help.
         """
         step, error = failure
-        if isinstance(error, Interrupted | Reject) or not self._needs_its_file(item):
+        if isinstance(error, Interrupted | Reject) or not self._file_users(item):
             return failure
         found = await in_thread(self._stamp, item.location)
         if found and not (half_done_if_changed and item.saved and not found.is_same_file(item.saved)):
             item.saved = found
             return failure
         item.losses += 1
-        if item.losses >= OWN_DOING and not found:
+        item.consumed = not found and (item.consumed or item.losses >= OWN_DOING)
+        if item.consumed:
             return failure
         self._start_again(item)
         fate = "has changed" if found else "has gone"
@@ -172,7 +170,7 @@ class Steps:
                 step.name for group in self.groups for step in group if step.file is FileUse.CHANGES
             }
         item.done.discard(LAND)
-        item.location, item.file, item.saved = item.landed_path, None, None
+        item.location, item.file, item.saved, item.consumed = item.landed_path, None, None, False
 
     def _stamp(self, path: str) -> FileStat | None:
         with unless_gone():
