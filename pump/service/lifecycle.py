@@ -1,26 +1,22 @@
 """What is opened around a runtime, in order."""
 
-import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from pump.background import running
 from pump.config.settings import Settings
-from pump.errors import InUseError
 from pump.events import Events
 from pump.flow.steps.file_iterator import FileIterator
-from pump.journal import Journal, open_journal
+from pump.journal import open_journal
 from pump.journal.clock import Clock
 from pump.monitor.log import log
 from pump.periodic import Periodic
 from pump.plugins import importable
-from pump.service import commands, control
+from pump.service import commands, control, handover
 from pump.service.instances import LocalPump
 from pump.service.runtime import Runtime
 
-COMMAND_LASTS = 3.0
 PRUNE_INTERVAL = 600.0
 
 logger = logging.getLogger("pump")
@@ -28,13 +24,17 @@ logger = logging.getLogger("pump")
 
 @asynccontextmanager
 async def opened(
-    settings: Settings, events: Events, *, file_iterator: FileIterator | None, instance: int
+    settings: Settings, events: Events, *, file_iterator: FileIterator | None, instance: int, service: bool
 ) -> AsyncIterator[Runtime]:
     """A runtime that answers commands, and is ready to run."""
     async with AsyncExitStack() as stack:
         stack.enter_context(events.listening(log))
         stack.enter_context(importable(settings.plugins))
-        journal = await _take_journal(settings, events, instance, stack)
+        journal = await handover.take(
+            settings.state_of(instance),
+            lambda: stack.enter_async_context(open_journal(settings, events, instance)),
+            service=service,
+        )
         clock = Clock(journal.database)
         if await clock.begin():
             logger.info("starting afresh, with a new journal in %s", settings.journal or settings.state)
@@ -60,15 +60,3 @@ async def opened(
                 web.serving(settings.monitor, LocalPump(context))
             )
         yield runtime
-
-
-async def _take_journal(settings: Settings, events: Events, instance: int, stack: AsyncExitStack) -> Journal:
-    """A command may have the journal for a moment. Only another pump is a reason not to start."""
-    deadline = time.monotonic() + COMMAND_LASTS
-    while True:
-        try:
-            return await stack.enter_async_context(open_journal(settings, events, instance))
-        except InUseError:
-            if time.monotonic() > deadline or await control.is_running(settings.state_of(instance)):
-                raise
-            await asyncio.sleep(0.05)

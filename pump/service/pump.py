@@ -164,7 +164,11 @@ class Pump:
         try:
             await preflight_on_loop(self.settings)
             async with opened(
-                self.settings, self.events, file_iterator=self._file_iterator, instance=self._instance
+                self.settings,
+                self.events,
+                file_iterator=self._file_iterator,
+                instance=self._instance,
+                service=self._listening,
             ) as runtime:
                 self._runtime = runtime
                 if not self._stopping:

@@ -75,6 +75,12 @@ class Runtime:
     def left(self) -> int:
         return self._failed_jobs + sum(pipeline.left for pipeline in self.pipelines.values())
 
+    @property
+    def is_up(self) -> bool:
+        """Whether every flow has been started, and no stop has begun."""
+        flows = self.context.settings.flow
+        return not self._stop.is_set() and all(flow.name in self.pipelines for flow in flows)
+
     def stop(self) -> None:
         self._stop.set()
 

@@ -17,7 +17,7 @@ from pump.errors import PumpError, TransientError, explain
 from pump.journal.state_lock import lock_state
 from pump.processes.child import ChildProcess, spawn
 from pump.retry import keep_trying
-from pump.service import commands, control, heartbeat, reload
+from pump.service import commands, control, handover, heartbeat, reload
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
 from pump.service.instances import ChildPumps, absent
@@ -70,7 +70,11 @@ class Supervisor:
         settings = self.group.settings
         commands.offer_all()
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(lock_state(settings.state))
+
+            async def lock() -> None:
+                stack.enter_context(lock_state(settings.state))
+
+            await handover.take(settings.state, lock)
             await stack.enter_async_context(control.serving(settings.state, self._answer))
             if settings.monitor:
                 from pump.service import web
