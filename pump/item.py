@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -78,6 +79,9 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     old_location: str = ""  # where a renamed file may still be
     rename_partner: str = ""  # for each half of a rename, the URL of the other
     source_path: str = ""  # the source's own file, if the flow does not download it
+    nominal_path: str = ""  # where `directory` would put the file, if the flow does not download it
+    fetch_url: str = ""  # the URL that an sr3 callback has put in place of the announced one
+    sr3_fields: dict[str, Any] = {}  # what sr3 callbacks have left in its message for their later calls
     landed_path: str = ""  # where it landed, even if a later step has moved it
     file: HashedFile | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept

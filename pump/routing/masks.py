@@ -70,8 +70,13 @@ class Masks:
                 raise PermanentError(f"{label}: {error}") from None
         raise AssertionError("the last mask matches everything")
 
-    def place(self, announcement: Announcement, choice: Choice, now: float) -> LocalPlace:
-        """Raise PermanentError if the announcement names a place that is not allowed."""
+    def place(
+        self, announcement: Announcement, choice: Choice, now: float, *, nominal: bool = False
+    ) -> LocalPlace:
+        """Raise PermanentError if the announcement names a place that is not allowed.
+
+        With `nominal`, a flow that does not download gets the place that it would have if it did.
+        """
         mask = choice.mask
         parts = _stripped(announcement, choice)
         identity = "/".join(parts)
@@ -81,7 +86,7 @@ class Masks:
         if mask.filename:
             name = _fill(mask.filename, _TemplateFields(announcement, name, now), choice.found)
         root = directory = ""
-        if mask.directory and self._download:
+        if mask.directory and (self._download or nominal):
             root = mask.root or ""
             directory = _fill(mask.directory, _TemplateFields(announcement, parts[-1], now), choice.found)
         identity = "\0".join((directory, identity, name))
