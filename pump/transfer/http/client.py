@@ -93,9 +93,13 @@ class HttpClient:
         return await ranges.read(response, write, start, end, pinned)
 
     async def read_document(
-        self, url: str, policy: UrlPolicy, headers: Mapping[str, str], limit: int
+        self, url: str, policy: UrlPolicy, headers: Mapping[str, str], limit: int, post: bytes | None = None
     ) -> Document:
-        """Read a small answer, such as a catalogue's page. The caller checks that it is complete."""
+        """Read a small answer, such as a catalogue's page. The caller checks that it is complete.
+
+        With `post`, the request is a POST of that body. It may be sent twice, so it must change nothing.
+        """
+        method = "GET" if post is None else "POST"
         body = bytearray()
 
         async def collect(chunk: bytes) -> None:
@@ -103,7 +107,7 @@ class HttpClient:
             if len(body) > limit:
                 raise PermanentError(f"{redact(url)}: the answer is larger than the limit of {limit:,} bytes")
 
-        with contextlib.closing(await self._request("GET", url, policy, headers)) as response:
+        with contextlib.closing(await self._request(method, url, policy, headers, post)) as response:
             packed = answers.is_packed_for_the_trip(response, url, None)
             with contextlib.suppress(UnconfirmedEndError):
                 await (_unpack if packed else _copy)(response, collect)
@@ -141,7 +145,12 @@ class HttpClient:
         """The connections are in the shared pools."""
 
     async def _request(
-        self, method: str, url: str, policy: UrlPolicy, headers: Mapping[str, str] = {}
+        self,
+        method: str,
+        url: str,
+        policy: UrlPolicy,
+        headers: Mapping[str, str] = {},
+        body: bytes | None = None,
     ) -> Response:
         """The answer at the end of all redirects: 200, or if `headers` ask for a range, 206 or 416."""
         hop = url
@@ -150,7 +159,7 @@ class HttpClient:
             hop = _UNQUOTED.sub(_quote_character, hop)
             client, target = self._route(hop, policy)
             response = await client._line.ask(
-                method, hop, target, {**headers, **cookies.header(client)}, policy
+                method, hop, target, {**headers, **cookies.header(client)}, policy, body
             )
             if response.status == 200 or (headers and response.status in (206, 416)):
                 return response
@@ -159,6 +168,8 @@ class HttpClient:
                 raise client._refusal(response)
             cookies.keep(client, response)
             hop = self._follow(response)
+            if body is not None and response.status == 303:  # after any other, a search would lose its terms
+                method, body = "GET", None
         raise TransientError(f"{redact(url)}: more than {MAX_REDIRECTS} redirects")
 
     def _route(self, url: str, policy: UrlPolicy) -> tuple["HttpClient", str]:
