@@ -16,20 +16,23 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from pump import cron, registry
 from pump.config.endpoint import Endpoint
+from pump.config.loader import UNKNOWN_KEY
 from pump.config.template import Template
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"b": 1} | {
-    f"{notice_row}{binary}b": (1024 if binary else 1000) ** power
-    for power, notice_row in enumerate("kmgt", start=1)
+    f"{prefix}{binary}b": (1024 if binary else 1000) ** power
+    for power, prefix in enumerate("kmgt", start=1)
     for binary in ("", "i")
 }
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
@@ -42,13 +45,28 @@ class Model(BaseModel):
         frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _name_unknown_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict):
-            for key in table.keys() - cls.model_fields.keys():
-                raise ValueError(f'unknown key "{key}"{suggest(str(key), cls.model_fields)}')
-        return table
+    def _name_unknown_keys(cls, table: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(table)
+        except ValidationError as error:
+            from pump.config.tables import unknown_key  # it knows every model
+
+            mistakes = error.errors()
+            for mistake in mistakes:
+                if mistake["type"] == "extra_forbidden" and len(mistake["loc"]) == 1:
+                    mistake["type"], mistake["msg"] = UNKNOWN_KEY, unknown_key(str(mistake["loc"][0]), cls)
+            raise validation_error(cls.__name__, mistakes) from None
+
+
+def validation_error(title: str, mistakes: list[ErrorDetails]) -> ValidationError:
+    """Make one error of several mistakes, for a validator to raise."""
+    details = [
+        InitErrorDetails(type=PydanticCustomError(each["type"], each["msg"]), loc=each["loc"], input=None)
+        for each in mistakes
+    ]
+    return ValidationError.from_exception_data(title, details, hide_input=True)
 
 
 def suggest(word: str, known: Collection[str]) -> str:
