@@ -73,6 +73,13 @@ class Tree:
         """The time that the listing shows, read as if its zone were UTC."""
         return None
 
+    def is_generated(self, directory: str) -> bool:
+        """Whether a directory's page has been the server's own index, so that no other page will do."""
+        return False
+
+    def expect_generated(self, directory: str) -> None:
+        """Take no page for this directory but the server's own index, as an earlier run has seen it."""
+
     def __aiter__(self) -> AsyncIterator[Entry]:
         return self
 

@@ -30,6 +30,7 @@ from pump.transfer import Client, Clients
 from pump.transfer.listing import Folder, Tree
 
 SINCE = "/since"  # in the store: the dated directories before this time are done with
+GENERATED = "/generated"  # in the store: the top directories have had the server's own index pages
 LONGEST_RETRY = 30.0
 MOST_DIRECTORIES = 64  # under way at once; the remote's throttle may allow fewer
 
@@ -78,6 +79,7 @@ class PollLister:
         self._alarms = alarms
         self._store = store
         self._since = 0.0
+        self._generated = False
         self._surveyor = Surveyor(settings, flow, outputs, clients.throttle(settings.url), alarms)
         self._round: _Round | None = None
         self._reading: dict[asyncio.Task[Surveyed], str] = {}
@@ -95,6 +97,10 @@ class PollLister:
         await asyncio.sleep(max(0, self._retry_at - time.monotonic()))
         self._since = self._since or float(notes.get(SINCE, 0))
         self._tree = tree_of(self._clients.get(self._settings.url), self._settings)
+        self._generated = GENERATED in notes
+        if self._generated and self._removes:  # else a maintenance page at the start would empty the mirror
+            for top in self._settings.directories(self._since, time.time()):
+                self._tree.expect_generated(top)
         try:
             yield
         finally:
@@ -129,6 +135,7 @@ class PollLister:
             if not (this.waiting or self._reading):
                 self._round = None
                 self._finish(this, tracker)
+                await self._note_generated(this.tops)
         except (PermanentError, TransientError) as error:
             asked = error.retry_after if isinstance(error, UnavailableError) else None
             self._retry_at = time.monotonic() + max(asked or 0, min(self._settings.every, LONGEST_RETRY))
@@ -140,6 +147,11 @@ class PollLister:
 
     def read(self, change: Change) -> FileDetails:
         return FileDetails()
+
+    async def _note_generated(self, tops: list[str]) -> None:
+        if (generated := any(map(self._tree.is_generated, tops))) != self._generated:
+            await self._store.write({GENERATED: b"1" if generated else None})
+            self._generated = generated
 
     async def _move_window(self, tracker: ChangeTracker) -> None:
         """Leave a dated directory only once it has been listed after its time, and all in it has settled."""

@@ -37,7 +37,7 @@ class IndexReader:
         self._unpack = unpack
         self._takes_head: bool | None = None
         self._marks_directories: bool | None = None  # whether its pages show which links are directories'
-        self._generated: set[str] = set()  # the URLs whose pages have been the server's own indexes
+        self.generated: set[str] = set()  # the URLs whose pages have been the server's own indexes
         self.clock: float | None = None
 
     def list(self, url: str, *, recursive: bool, throttle: Throttle | None) -> Tree:
@@ -66,11 +66,13 @@ class IndexReader:
             parse, bytes(page), response.url, asked if asked == f"{got}/" else None
         )
         if any(entry.tag for entry in entries) or await in_thread(is_generated, bytes(page)):
-            if len(self._generated) >= REMEMBERED:
-                self._generated.clear()
-            self._generated.add(url)
-        elif url in self._generated and (entries or subdirectories):  # a maintenance page has links too
-            raise TransientError(f"{redact(url)} is no longer an index page: restart pump if that is meant")
+            if len(self.generated) >= REMEMBERED:
+                self.generated.clear()
+            self.generated.add(url)
+        elif url in self.generated and (entries or subdirectories):  # a maintenance page has links too
+            raise TransientError(
+                f'{redact(url)} is no longer an index page: if that is meant, restart once without "remove"'
+            )
         if subdirectories and self._marks_directories is None:
             self._marks_directories = True
         if not self._marks_directories:
@@ -155,6 +157,12 @@ class _IndexTree(Tree):
             if not _is_about_the_file(error):
                 raise
             return Unreadable(entry.path, reason=str(error))
+
+    def is_generated(self, directory: str) -> bool:
+        return self._url(directory) in self._reader.generated
+
+    def expect_generated(self, directory: str) -> None:
+        self._reader.generated.add(self._url(directory))
 
     def shown_time(self, entry: Entry) -> float | None:
         return shown_time(entry.tag or "")
