@@ -4,6 +4,7 @@ import fcntl
 import os
 import random
 import re
+import socket
 import time
 
 import pytest
@@ -14,6 +15,7 @@ from pump.flow.download.resume import is_resumable
 from pump.flow.download.widening import MOST, Widening
 from pump.service.pump import runtime_of
 from tests.faults.origin import Origin, status
+from tests.service.test_steering import edited
 from tests.support.feed import Feed, listing
 from tests.support.process import PumpProcess
 from tests.support.waiting import eventually_async
@@ -21,6 +23,7 @@ from tests.support.waiting import eventually_async
 MIB = 2**20
 CONTENT = random.Random(1).randbytes(12 * MIB)
 OTHER = random.Random(2).randbytes(12 * MIB)
+HALF = len(CONTENT) // 2
 STEP = 64 * 1024
 
 
@@ -239,6 +242,104 @@ async def test_a_running_transfer_goes_on_after_the_process_ends(world, origin, 
         await world.until()
     assert_landed(world)
     assert min(served.starts) >= MIB
+
+
+class Halted(Served):
+    """Stalls the first request halfway, until the test ends, and answers all later ones."""
+
+    def __call__(self, request, content):
+        if self.starts:
+            return super().__call__(request, content)
+        first = Served(self.speed)
+        first.limit, first.stalls, self.starts, self.speed = HALF, True, [0], None
+        return first(request, content)
+
+    @property
+    def resumed_at(self):
+        return min(self.starts[1:])
+
+
+@pytest.fixture
+def halted(world, origin, monkeypatch):
+    monkeypatch.setattr("pump.flow.pipeline.STOP_TIMEOUT", 0.1)
+    halted = origin.faults["big"] = Halted()
+    world.top = {"remote": {"url": origin.url, "connections": 1}}
+    return halted
+
+
+async def until_halfway(pump):
+    await eventually_async(lambda: [each for each in transfers(pump) if each.received == HALF])
+
+
+@pytest.mark.parametrize("change", ["flow", "remote"])
+async def test_a_running_transfer_goes_on_after_a_reload(world, halted, change):
+    world.post("big", CONTENT)
+    async with world.pump(top=world.top) as pump:
+        await until_halfway(pump)
+        flow, remote = ({"batch": 7}, {}) if change == "flow" else ({}, {"timeout": 100})
+        assert await pump.reload(edited(pump.settings, flow, remote=world.top["remote"] | remote)) == ["f"]
+        await world.until()
+    assert_landed(world)
+    assert halted.resumed_at >= HALF - 2 * MIB and not world.of_kind(Kind.RETRY)
+
+
+async def test_a_reload_that_moves_the_directory_leaves_no_part_in_the_old_one(world, halted):
+    world.post("big", CONTENT)
+    old, world.data = world.data, world.directory / "new"
+    async with world.pump(top=world.top, directory=old) as pump:
+        await until_halfway(pump)
+        await pump.reload(edited(pump.settings, {"directory": world.data}))
+        await world.until()
+    assert_landed(world)
+    assert not listing(old)
+
+
+def pump_on(host, world, database, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: host)
+    pump = world.pump(top=world.top | {"journal": database.url})
+    pump.settings = edited(pump.settings, state=world.directory / f"state of {host}")
+    return pump
+
+
+async def test_another_host_goes_on_with_the_transfer_of_one_that_stops(world, halted, database, monkeypatch):
+    world.post("big", CONTENT)
+    async with pump_on("first", world, database, monkeypatch) as first:
+        await until_halfway(first)
+        async with pump_on("second", world, database, monkeypatch):
+            first.stop()
+            await world.until()
+    assert_landed(world)
+    assert halted.resumed_at >= HALF - 2 * MIB
+
+
+@pytest.mark.parametrize("is_same_host", [True, False], ids=["same host", "another host"])
+async def test_the_part_of_a_killed_instance_is_taken_up_only_where_its_lock_shows(
+    world, origin, halted, database, monkeypatch, is_same_host
+):
+    monkeypatch.setattr("pump.journal.leases.RENEWAL", 0.1)
+    halted.speed = 4 * MIB  # so that the pump has time to note what it holds
+    origin.faults["big"] = status(403)
+    world.post("big", CONTENT)
+    async with world.pump(top={"journal": database.url}):
+        await world.until(Kind.RETRY)
+    origin.faults["big"] = halted
+    settings = f"""
+        state = "state of the killed"
+        journal = "{database.url}"
+        remote = [{{ url = "{world.feed.base_url}", connections = 1 }}]
+        [[flow]]
+        name = "f"
+        directory = "data"
+        source = [{{ url = "memory://nothing" }}]
+    """
+    with PumpProcess(world.directory, settings) as killed:
+        killed.eventually(lambda: any(map(is_resumable, world.data.glob(".pump-*"))))
+        killed.kill()
+    database.query("UPDATE leases SET expires = 0")
+    async with pump_on(socket.gethostname() if is_same_host else "other", world, database, monkeypatch):
+        await world.until()
+    assert_landed(world)
+    assert halted.resumed_at >= MIB if is_same_host else halted.resumed_at == 0
 
 
 def test_spans_join_where_they_touch():
