@@ -6,6 +6,7 @@ import functools
 import logging
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def parse_arguments():
     add("--idle", type=float, default=5, help="seconds of idling before each latency sample (5)")
     add("--scale", type=float, default=1, help="multiply the numbers of messages and waiting items (1)")
     add("--profile", action="store_true", help="sample each subject with py-spy, which slows it")
-    add("--output", type=Path, default=SCRATCH, help="where performance.json and .svg go (build/bench)")
+    add("--output", type=Path, default=SCRATCH, help="where performance.json, .md, .svg go (build/bench)")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {unknown.pop()}: choose from {', '.join(WORKLOADS)}")
@@ -79,24 +80,30 @@ def run_workload(name, servers, arguments, failures):
     return report.Result(name, workload.title, runs)
 
 
+def save(results, directory):
+    command = " ".join(["python -m bench", *sys.argv[1:]])
+    conditions = {"command": command, "machine": report.machine(SCRATCH)}
+    (directory / "performance.json").write_text(report.as_json(results, conditions))
+    (directory / "performance.svg").write_text(report.chart(results))
+    (directory / "performance.md").write_text(report.table(results) + "\n")
+
+
 def main():
     arguments = parse_arguments()
     for directory in (SCRATCH, arguments.output):
         directory.mkdir(parents=True, exist_ok=True)
     logging.getLogger("paho").setLevel(logging.CRITICAL)  # it reports its own orderly close as an error
-    failures = []
+    results, failures = [], []
     with Servers() as servers:
-        results = [
-            run_workload(name, servers, arguments, failures) for name in arguments.workloads or WORKLOADS
-        ]
-    results = [result for result in results if result.runs]
+        for name in arguments.workloads or WORKLOADS:
+            began = time.monotonic()
+            if (result := run_workload(name, servers, arguments, failures)).runs:
+                results.append(result)
+                save(results, arguments.output)  # now, so that a run that is cut short keeps them
+                print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     if results:
-        machine = report.machine(SCRATCH)
-        conditions = {"command": " ".join(["python -m bench", *sys.argv[1:]]), "machine": machine}
-        (arguments.output / "performance.json").write_text(report.as_json(results, conditions))
-        (arguments.output / "performance.svg").write_text(report.chart(results))
         print(report.table(results), end="\n\n")
-        print(", ".join(f"{name}: {value}" for name, value in machine.items()))
+        print(", ".join(f"{name}: {value}" for name, value in report.machine(SCRATCH).items()))
     if failures:
         sys.exit(f"Failed: {', '.join(failures)}")
     if not results:
