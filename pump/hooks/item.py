@@ -42,7 +42,8 @@ class Item:
     def path(self) -> Path | Any:
         """The local file. A downloaded one can be given another place within the mask's root.
 
-        It is None in a flow that neither downloads nor watches. The type spares other hooks that check.
+        In a flow that neither downloads nor watches, it is where `directory` would put the file, or None
+        if there is no `directory`. The type spares other hooks that check.
         """
         return Path(self._path) if self._path else None
 
@@ -74,7 +75,7 @@ class Item:
 
 
 def view_of(item: WorkItem) -> Item:
-    path = item.location or item.source_path
+    path = item.location or item.source_path or item.nominal_path
     return Item(item.flow, item.announcement, item.url, item.size, item.attempts, item.root, path)
 
 
@@ -92,3 +93,12 @@ def lending(items: Sequence[WorkItem]) -> Iterator[list[Item]]:
         for item, view in zip(items, views, strict=True):
             if item.root and (succeeded or item.landed):
                 item.location = view._path
+
+
+def copied(value: Any) -> Any:
+    """Copy the lists, tables and sets in a value for users' code to change, and share all else."""
+    if type(value) is dict:
+        return {key: copied(inner) for key, inner in value.items()}
+    if type(value) is list:
+        return [copied(inner) for inner in value]
+    return set(value) if type(value) is set else value

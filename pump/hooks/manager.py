@@ -5,9 +5,24 @@ from collections.abc import Callable, Collection, Hashable
 from contextlib import AsyncExitStack
 
 from pump.background import CLEANUP_TIMEOUT, at_most
+from pump.config.flow import Flow
+from pump.config.hooks import HookSettings
+from pump.config.settings import Settings
 from pump.errors import PumpError, Reject
 from pump.events import Event, Events, Kind
-from pump.hooks.runner import HookRunner
+from pump.hooks.checks import check_hook, find_hook
+from pump.hooks.runner import HookRunner, name_of
+from pump.hooks.sr3.options import flow_options, usual_options
+from pump.hooks.sr3.runner import CallbackRunner
+
+
+def hook_keys(flow: Flow) -> list[Hashable]:
+    """Return a key for each of a flow's hooks. It changes when the hook would be made differently."""
+    entries = [HookSettings.of(entry) for entry in flow.hooks]
+    return [
+        (flow.name, entry, entries[:place].count(entry), entry.sr3 and repr(flow_options(flow)))
+        for place, entry in enumerate(entries)
+    ]
 
 
 class HookManager:
@@ -29,10 +44,28 @@ class HookManager:
         return sorted({hook.name for hook, _ in self._started.values() if hook.busy})
 
     async def get(self, key: Hashable, thing: object, flow: str, timeout: float) -> HookRunner:
-        """The hook of this key, started from `thing` if there is none."""
+        """Return the hook of this key, started from an application's class or object if there is none."""
+        check_hook(thing, name_of(thing))
+        return await self._start(key, HookRunner(thing), flow, timeout)
+
+    async def of_flow(self, flow: Flow, settings: Settings, instance: int) -> list[HookRunner]:
+        """Return the hooks that a flow's settings name, and start those that are new."""
+        hooks = []
+        for key, entry in zip(hook_keys(flow), map(HookSettings.of, flow.hooks), strict=True):
+            found = find_hook(entry)
+            if entry.sr3 and isinstance(found, type):
+                new: HookRunner = CallbackRunner(
+                    found, usual_options(flow, settings, instance), entry.options
+                )
+            else:
+                new = HookRunner(found, entry.options)
+            hooks.append(await self._start(key, new, flow.name, flow.hook_timeout))
+        return hooks
+
+    async def _start(self, key: Hashable, new: HookRunner, flow: str, timeout: float) -> HookRunner:
         if key not in self._started:
             async with AsyncExitStack() as stack:
-                hook = await stack.enter_async_context(HookRunner(thing).started(timeout))
+                hook = await stack.enter_async_context(new.started(timeout))
                 stack.push_async_callback(self._stop, hook, flow, timeout)
                 # Not `running`: a reload's task, which may be the caller, ends long before the hook does.
                 loop = self._housekeeping(hook, flow, timeout)

@@ -14,7 +14,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -67,9 +67,9 @@ class ProcessPool:
     Each process has one call at a time, so a crash is known to be that call's.
     """
 
-    def __init__(self, hook: object, name: str, size: int) -> None:
+    def __init__(self, hook: object, options: Mapping[str, object], name: str, size: int) -> None:
         try:
-            self._hook = pickle.dumps(hook)
+            self._hook = pickle.dumps((hook, dict(options)))
         except Exception as error:
             raise PermanentError(f"it cannot be copied to another process: {explain(error)}") from None
         self._members = [_PoolSlot(name) for _ in range(size)]
@@ -209,8 +209,8 @@ def _serve(pipe: Connection) -> None:
 
     def start() -> None:
         nonlocal hook
-        hook = pickle.loads(packed)
-        hook = hook() if isinstance(hook, type) else hook
+        hook, options = pickle.loads(packed)
+        hook = hook(**options) if isinstance(hook, type) else hook
         _call(hook, "on_start", None)
 
     with contextlib.suppress(EOFError, OSError):

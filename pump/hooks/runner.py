@@ -5,38 +5,31 @@ import contextlib
 import inspect
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from pump.background import Batcher, Thread, running
-from pump.errors import PermanentError, PumpError, Reject, SettingsError, TransientError
-from pump.hooks.item import Item, lending
+from pump.errors import PermanentError, PumpError, Reject, TransientError
+from pump.hooks.checks import find_hook as find_hook
+from pump.hooks.item import Item, copied, lending
 from pump.hooks.process_pool import ProcessPool, format_error
-from pump.hooks.protocol import ITEM_METHODS, METHODS, method_of
+from pump.hooks.protocol import ITEM_METHODS, method_of
 from pump.item import Step, WorkItem
-from pump.plugins import find
 
 
-def find_hook(spec: str) -> object:
-    """The class or object that `module:Name` stands for, checked but not yet made."""
-    found = find(spec)
-    _require_methods(found, spec)
-    return found
-
-
-def _require_methods(hook: object, name: str) -> None:
-    if not any(method_of(hook, method) for method in METHODS):
-        raise SettingsError(f'the hook "{name}" has none of these methods: {", ".join(METHODS)}')
+def name_of(hook: object) -> str:
+    """Return the name that a hook has in its steps, which the journal stores."""
+    return getattr(hook, "__name__", type(hook).__name__)
 
 
 class HookRunner:
     """One hook object. Its plain methods run on a thread of its own, one call at a time."""
 
-    def __init__(self, hook: object) -> None:
-        self.name = getattr(hook, "__name__", type(hook).__name__)
-        _require_methods(hook, self.name)
+    def __init__(self, hook: object, options: Mapping[str, object] = {}) -> None:
+        self.name = name_of(hook)
         self._hook = hook
+        self._options = options
         self._turn = asyncio.Lock()
         self._pool: ProcessPool | None = None
 
@@ -47,14 +40,19 @@ class HookRunner:
             self._thread = stack.enter_context(contextlib.closing(Thread(f"pump hook {self.name}")))
             try:
                 if size := max(map(self.processes, ITEM_METHODS)):
-                    pool = ProcessPool(self._hook, self.name, size)  # copied before on_start opens anything
+                    # It is copied before on_start opens anything.
+                    pool = ProcessPool(self._hook, self._options, self.name, size)
                     self._pool = await stack.enter_async_context(pool.started(timeout))
                 if isinstance(self._hook, type):
-                    self._hook = await self._call(self._hook, timeout)
+                    self._hook = await self._call(self._make, timeout, self._hook)
                 await self.call("on_start", timeout)
             except (PumpError, Reject) as error:
                 raise PumpError(f'the hook "{self.name}" could not start: {error}') from error
             yield self
+
+    def _make(self, hook: type) -> object:
+        # The hook gets its own lists and tables: a change to the settings' would look like an edit.
+        return hook(**copied(dict(self._options)))
 
     @property
     def busy(self) -> bool:
@@ -72,6 +70,10 @@ class HookRunner:
             await self._pool.call(method_name, timeout, *arguments)
         elif method := self.method(method_name):
             await self._call(method, timeout, *arguments)
+
+    async def call_with_item(self, method_name: str, timeout: float, item: WorkItem) -> None:
+        with lending([item]) as [view]:
+            await self.call(method_name, timeout, view)
 
     async def _call(self, method: Callable[..., Any], timeout: float, *arguments: object) -> object:
         """Whatever goes wrong comes out as a Reject, a PermanentError or a TransientError."""
@@ -125,20 +127,15 @@ async def steps_of(
         seen[hook.name] += 1
         name = f"{method_name} {hook.name}" + (f" {seen[hook.name]}" if seen[hook.name] > 1 else "")
         call = partial(hook.call, method_name, timeout)
-        run: Callable[[WorkItem], Awaitable[None]] = partial(_call_with_one, call)
+        run: Callable[[WorkItem], Awaitable[None]] = partial(hook.call_with_item, method_name, timeout)
         if getattr(method, "pump_batched", False):
             callers = hook.processes(method_name) or 1  # each process gets its share of what is ready
             batcher = Batcher[WorkItem, None](partial(_call_with_all, call), math.ceil(batch / callers))
             for _ in range(callers):
                 await stack.enter_async_context(running(batcher.serve(), name))
             run = batcher.submit
-        steps.append(Step(name, run, files_only=False))
+        steps.append(Step(name, run, files_only=False, runs_without_file=method_name == "after_post"))
     return steps
-
-
-async def _call_with_one(call: Callable[[Item], Awaitable[None]], item: WorkItem) -> None:
-    with lending([item]) as [view]:
-        await call(view)
 
 
 async def _call_with_all(
