@@ -1,9 +1,7 @@
 """`pump backfill`."""
 
 import asyncio
-import contextlib
 from datetime import datetime
-from functools import partial
 
 import click
 
@@ -13,9 +11,7 @@ from pump.config.settings import Settings
 from pump.config.triggers import Key
 from pump.errors import PumpError
 from pump.service.backfill import Backfill
-from pump.service.control import is_running
-from pump.service.pump import SourcelessPump
-from pump.service.waiting import ask_service
+from pump.service.waiting import Waiter, whole_pump
 
 _DATE = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
 
@@ -35,11 +31,9 @@ def backfill(settings: Settings, name: str, key: Key, first: datetime, last: dat
     work = Backfill(settings, name, first.date(), last.date(), key, again=again)
 
     async def with_a_pump() -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            if not await is_running(settings.state):
-                alone = settings.model_copy(update={"instances": 1, "monitor": None})
-                await stack.enter_async_context(SourcelessPump(alone))
-            await work.run(partial(ask_service, settings), click.echo)
+        waiter = Waiter(settings)
+        async with waiter.standing_in(whole_pump):
+            await work.run(waiter.ask, click.echo)
 
     try:
         asyncio.run(with_a_pump())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from functools import partial
 from typing import BinaryIO
 
 import click
@@ -14,7 +15,7 @@ from pump.errors import PumpError, printable
 from pump.journal.workflow.job_admin import JobView
 from pump.service.commands.runs import find_jobs, last_jobs
 from pump.service.control import is_running, run_command
-from pump.service.waiting import ask_service
+from pump.service.waiting import Waiter
 from pump.workflow.job_output import open_output
 
 POLL = 0.2
@@ -68,7 +69,8 @@ async def show(settings: Settings, name: str, key: Key, *, follow: bool) -> None
     """With `follow`, return when the jobs of the last run have ended."""
     if not (jobs := await run_command(settings, last_jobs, name=name, key=key)):
         raise PumpError(f'task "{name}" has no job{" for this key" if key else ""}: see `pump runs`')
-    ask = ask_service if follow and await is_running(settings.state) else run_command
+    waiter = Waiter(settings, has_seen_service=True) if follow and await is_running(settings.state) else None
+    ask = waiter.read if waiter else partial(run_command, settings)
     logs = {job.id: JobLog(settings, printable(f"{job.subject}: ") * (len(jobs) > 1)) for job in jobs}
     with contextlib.ExitStack() as stack:
         for log in logs.values():
@@ -80,4 +82,4 @@ async def show(settings: Settings, name: str, key: Key, *, follow: bool) -> None
             if not going:
                 return
             await asyncio.sleep(POLL)
-            jobs = await ask(settings, find_jobs, ids=going)
+            jobs = await ask(find_jobs, ids=going)

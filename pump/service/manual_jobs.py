@@ -1,9 +1,9 @@
 """Seeing work that was started by hand through to its end, whether or not a pump is running."""
 
 import asyncio
-import contextlib
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pump.background import running
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.config.tasks import CRASH, SUCCESS
-from pump.errors import InUseError, SettingsError
+from pump.errors import SettingsError
 from pump.events import Events
 from pump.journal import open_journal
 from pump.journal.workflow.jobs import JobResult
@@ -22,7 +22,7 @@ from pump.notify.notifier import Notifier
 from pump.service import commands, control
 from pump.service.commands.workflow import end_job, hold_job, is_chain_open, runs_elsewhere, tell_manager
 from pump.service.control import CommandContext, run_command
-from pump.service.waiting import ask_service
+from pump.service.waiting import Waiter
 from pump.workflow.commands import worker_init
 from pump.workflow.detached.jobs import sweep
 from pump.workflow.graph import TaskGraph
@@ -34,21 +34,19 @@ POLL = 0.1
 
 
 async def wait_for_chain(settings: Settings, root: int) -> None:
-    """Return when a chain has ended. Its jobs run here unless a pump has been seen, which may restart."""
-    while not await control.is_running(settings.state):
-        if await run_command(settings, runs_elsewhere):
-            while await run_command(settings, is_chain_open, root=root):
-                await asyncio.sleep(5 * POLL)  # each question is a login
-            return
-        with contextlib.suppress(InUseError):
-            await _run_chain_locally(settings, root)
-            return
-        await asyncio.sleep(POLL)
-    while await ask_service(settings, is_chain_open, root=root):
-        await asyncio.sleep(POLL)
+    """Return when a chain has ended. Its jobs run here until a service is seen."""
+    if not await control.is_running(settings.state) and await run_command(settings, runs_elsewhere):
+        while await run_command(settings, is_chain_open, root=root):
+            await asyncio.sleep(5 * POLL)  # each question is a login
+        return
+    waiter = Waiter(settings)
+    async with waiter.standing_in(partial(_run_chain, root)):
+        while await waiter.read(is_chain_open, root=root):
+            await asyncio.sleep(POLL)
 
 
-async def _run_chain_locally(settings: Settings, root: int) -> None:
+async def _run_chain(root: int, settings: Settings, done: asyncio.Event) -> None:
+    """The stand-in that runs the jobs of one chain, and nothing else."""
     events = Events()
     commands.offer_all()
     async with open_journal(settings, events) as journal:
@@ -60,8 +58,7 @@ async def _run_chain_locally(settings: Settings, root: int) -> None:
                 running(runner.run(), "jobs") as jobs,
             ):
                 try:
-                    while not jobs.done() and await is_chain_open(context, root=root):
-                        await asyncio.sleep(POLL)
+                    await done.wait()
                 finally:
                     runner.stop()
                     await asyncio.wait([jobs])

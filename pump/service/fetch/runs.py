@@ -14,18 +14,18 @@ from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.logins import netrc_logins
 from pump.config.settings import Settings
-from pump.errors import InUseError, PumpError, UnavailableError, explain
+from pump.errors import PumpError, UnavailableError, explain
 from pump.events import Event, Kind
 from pump.journal import open_journal
 from pump.routing.origins import Trust
 from pump.routing.versions import digest
 from pump.service.commands.fetch import Admission, FlowProgress, admit, fetch_progress, fetch_urls
-from pump.service.control import CommandContext, is_running
+from pump.service.control import CommandContext
 from pump.service.fetch.earlier import EarlierRuns
 from pump.service.fetch.tally import Tally
 from pump.service.fetch.urls import File
-from pump.service.pump import Pump, SourcelessPump, runtime_of
-from pump.service.waiting import ask_service
+from pump.service.pump import Pump, runtime_of
+from pump.service.waiting import Waiter, whole_pump
 
 POLL = 0.25
 
@@ -61,16 +61,13 @@ async def fetch_alone(files: Sequence[File], flow: Flow, tally: Tally, show: Sho
 
 
 async def fetch_through(settings: Settings, flow: str, tally: Tally, show: Show) -> None:
-    """Fetch by a flow of the running pump. If none runs, start one that reads no source."""
-    async with contextlib.AsyncExitStack() as stack:
-        alone = settings.model_copy(update={"instances": 1, "monitor": None})
-        if not await is_running(settings.state):
-            with contextlib.suppress(InUseError):  # another was starting just now
-                await stack.enter_async_context(SourcelessPump(alone))
+    """Fetch by a flow of the running pump. If none runs, stand in for it."""
+    waiter = Waiter(settings)
+    async with waiter.standing_in(whole_pump):
         await _follow(
             tally,
-            lambda some: ask_service(settings, fetch_urls, flow=flow, urls=[file.url for file in some]),
-            lambda items: ask_service(settings, fetch_progress, flow=flow, items=items),
+            lambda some: waiter.ask(fetch_urls, flow=flow, urls=[file.url for file in some]),
+            lambda items: waiter.ask(fetch_progress, flow=flow, items=items),
             show,
             asyncio.Event(),
         )
