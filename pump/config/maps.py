@@ -2,6 +2,7 @@
 
 import functools
 import tomllib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -54,7 +55,7 @@ class Map(Model):
     topic: str | None = None
     """The topic that masks see. Default: that of the message."""
     next: str | None = None
-    """A catalogue's next page, as a URL or an object with `href`. It is read from the whole page."""
+    """A catalogue's next page, as a URL or a link as in STAC. It is read from the whole page."""
     next_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
     """Instead of `next`: a header of each answer that is sent back to get the next page."""
 
@@ -111,6 +112,8 @@ class CatalogueSettings(SourceSettings):
 
     poll: TextTemplate
     """The search, by HTTP(S). `{since}` and `{until}` stand for the ends of the period to search."""
+    body: dict[str, Any] | None = None
+    """Makes the search a POST of this table, as JSON. Its texts can have `{since}` and `{until}` too."""
     map: Map
     """How a page becomes announcements: a table, or a preset's name."""
     every: Period = 60
@@ -126,17 +129,22 @@ class CatalogueSettings(SourceSettings):
 
     def between(self, since: float, until: float) -> str:
         """The URL of the search for one period."""
-        return _search_url(self.poll, since, until)
+        return _fill(self.poll, since, until)
+
+    def body_for(self, since: float, until: float) -> dict[str, Any] | None:
+        """The body of the search for one period, if that is a POST."""
+        return self.body and _each_text(self.body, lambda text: _fill(Template(text), since, until))
+
+    @field_validator("body")
+    @classmethod
+    def _is_a_body(cls, body: dict[str, Any] | None) -> dict[str, Any] | None:
+        _each_text(body, lambda text: _example(Template(text), "body"))
+        return body
 
     @field_validator("poll")
     @classmethod
     def _is_a_search(cls, url: Template) -> Template:
-        for name in sorted(url.fields - {"since", "until"}):
-            raise ValueError(f"unknown field {{{name}}}: a catalogue's URL can have {{since}} and {{until}}")
-        try:
-            example = Endpoint.parse(_search_url(url, 0, 0))
-        except PermanentError:
-            raise ValueError("write a time in the URL like {since} or {since:%Y-%m-%d}") from None
+        example = Endpoint.parse(_example(url, "URL"))
         if example.scheme not in ("http", "https"):
             raise ValueError("a catalogue's URL must start with http:// or https://")
         if "#" in url.text:
@@ -144,6 +152,24 @@ class CatalogueSettings(SourceSettings):
         return url
 
 
-def _search_url(url: Template, since: float, until: float) -> str:
+def _example(text: Template, place: str) -> str:
+    """Fill a part of a search for some period. Raise ValueError if it cannot be filled."""
+    for name in sorted(text.fields - {"since", "until"}):
+        raise ValueError(f"unknown field {{{name}}}: a catalogue's {place} can have {{since}} and {{until}}")
+    try:
+        return _fill(text, 0, 0)
+    except PermanentError:
+        raise ValueError(f"write a time in the {place} like {{since}} or {{since:%Y-%m-%d}}") from None
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(inner, change) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _fill(text: Template, since: float, until: float) -> str:
     ends = {"since": max(since, 0), "until": until}
-    return url.fill({name: _Moment.fromtimestamp(seconds, UTC) for name, seconds in ends.items()})
+    return text.fill({name: _Moment.fromtimestamp(seconds, UTC) for name, seconds in ends.items()})

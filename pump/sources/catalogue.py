@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import urljoin
 
+import msgspec
+
 from pump.addresses import has_public_address
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
@@ -16,9 +18,9 @@ from pump.config.maps import LARGEST_PAGE, CatalogueSettings
 from pump.config.sources import with_password
 from pump.errors import PermanentError, TransientError, UnavailableError
 from pump.routing.origins import Trust, UrlPolicy
-from pump.routing.versions import digest
 from pump.sources.base import Feed, SourceContext
 from pump.sources.mapped import Arrival, mapper_of
+from pump.sources.pages import Link, PageRequest, is_plain
 from pump.transfer.http.client import HttpClient
 from pump.transfer.throttle import within
 
@@ -32,8 +34,7 @@ class _Search:
     """One reading of all the pages for a period."""
 
     until: float
-    url: str | None  # of the next page; None after the last
-    headers: dict[str, str] = field(default_factory=dict)
+    request: PageRequest | None  # of the next page; None after the last
     asked: set[bytes] = field(default_factory=set)
 
 
@@ -99,13 +100,15 @@ class CatalogueFeed:
         if self._search is None:
             await self._until_due()
             now = time.time()
-            since = min(self._cursor, now) - settings.overlap
-            self._search = _Search(now, settings.between(since, math.ceil(now)))
-        if self._search.url is None:
+            period = min(self._cursor, now) - settings.overlap, math.ceil(now)
+            self._search = _Search(
+                now, PageRequest(settings.between(*period), body=settings.body_for(*period))
+            )
+        if self._search.request is None:
             await self._finish(self._search)
             return
         try:
-            await self._read_page(self._search, self._search.url)
+            await self._read_page(self._search, self._search.request)
         except (PermanentError, TransientError) as error:
             asked = error.retry_after if isinstance(error, UnavailableError) else None
             self._next_search = time.monotonic() + max(asked or 0, min(settings.every, LONGEST_RETRY))
@@ -121,13 +124,15 @@ class CatalogueFeed:
         self._cursor, self._search = search.until, None
         self._next_search = time.monotonic() + self._settings.every
 
-    async def _read_page(self, search: _Search, url: str) -> None:
-        request = digest(url, *search.headers.values())
-        if request in search.asked or len(search.asked) >= MOST_PAGES:
+    async def _read_page(self, search: _Search, request: PageRequest) -> None:
+        url = request.url
+        if request.identity in search.asked or len(search.asked) >= MOST_PAGES:
             raise TransientError(f"{redact(url)}: the pages go in a circle, or on past {MOST_PAGES:,}")
         client = self._clients.get(self._place)
         assert isinstance(client, HttpClient)
-        read = partial(client.read_document, url, UrlPolicy(self.trust), search.headers, LARGEST_PAGE)
+        read = partial(
+            client.read_document, url, UrlPolicy(self.trust), request.all_headers, LARGEST_PAGE, request.post
+        )
         page = await within(self._clients.throttle(self._place), read)
         try:
             records, found, link = await in_thread(self._mapper.page, page.body, page.url, time.time())
@@ -135,14 +140,24 @@ class CatalogueFeed:
             raise TransientError(f"{redact(url)}: {error}") from None
         header = self._settings.map.next_header
         if header and records and (token := page.headers.get(header)):
-            if not (token.isascii() and token.isprintable()):
+            if not is_plain(token):
                 raise TransientError(f"{redact(url)}: the header {header} is not plain text")
-            search.headers = {header: token}
+            search.request = msgspec.structs.replace(request, headers={header: token})
         else:
-            search.url = link and self._follow(page.url, link)
-        search.asked.add(request)
+            search.request = link and self._after(request, page.url, link)
+        search.asked.add(request.identity)
         self._seen |= dict.fromkeys(found.keys() & self._seen.keys(), time.time())
         self._ready = [(key, arrival) for key, arrival in found.items() if key not in self._seen]
+
+    def _after(self, last: PageRequest, page: str, link: Link) -> PageRequest:
+        url = self._follow(page, link.href)
+        if link.is_post and link.merge and last.body is None and "?" in last.url and "?" not in url:
+            # The next page would be of a search without its terms, and so of the whole catalogue.
+            raise TransientError(
+                f"{redact(page)}: the next page is a POST that adds to the search's body, and there is none: "
+                'move the terms from the URL to the source\'s "body"'
+            )
+        return link.after(last, url)
 
     def _follow(self, page: str, link: str) -> str:
         try:

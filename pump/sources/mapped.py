@@ -14,6 +14,7 @@ from pump.config.flow import Flow
 from pump.config.maps import CatalogueSettings, Map
 from pump.errors import PermanentError
 from pump.routing.versions import digest
+from pump.sources.pages import Link, read_link
 
 Arrival = Message | Announcement
 MappedSource = BrokerSettings | CatalogueSettings
@@ -24,14 +25,17 @@ class Page(NamedTuple):
 
     records: int
     found: dict[str, Arrival]  # by a digest that is the same whenever that version of the file is listed
-    next: str | None
+    next: Link | None
 
 
 class Mapper:
     """One source's map."""
 
     def __init__(self, map: Map, source: str) -> None:
+        from pump.announcement.expressions import Expression  # a flow with no map need not load JMESPath
+
         self._fields = map.compiled
+        self._next = Expression("next", map.next) if map.next else None
         self._source = source
 
     def message(self, message: Message, now: float) -> list[Arrival]:
@@ -54,7 +58,7 @@ class Mapper:
         records = self._fields.records(document)
         pairs = (pair for record in records for pair in self.record(record, now, redact(url)))
         found = {digest(identity).hex(): arrival for identity, arrival in pairs}
-        return Page(len(records), found, self._fields.next_page(document))
+        return Page(len(records), found, self._next and read_link(self._next, document))
 
     def record(self, record: Any, now: float, page: str = "") -> Iterator[tuple[str, Arrival]]:
         """The arrivals of one record of a catalogue's page, each after a text that identifies it."""

@@ -48,6 +48,7 @@ class StandIn:
             if not file.exists():
                 file.write_bytes(found)
             return web.FileResponse(file)
+        request["body"] = await request.read()
         answer = found(request)
         return answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
 

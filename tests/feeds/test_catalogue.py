@@ -1,3 +1,4 @@
+import json
 import time
 from datetime import datetime
 
@@ -121,9 +122,12 @@ async def test_a_record_that_does_not_fit_waits_in_the_dead_list_for_a_better_ma
         (lambda _: {"files": [], "padding": "x" * 3000}, "larger than the limit of 2,000 bytes"),
         (lambda _: {"files": [], "more": "search?again"}, "go in a circle"),
         (lambda _: {"files": [], "more": "file:///etc/hostname"}, "on another server"),
-        (lambda _: {"files": [], "more": {"href": "search", "method": "POST"}}, "cannot be followed"),
+        (lambda _: {"files": [], "more": {"href": "search", "method": "PUT"}}, "cannot be followed"),
+        (lambda _: {"files": [], "more": {"href": "search", "method": "POST", "merge": True}}, '"body"'),
+        (lambda _: {"files": [], "more": {"href": "search", "method": "POST", "body": []}}, "$.body"),
+        (lambda _: {"files": [], "more": {"href": "search", "headers": {"a": "b\r\nc: d"}}}, "plain text"),
     ],
-    ids=["html", "error", "large", "circle", "elsewhere", "post"],
+    ids=["html", "error", "large", "circle", "elsewhere", "put", "nothing to merge", "body", "header"],
 )
 async def test_a_page_that_cannot_be_used_is_loud(site, server, monkeypatch, page, cause):
     monkeypatch.setattr("pump.sources.catalogue.LARGEST_PAGE", 2000)
@@ -132,6 +136,48 @@ async def test_a_page_that_cannot_be_used_is_loud(site, server, monkeypatch, pag
         await site.until(Kind.DISCONNECTED, saying=cause)
     assert "SECRET" not in repr(site.events)
     assert len(server.asked) <= 2
+
+
+@pytest.mark.parametrize("style", ["whole body", "merge", "header", "after a GET", "redirected"])
+async def test_pages_are_followed_by_post(site, server, style):
+    items, searches = [notices.stac_item(name, server.url) for name in "abcde"], []
+
+    def search(request):
+        is_post = request.method == "POST" and request.content_type == "application/json"
+        terms = json.loads(request["body"]) if is_post else dict(request.query)
+        start = int(request.headers.get("Page", terms.pop("token", 0)))
+        searches.append((request.method, terms, request.headers.get("Authorization")))
+        link = {"rel": "next", "href": server.url + "search", "method": "POST"}
+        if style == "merge":
+            link |= {"body": {"token": start + 2}, "merge": True}
+        elif style == "header":
+            link |= {"headers": {"Page": str(start + 2), "Authorization": "another"}, "merge": True}
+        else:
+            link |= {"body": terms | {"token": start + 2}}
+        return {"features": items[start : start + 2], "links": [link] * (start + 2 < len(items))}
+
+    server.files |= {
+        "search": search,
+        "old": lambda _: web.Response(status=301, headers={"Location": "search"}),
+    }
+    server.files |= {f"{name}/red.tif": b"content" for name in "abcde"}
+    source = {"poll": server.url + ("old" if style == "redirected" else "search"), "map": "stac"}
+    if style == "after a GET":
+        source["poll"] += "?year={until:%Y}"
+    else:
+        source["body"] = {"year": "{until:%Y}"}
+    async with site.pump(source=source):
+        await site.until(count=5)
+    methods = ["GET" if style == "after a GET" else "POST", "POST", "POST"]
+    assert searches == [(method, {"year": time.strftime("%Y", time.gmtime())}, None) for method in methods]
+
+
+def test_a_body_is_filled_at_any_depth_and_checked():
+    body = {"filter": {"args": [{"interval": ["{since}", ".."]}, 10, True]}}
+    filled = CatalogueSettings(poll="https://h/", map="stac", body=body).body_for(60, 120)
+    assert filled == {"filter": {"args": [{"interval": ["1970-01-01T00:01:00Z", ".."]}, 10, True]}}
+    with pytest.raises(ValueError, match=r"unknown field \{now\}"):
+        CatalogueSettings(poll="https://h/", map="stac", body={"a": ["{now}"]})
 
 
 async def test_a_catalogues_links_are_not_trusted(site, server):
