@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-from functools import partial
 from typing import BinaryIO
 
 import click
@@ -70,7 +69,6 @@ async def show(settings: Settings, name: str, key: Key, *, follow: bool) -> None
     if not (jobs := await run_command(settings, last_jobs, name=name, key=key)):
         raise PumpError(f'task "{name}" has no job{" for this key" if key else ""}: see `pump runs`')
     waiter = Waiter(settings, has_seen_service=True) if follow and await is_running(settings.state) else None
-    ask = waiter.read if waiter else partial(run_command, settings)
     logs = {job.id: JobLog(settings, printable(f"{job.subject}: ") * (len(jobs) > 1)) for job in jobs}
     with contextlib.ExitStack() as stack:
         for log in logs.values():
@@ -82,4 +80,6 @@ async def show(settings: Settings, name: str, key: Key, *, follow: bool) -> None
             if not going:
                 return
             await asyncio.sleep(POLL)
-            jobs = await ask(find_jobs, ids=going)
+            jobs = await (
+                waiter.read(find_jobs, ids=going) if waiter else run_command(settings, find_jobs, ids=going)
+            )

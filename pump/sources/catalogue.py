@@ -144,7 +144,7 @@ class CatalogueFeed:
                 raise TransientError(f"{redact(url)}: the header {header} is not plain text")
             search.request = msgspec.structs.replace(request, headers={header: token})
         else:
-            search.request = link and self._after(request, page.url, link)
+            search.request = self._after(request, page.url, link) if link else None
         search.asked.add(request.identity)
         self._seen |= dict.fromkeys(found.keys() & self._seen.keys(), time.time())
         self._ready = [(key, arrival) for key, arrival in found.items() if key not in self._seen]

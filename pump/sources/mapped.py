@@ -58,7 +58,7 @@ class Mapper:
         records = self._fields.records(document)
         pairs = (pair for record in records for pair in self.record(record, now, redact(url)))
         found = {digest(identity).hex(): arrival for identity, arrival in pairs}
-        return Page(len(records), found, self._next and read_link(self._next, document))
+        return Page(len(records), found, read_link(self._next, document) if self._next else None)
 
     def record(self, record: Any, now: float, page: str = "") -> Iterator[tuple[str, Arrival]]:
         """The arrivals of one record of a catalogue's page, each after a text that identifies it."""
