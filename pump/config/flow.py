@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, SerializeAsAny, model_validator
 
 from pump.config.brokers import Publish
+from pump.config.hooks import AnyHook
 from pump.config.mask import Mask, Placement
 from pump.config.moves import check_move
 from pump.config.outputs import Send, send_model
@@ -63,8 +64,8 @@ class Flow(Placement):
     """How long finished files are remembered, to tell duplicates and older versions."""
     give_up: Duration = 86_400
     """How long after its first failure an item goes to the dead list."""
-    hooks: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """Python to call, each as `"module:Class"`."""
+    hooks: Annotated[tuple[AnyHook, ...], ONE_OR_MORE] = ()
+    """Python to call, each as `"module:Class"`, or as a table with `use` or `sr3`, and `options`."""
     hook_timeout: Period = 300
     """The time limit of one call of a hook."""
     tasks: Annotated[tuple[Name | tuple[Name, ...], ...], ONE_OR_MORE] = ()

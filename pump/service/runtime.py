@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
 from pump import registry
@@ -19,8 +19,8 @@ from pump.flow.context import Context
 from pump.flow.pipeline import POLL, Pipeline
 from pump.flow.steps.build import ExtraSteps
 from pump.flow.steps.file_iterator import FileIterator
-from pump.hooks.manager import HookManager
-from pump.hooks.runner import HookRunner, find_hook
+from pump.hooks.manager import HookManager, hook_keys
+from pump.hooks.runner import HookRunner
 from pump.journal import Journal
 from pump.journal.items import store
 from pump.monitor.monitor import Monitor, if_answered
@@ -103,7 +103,8 @@ class Runtime:
             timeout = max((flow.hook_timeout for flow in settings.flow), default=300)
             self._common = [await self._hooks.get(n, hook, "", timeout) for n, hook in enumerate(hooks)]
             pipelines = [
-                self._build(flow, self.context, await self._hooks_of(flow)) for flow in settings.flow
+                self._build(flow, self.context, await self._hooks_of(flow, settings))
+                for flow in settings.flow
             ]
             if self.context.journal.shared:
                 await self._follow_pauses()
@@ -179,7 +180,9 @@ class Runtime:
         if any(remote.url.scheme in registry.TRANSFERS for remote in reload.changed_remotes(old, new)):
             context = dataclasses.replace(context, clients=context.clients.renewed(context.remotes))
         hooks = [
-            (flow, await self._hooks_of(flow)) for flow in new.flow if reload.must_restart(flow, old, new)
+            (flow, await self._hooks_of(flow, new))
+            for flow in new.flow
+            if reload.must_restart(flow, old, new)
         ]
         try:
             self.workflow.reconfigure(new)
@@ -205,15 +208,12 @@ class Runtime:
         self.pauses.keep_only(flows)
         for pipeline in pipelines if not self._stop.is_set() else ():
             self._launch(pipeline)
-        keys = [key for flow in flows.values() for key in _hook_keys(flow)]
+        keys = [key for flow in flows.values() for key in hook_keys(flow)]
         await self._hooks.stop(keep={*range(len(self._common)), *keys})
         return sorted(touched)
 
-    async def _hooks_of(self, flow: Flow) -> list[HookRunner]:
-        return [
-            await self._hooks.get(key, find_hook(spec), flow.name, flow.hook_timeout)
-            for key, spec in zip(_hook_keys(flow), flow.hooks, strict=True)
-        ]
+    async def _hooks_of(self, flow: Flow, settings: Settings) -> list[HookRunner]:
+        return await self._hooks.of_flow(flow, settings, self.context.instance)
 
     def _build(self, flow: Flow, context: Context, hooks: list[HookRunner]) -> Pipeline:
         file_iterator = self._file_iterator.step if self._file_iterator else None
@@ -281,7 +281,3 @@ class Runtime:
         if pipeline is None:
             return []
         return await pipeline.admit(announcements, Trust.OWN, "a set", provisional=True)
-
-
-def _hook_keys(flow: Flow) -> list[Hashable]:
-    return [(flow.name, spec, flow.hooks[:place].count(spec)) for place, spec in enumerate(flow.hooks)]
