@@ -27,6 +27,7 @@ class Kind(StrEnum):
     # An item on its way.
     LANDED = "landed"
     STEP_DONE = "step_done"
+    PASSED_BY = "passed_by"  # a step had nothing to do with it
     RETRY = "retry"
 
     # How an item ends.
@@ -34,6 +35,9 @@ class Kind(StrEnum):
     DECLINED = "declined"  # a hook raised Reject
     SUPERSEDED = "superseded"
     DEAD = "dead"
+
+    # After an item has ended.
+    DELETED = "deleted"  # its local file, by `keep` or `keep_size`
 
     # Sources, origins, outputs and the journal; the subject names which.
     CONNECTED = "connected"

@@ -8,12 +8,13 @@ Any stage may end a claim early, by way of `ActiveClaims`. The item then waits i
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from pump.announcement import Announcement
 from pump.background import CLEANUP_TIMEOUT, at_most
 from pump.config.flow import Flow
+from pump.config.settings import Settings
 from pump.events import Event
 from pump.flow.claims import ActiveClaims, EndedClaim
 from pump.flow.context import Context
@@ -57,10 +58,18 @@ class _Middle(NamedTuple):
 class Pipeline:
     """Runs one flow. The rest of pump steers it by these methods, and sees it through `snapshot`."""
 
-    def __init__(self, flow: Flow, context: Context, extra_steps: ExtraSteps) -> None:
+    def __init__(
+        self,
+        flow: Flow,
+        context: Context,
+        extra_steps: ExtraSteps,
+        settings: Callable[[], Settings] | None = None,
+    ) -> None:
+        """`settings` gives those of the moment: a reload that spares the flow leaves its context as it was."""
         self.flow = flow
         self.left = 0  # how many of its `max_messages` items were unfinished or dead when it stopped
         self._context = context
+        self._settings = settings or (lambda: context.settings)
         self._extra_steps = extra_steps
         self._stop = asyncio.Event()
         self._steps = FlowSteps([], [], {})

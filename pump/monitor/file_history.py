@@ -17,7 +17,7 @@ from pump.monitor.waiting import with_reason
 
 MOST_FILES = 100
 MOST_EVENTS = 200  # events; the middle of a longer one is left out
-_ENDS = {Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED}
+_ENDS = {Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED, Kind.DELETED}
 
 
 class HistoryLine(msgspec.Struct, frozen=True):
@@ -173,7 +173,7 @@ def _words(event: Event) -> str:
         case Kind.RETRY | Kind.DEAD:
             return f"attempt {event.attempts} failed at {event.step}: {event.detail}"
         case Kind.DELIVERED:
-            return f"{lag} after it was announced"
+            return "; ".join(filter(None, (f"{lag} after it was announced", event.detail)))
         case Kind.SUPERSEDED:
             return event.detail or "a newer version has landed in its place"
         case _:

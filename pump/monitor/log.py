@@ -12,10 +12,8 @@ logger = logging.getLogger("pump.events")
 
 LEVELS = (
     dict.fromkeys(Kind, logging.INFO)
-    | dict.fromkeys(
-        (Kind.ACCEPTED, Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE, Kind.LANDED, Kind.STEP_DONE),
-        logging.DEBUG,
-    )
+    | dict.fromkeys((Kind.ACCEPTED, Kind.REJECTED, Kind.SKIPPED, Kind.DUPLICATE, Kind.STALE), logging.DEBUG)
+    | dict.fromkeys((Kind.LANDED, Kind.STEP_DONE, Kind.PASSED_BY), logging.DEBUG)
     | dict.fromkeys(
         (
             Kind.RETRY,
@@ -49,9 +47,10 @@ def _second(second: int) -> str:
 def describe(event: Event) -> str:
     """One line, whatever a feed has put into the event."""
     text = f"{event.flow or 'pump'}: {_WORDS[event.kind]}"
-    if event.subject:
-        text += f" {event.subject}"
-    if event.path and event.kind in (Kind.DELIVERED, Kind.LANDED, Kind.ACCEPTED):
+    if subject := event.path if event.kind is Kind.DELETED else event.subject:
+        text += f" {subject}"
+    discarded = event.kind is Kind.DELIVERED and event.detail  # which then tells where the file went
+    if event.path and event.kind in (Kind.DELIVERED, Kind.LANDED, Kind.ACCEPTED) and not discarded:
         text += f" -> {event.path}"
     if event.step:
         text += f" [{event.step}]"
