@@ -65,7 +65,7 @@ class Pipeline:
         extra_steps: ExtraSteps,
         settings: Callable[[], Settings] | None = None,
     ) -> None:
-        """`settings` gives those of the moment: a reload that spares the flow leaves its context as it was."""
+        """`settings` gives the present ones: a reload that spares the flow does not change its context."""
         self.flow = flow
         self.left = 0  # how many of its `max_messages` items were unfinished or dead when it stopped
         self._context = context
