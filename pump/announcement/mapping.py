@@ -49,17 +49,6 @@ class FieldMap:
         """Raise PermanentError if `each` finds nothing. An empty list is no error."""
         return self._list("each", document) if "each" in self._fields else [document]
 
-    def next_page(self, document: Any) -> str | None:
-        """The link to a catalogue's next page, if there is one. Raise PermanentError."""
-        link = self._search("next", document)
-        if isinstance(link, dict):
-            if str(link.get("method", "GET")).upper() != "GET":
-                raise self._fields["next"].misfit("gives a link that cannot be followed with GET")
-            link = link.get("href", link)
-        if link is not None and not isinstance(link, str):
-            raise self._wrong("next", link, "a URL")
-        return link or None
-
     def files(self, record: Any, now: float, topic: tuple[str, ...] = (), base: str = "") -> Iterator[Mapped]:
         """Map each file of a record. Relative links start from `base`."""
         try:
