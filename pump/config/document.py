@@ -51,6 +51,10 @@ class Document:
     def __hash__(self) -> int:
         return hash(self.path)
 
+    def path_of(self, key: str) -> Path:
+        """The path that a top-level key names. Raise TypeError if its value is not text."""
+        return Path(os.path.normpath(self.path.parent / os.path.expanduser(self.table[key])))
+
     def locate(self, place: Place) -> str:
         """A place in the whole table, in words that begin with the file that has it."""
         entries = self.entries.get(str(place[0]), []) if len(place) > 1 else []
