@@ -7,7 +7,6 @@ its `open` import the library that it needs.
 from __future__ import annotations
 
 import functools
-import importlib.metadata
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pump.errors import SettingsError, explain, missing_extra
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint, EntryPoints
+
     from pump.brokers.base import Broker
     from pump.config.endpoint import Endpoint
     from pump.config.outputs import Send
@@ -90,15 +91,15 @@ class Registry(Generic[A]):
         self._loaded: dict[str, A] = {}
 
     @functools.cached_property
-    def built_in(self) -> dict[str, importlib.metadata.EntryPoint]:
+    def built_in(self) -> dict[str, EntryPoint]:
         return {entry.name: entry for entry in _own_entry_points().select(group=self._group)}
 
     @functools.cached_property
-    def _all(self) -> dict[str, importlib.metadata.EntryPoint]:
+    def _all(self) -> dict[str, EntryPoint]:
         """Reading every package's metadata takes a while, so that is done only for a name that pump lacks."""
-        return {
-            entry.name: entry for entry in importlib.metadata.entry_points(group=self._group)
-        } | self.built_in
+        from importlib.metadata import entry_points
+
+        return {entry.name: entry for entry in entry_points(group=self._group)} | self.built_in
 
     def __contains__(self, name: object) -> bool:
         return name in self.built_in or name in self._all
@@ -122,8 +123,10 @@ class Registry(Generic[A]):
 
 
 @functools.cache
-def _own_entry_points() -> importlib.metadata.EntryPoints:
-    entries = importlib.metadata.distribution("pump-flow").entry_points
+def _own_entry_points() -> EntryPoints:
+    from importlib.metadata import distribution  # a slow import, which `pump status` has no use for
+
+    entries = distribution("pump-flow").entry_points
     if not entries.select(group="pump.transfers"):
         raise SettingsError("pump's installed metadata is older than its code: install it again with pip")
     return entries
