@@ -86,6 +86,8 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
     file: HashedFile | None = None  # as it landed
     key: bytes | None = None  # shared by all versions of the file; None if duplicates are kept
     identity: bytes | None = None  # what the key would be, if there is none
+    content_key: bytes | None = None  # shared by its copies at other paths, with `duplicates_by`
+    arrived: float = 0.0  # when pump put its file in place; 0 if it found the file there
     rank: float | None = None
     is_update: bool = False  # whether an earlier version of the file was known when this one came
     saved: FileStat | None = None  # of the local file, when its progress was last saved
@@ -200,7 +202,7 @@ class Step:
     """Something done to each item. If it raises, the item is retried from here."""
 
     name: str  # kept in the journal once the step is done, so it must not depend on the step's position
-    run: Callable[[WorkItem], Awaitable[None]]
+    run: Callable[[WorkItem], Awaitable[str | None]]  # it may return why it has passed the item by
     checkpoint: bool = False  # progress is saved before and after it, so that a crash does not repeat it
     files_only: bool = True  # removals, links and directories pass it by
     file: FileUse = FileUse.CHANGES

@@ -60,6 +60,8 @@ class Flow(Placement):
     """A file whose size is not known in advance goes to the dead list once it grows past this."""
     duplicates: Annotated[Literal["drop", "keep"], ANY_CASE] = "drop"
     """`"keep"` takes every announcement, even of content that was delivered before."""
+    duplicates_by: Annotated[Literal["path", "name", "content"], ANY_CASE] = "path"
+    """The same content is a duplicate at the same path, under the same name anywhere, or under any name."""
     remember: Duration = 86_400
     """How long finished files are remembered, to tell duplicates and older versions."""
     give_up: Duration = 86_400
@@ -76,6 +78,8 @@ class Flow(Placement):
     """Where each file is announced onward."""
     discard: bool = False
     """Delete the local copy once every step has run on it. The origin's file is not touched."""
+    keep_size: Annotated[Size, Field(gt=0)] | None = None
+    """Delete the oldest files that pump has landed while together they are larger than this."""
     delete_at_origin: bool = False
     """Delete each watched or polled file once every step is done. `remember` is then 0 by default."""
     expect_every: Period | None = None
@@ -113,6 +117,11 @@ class Flow(Placement):
         roots = (mask.root for mask in self.masks if mask.accept and self.download)
         return frozenset(Path(root) for root in roots if root)
 
+    @cached_property
+    def has_keep(self) -> bool:
+        """Whether `keep` or `keep_size` applies to any of its files."""
+        return bool(self.keep_size) or any(mask.accept and mask.keep for mask in self.masks)
+
     @property
     def has_local_files(self) -> bool:
         """Whether each item has a `path`."""
@@ -132,6 +141,30 @@ class Flow(Placement):
         check_move(self)
         if self.delete_at_origin and "remember" not in self.model_fields_set:
             self.__dict__["remember"] = 0  # else a file that is put there again would stay, as a duplicate
+        return self
+
+    @model_validator(mode="after")
+    def _keep_has_files(self) -> Self:
+        if self.has_keep and (self.discard or not self.download):
+            cause = "discard = true" if self.discard else "download = false"
+            raise ValueError(f'"keep" and "keep_size" are for files that stay, and {cause} leaves none')
+        return self
+
+    @model_validator(mode="after")
+    def _duplicates_lose_nothing(self) -> Self:
+        if self.duplicates_by == "path":
+            return self
+        if self.duplicates == "keep":
+            raise ValueError('"duplicates_by" does nothing with duplicates = "keep"')
+        if self.delete_at_origin:
+            raise ValueError(
+                '"duplicates_by" would leave each duplicate at the origin, despite delete_at_origin'
+            )
+        if not self.operations.isdisjoint(("remove", "rename")):
+            raise ValueError(
+                '"duplicates_by" keeps one copy, which a removal could delete: '
+                'leave "remove" and "rename" out of operations'
+            )
         return self
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from pump.item import ADMIT, WorkItem, pack
+from pump.journal import kept
 from pump.journal.database import Database, Transaction, for_all
 from pump.journal.decoding import decode
 from pump.journal.items import turns
@@ -20,6 +21,9 @@ async def move_items(database: Database, old: str, new: str) -> int:
         count += await database.run(
             partial(_move_items, old, new, ids[start : start + _AT_ONCE]), lock=f"flow {new}"
         )
+    await database.run(lambda transaction: kept.hand_over(transaction, old, new), lock=kept.LOCK)
+    spares = "UPDATE spares SET flow = ? WHERE flow = ?"
+    await database.run(lambda transaction: transaction.execute(spares, (new, old)), lock=f"flow {new}")
     return count
 
 

@@ -217,9 +217,8 @@ class Runtime:
 
     def _build(self, flow: Flow, context: Context, hooks: list[HookRunner]) -> Pipeline:
         file_iterator = self._file_iterator.step if self._file_iterator else None
-        return Pipeline(
-            flow, context, ExtraSteps([*hooks, *self._common], self.workflow.stages(flow), file_iterator)
-        )
+        extra_steps = ExtraSteps([*hooks, *self._common], self.workflow.stages(flow), file_iterator)
+        return Pipeline(flow, context, extra_steps, lambda: self.context.settings)
 
     def _launch(self, pipeline: Pipeline) -> None:
         name = pipeline.flow.name

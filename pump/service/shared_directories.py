@@ -42,6 +42,8 @@ def refuse_shared_deletions(flows: Sequence[Flow]) -> None:
             way_out = "drop discard, or do the work of both in one flow"
             _refuse(flow, "discard", _landing(flow), other, kept, "keeps in", way_out)
             _refuse(flow, "discard", _landing(flow), other, list(_reading(other)), "reads from", way_out)
+        if flow.has_keep:
+            _refuse_keep(flow, other)
         if flow.delete_at_origin:
             places, way_out = (
                 list(_reading(flow)),
@@ -52,6 +54,17 @@ def refuse_shared_deletions(flows: Sequence[Flow]) -> None:
             cause, way_out = f'the operation "{removing[0]}"', 'leave "remove" and "rename" out of operations'
             kept = [*_landing(other), *_sending(other)]
             _refuse(flow, cause, [*_landing(flow), *_sending(flow)], other, kept, "keeps in", way_out)
+
+
+def _refuse_keep(flow: Flow, other: Flow) -> None:
+    """A flow that finds a file in place relies on it, and one that mirrors would pass the deletion on."""
+    periods = {mask.keep for each in (flow, other) for mask in each.masks if mask.accept}
+    alike = len(periods) == 1 and not (flow.keep_size or other.keep_size)
+    kept = [*([] if alike else _landing(other)), *_sending(other)]
+    _refuse(flow, "keep", _landing(flow), other, kept, "keeps in", "both the same keep and no keep_size")
+    if other.operations & {"remove", "rename"}:
+        way_out = f'leave "remove" and "rename" out of the operations of "{other.name}"'
+        _refuse(flow, "keep", _landing(flow), other, list(_reading(other)), "mirrors from", way_out)
 
 
 def _refuse(

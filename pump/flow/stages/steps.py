@@ -99,13 +99,14 @@ class Steps:
 
     async def _attempt(self, step: Step, item: WorkItem) -> Failure | None:
         try:
-            await step.run(item)
+            passed_by = await step.run(item)
         except Exception as error:
             return step.name, error
         item.done.add(step.name)
         if step.file is FileUse.CHANGES:
             item.saved = None
-        self._events.emit(item.event(Kind.STEP_DONE, step=step.name))
+        kind = Kind.PASSED_BY if passed_by else Kind.STEP_DONE
+        self._events.emit(item.event(kind, passed_by or "", step=step.name))
         return None
 
     async def _note_file(self, item: WorkItem) -> None:
