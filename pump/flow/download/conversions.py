@@ -32,7 +32,7 @@ class Conversions:
         self._selects = any(mask.select for mask in flow.masks)
 
     async def download(self, item: WorkItem, origin: Origin, temporary: str) -> TempFile:
-        url = item.url
+        url = item.fetch_url or item.url
         if self._clients.remotes.have_download_links and item.announcement.content is None:
             url = await download_url(
                 self._clients, origin, url, UrlPolicy(item.link.trust, self._flow.origins)
