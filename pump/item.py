@@ -12,7 +12,6 @@ import msgspec
 from pump.announcement import Announcement, Checksum, Message, Operation
 from pump.config.endpoint import redact
 from pump.events import Event, Kind
-from pump.routing.masks import path_within
 from pump.routing.origins import Trust
 from pump.routing.versions import Fingerprint, Version
 
@@ -117,6 +116,8 @@ class WorkItem(msgspec.Struct, eq=False, kw_only=True, omit_defaults=True, renam
 
     @path.setter
     def path(self, path: str | os.PathLike[str]) -> None:
+        from pump.routing.masks import path_within  # `pump status` should not wait for the settings' models
+
         self.location = path_within(self.root, path)
 
     @property

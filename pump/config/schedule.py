@@ -12,8 +12,9 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.sources import SourceSettings
+from pump.config.task_or_set import Values
 from pump.config.template import Template
-from pump.config.triggers import Key, Values, combinations
+from pump.config.triggers import Key, combinations
 from pump.config.types import Cron, Duration, Period
 from pump.errors import PermanentError
 

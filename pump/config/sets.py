@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.pattern import Pattern
-from pump.config.triggers import Key, TaskOrSet, Values, combinations
+from pump.config.task_or_set import TaskOrSet, Values
+from pump.config.triggers import Key, combinations
 from pump.config.types import ONE_OR_MORE, Name, Period, TextTemplate, suggest
 from pump.errors import PermanentError
 

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.pattern import Pattern
 from pump.config.placement import Placement
+from pump.config.task_or_set import TaskOrSet, Values
 from pump.config.template import Template
-from pump.config.triggers import Key, TaskOrSet, Values, combinations, comparable, expand
+from pump.config.triggers import Key, combinations, comparable, expand
 from pump.config.types import ONE_OR_MORE, LocalPath, Period, TextTemplate, suggest
 
 SUCCESS, FAILURE, CRASH = TASK_OUTCOMES = ("success", "failure", "crash")

@@ -1,28 +1,35 @@
-"""The store of unfinished items, versions, sets, jobs and history."""
+"""The store of unfinished items, versions, sets, jobs and history.
+
+Reading it needs none of the settings' models, which take longer to import than all of `pump status`.
+"""
+
+from __future__ import annotations
 
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, nullcontext
 from functools import partial
 from importlib.util import find_spec
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from pump.background import Thread, at_most, running
-from pump.config.flow import Flow
-from pump.config.remote import Remotes
-from pump.config.settings import Settings
 from pump.errors import missing_extra
 from pump.events import Events
 from pump.journal import migrations
 from pump.journal.database import Connection, Database, Engine
 from pump.journal.engines.sqlite import SQLite, require_version
 from pump.journal.items.admin import ItemAdmin
-from pump.journal.items.store import ItemStore
 from pump.journal.kv import KeyValueStore
 from pump.journal.leases import RELEASE_TIMEOUT, Lease
 from pump.journal.state_lock import lock_state
 
-__all__ = ["Journal", "open_journal", "require_engine"]
+if TYPE_CHECKING:
+    from pump.config.flow import Flow
+    from pump.config.settings import Settings
+    from pump.journal.items.store import ItemStore
+
+__all__ = ["Journal", "open_journal", "open_local_journal", "require_engine"]
 
 C = TypeVar("C", bound=Connection)
 
@@ -38,6 +45,8 @@ class Journal:
         self._lease = lease
 
     def items(self, flow: Flow) -> ItemStore:
+        from pump.journal.items.store import ItemStore
+
         self.database.exempt(flow.name, frees_space=flow.discard)
         return ItemStore(self.database, flow, paced=self.shared)
 
@@ -57,18 +66,29 @@ def require_engine(settings: Settings) -> None:
         raise missing_extra("postgres", "a PostgreSQL journal")
 
 
-@asynccontextmanager
-async def open_journal(
+def open_journal(
     settings: Settings, events: Events | None = None, instance: int = 0
-) -> AsyncIterator[Journal]:
+) -> AbstractAsyncContextManager[Journal]:
     """Open the journal, or create it. One that will claim work gives `events`, and waits out outages."""
     require_engine(settings)
-    shared, state = settings.journal is not None, settings.state_of(instance)
+    shared = settings.journal is not None
+    return _open(partial(_engine, settings), settings.state_of(instance), events, shared=shared)
+
+
+def open_local_journal(state: Path) -> AbstractAsyncContextManager[Journal]:
+    """Open the SQLite journal of a state directory, for a command."""
+    return _open(lambda _place: SQLite(state, verify=False), state, None, shared=False)
+
+
+@asynccontextmanager
+async def _open(
+    open_engine: Callable[[str], Engine], state: Path, events: Events | None, *, shared: bool
+) -> AsyncIterator[Journal]:
     async with AsyncExitStack() as stack:
         place = f"{socket.gethostname()} {state}" if events else ""
         if events or not shared:
             stack.enter_context(lock_state(state))
-        engine, thread = await _connect(partial(_engine, settings, place), stack, shared=shared)
+        engine, thread = await _connect(partial(open_engine, place), stack, shared=shared)
         database = Database(engine, thread, events)
         await stack.enter_async_context(running(database.serve(), "pump journal"))
         header = await database.run(
@@ -87,6 +107,7 @@ def _engine(settings: Settings, place: str) -> Engine:
     """`place` is the host and state directory of a pump that will claim work, and empty for a command."""
     if settings.journal is None:
         return SQLite(settings.state, verify=bool(place))
+    from pump.config.remote import Remotes
     from pump.journal.engines.postgres import Postgres
 
     return Postgres(settings.journal, Remotes(settings.remote).find(settings.journal), place)

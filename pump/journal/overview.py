@@ -1,12 +1,13 @@
 """Pages of jobs and sets for an operator, with trouble first and a count of all."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from pump.config.sets import FileSet
 from pump.config.triggers import Key, describe
 from pump.item import ADMIT, WorkItem
 from pump.journal.database import Row, Transaction, for_all
@@ -14,6 +15,10 @@ from pump.journal.decoding import decode
 from pump.journal.workflow import sets
 from pump.journal.workflow.jobs import JobSpec
 from pump.routing.versions import digest
+
+if TYPE_CHECKING:
+    from pump.config.outline import SetOutline
+    from pump.config.sets import FileSet
 
 ITEMS_SEARCHED = 2000  # of the dead, and of the waiting
 _TROUBLE_FIRST = "CASE state WHEN 'expired' THEN 0 WHEN 'open' THEN 1 ELSE 2 END, opened DESC"
@@ -127,7 +132,7 @@ class SetRows(msgspec.Struct, frozen=True):
 
 def list_sets(
     transaction: Transaction,
-    specs: Mapping[str, FileSet],
+    specs: Mapping[str, FileSet | SetOutline],
     limit: int,
     offset: int = 0,
     *,
@@ -151,7 +156,7 @@ def find_set(transaction: Transaction, spec: FileSet, key: Key) -> tuple[SetRow,
 
 def _set_rows(
     transaction: Transaction,
-    specs: Mapping[str, FileSet],
+    specs: Mapping[str, FileSet | SetOutline],
     where: str,
     parameters: Sequence[object],
     with_members: bool = False,

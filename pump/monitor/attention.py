@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from pump.config.quantities import format_duration
 from pump.config.triggers import describe
-from pump.config.types import format_duration
 from pump.monitor.status import FlowStatus, State, Status
 
 

@@ -11,7 +11,7 @@ import msgspec
 from pump.background import wait_for
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
-from pump.config.triggers import TaskOrSet
+from pump.config.task_or_set import TaskOrSet
 from pump.errors import explain, printable
 from pump.events import Event, Kind
 from pump.journal import outbox

@@ -8,19 +8,23 @@
 | open, expired | a cancel                                    | (none)   |
 """
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Sequence
 from operator import methodcaller
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from pump.config.sets import FileSet
-from pump.config.settings import Settings
 from pump.config.triggers import Key, agree, describe
 from pump.item import ADMIT, WorkItem
 from pump.journal.database import Database, Row, Transaction, for_all, insert_all
 from pump.journal.decoding import Undecodable, decode
 from pump.routing.versions import digest
+
+if TYPE_CHECKING:
+    from pump.config.sets import FileSet
+    from pump.config.settings import Settings
 
 SetState = Literal["open", "expired", "complete"]
 MemberState = Literal["done", "under way", "failed", "missing", "optional"]
