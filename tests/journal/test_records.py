@@ -108,18 +108,18 @@ async def test_the_checklist_merges_tables(site):
 
 
 async def test_an_incident_has_one_notice_and_a_notice_one_sender_at_a_time(journal):
-    notice_row, run = PendingNotice(b"incident", b"channel", b"text", 0, 100.0), journal.database.run
+    notice, run = PendingNotice(b"incident", b"channel", b"text", 0, 100.0), journal.database.run
 
     def take(now):
         return run(lambda t: outbox.take(t, now, now + 10, 8))
 
-    await run(lambda t: outbox.add(t, [notice_row, notice_row], 1.0))
-    assert [await take(1.0), await take(2.0), await take(11.0)] == [[notice_row], [], [notice_row]]
-    await run(lambda t: outbox.defer(t, notice_row, None))
-    await run(lambda t: outbox.add(t, [notice_row], 99.0))
+    await run(lambda t: outbox.add(t, [notice, notice], 1.0))
+    assert [await take(1.0), await take(2.0), await take(11.0)] == [[notice], [], [notice]]
+    await run(lambda t: outbox.defer(t, notice, None))
+    await run(lambda t: outbox.add(t, [notice], 99.0))
     assert await run(outbox.next_due) is None
-    await run(lambda t: outbox.add(t, [notice_row], 101.0))
-    assert await take(101.0) == [notice_row]
+    await run(lambda t: outbox.add(t, [notice], 101.0))
+    assert await take(101.0) == [notice]
 
 
 async def test_history_is_found_by_item_and_trimmed_from_its_old_end(journal):

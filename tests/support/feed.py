@@ -74,13 +74,13 @@ class Message(NamedTuple):
         if self.body.startswith(b"{"):
             return json.loads(self.body)
         published, base_url, rel_path = self.body.decode().split(" ")[:3]
-        notice_row, _, digest = self.headers["sum"].partition(",")
+        method, _, digest = self.headers["sum"].partition(",")
         return {
             "pubTime": f"{published[:8]}T{published[8:]}",
             "baseUrl": base_url,
             "relPath": rel_path.replace("%20", " ").replace("%23", "#"),
             "size": int(self.headers["parts"].split(",")[1]),
-            "identity": _identity({"s": "sha512", "d": "md5"}[notice_row], bytes.fromhex(digest)),
+            "identity": _identity({"s": "sha512", "d": "md5"}[method], bytes.fromhex(digest)),
         }
 
     @property

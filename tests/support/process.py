@@ -22,8 +22,8 @@ from tests.support.waiting import TIMEOUT, eventually
 PUMP = [sys.executable, "-m", "pump"]
 
 
-def _environment(extra_steps):
-    return {**os.environ, "PYTHONPATH": str(PROJECT), **(extra_steps or {})}
+def _environment(extra):
+    return {**os.environ, "PYTHONPATH": str(PROJECT), **(extra or {})}
 
 
 def run_pump(*arguments, env=None, timeout=TIMEOUT, **options):
