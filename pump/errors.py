@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 from collections.abc import Iterator
 
 
@@ -104,6 +105,10 @@ def printable(text: str) -> str:
 
 def missing_extra(extra: str, purpose: str) -> SettingsError:
     """The error for a back end whose library is not installed."""
-    return SettingsError(
-        f'{purpose} needs the "{extra}" extra: run pip install ".[{extra}]" in a clone of pump'
-    )
+    try:
+        from pump.installation import command_for
+
+        advice = f"run {command_for(extra)}"
+    except ImportError:  # a worker, under a Python that has only the part of pump that it was handed
+        advice = f"install its libraries for {sys.executable}"
+    return SettingsError(f'{purpose} needs the "{extra}" extra: {advice}')
