@@ -6,6 +6,15 @@ from typing import Any, NamedTuple
 from pump.config.remote import S3Remote
 from pump.errors import UnavailableError, missing_extra
 
+# The error codes that say that the keys are wrong. Those of expired ones, and of denied access, do not.
+REFUSED_KEYS = (
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+)
+
 
 class Keys(NamedTuple):
     """An access key, its secret, and the session token of a temporary one."""

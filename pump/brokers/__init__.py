@@ -1,20 +1,28 @@
 """Brokers: AMQP, MQTT and the in-process one, behind the interface in `base`."""
 
 from pump import registry
-from pump.brokers.base import Broker
+from pump.brokers.base import Broker, LogsIn
 from pump.brokers.memory import MemoryBroker
 from pump.config.brokers import BrokerSettings, Publish, is_mqtt
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
+from pump.logins import Login, Store
 
 __all__ = ["MemoryBroker", "open_broker", "split_topic"]
 
 
-def open_broker(settings: BrokerSettings | Publish, remotes: Remotes) -> Broker:
-    """Make the adapter for a source's or an output's URL. Nothing is connected yet."""
+def open_broker(settings: BrokerSettings | Publish, remotes: Remotes, logins: Store | None = None) -> Broker:
+    """Make the adapter for a source's or an output's URL. Nothing is connected yet.
+
+    `logins` keeps the refused ones. Without it, they are counted for this adapter alone.
+    """
     adapter = registry.BROKERS.get(settings.url.scheme)
     adapter.require(f"{settings.url.scheme}://")
-    return adapter.open(settings, remotes.find(settings.url))
+    remote = remotes.find(settings.url)
+    broker = adapter.open(settings, remote)
+    if logins and isinstance(broker, LogsIn):
+        broker.login = Login(settings.url, remote, logins)
+    return broker
 
 
 def split_topic(url: Endpoint, text: str) -> tuple[str, ...]:

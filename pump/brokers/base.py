@@ -2,9 +2,10 @@
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from pump.announcement import Message
+from pump.logins import Login
 
 
 class Binding(NamedTuple):
@@ -88,3 +89,10 @@ class Broker(Protocol):
         """Connect, and create or take over the queue. Raise UnavailableError."""
 
     def publisher(self, exchange: str | None) -> Publisher: ...
+
+
+@runtime_checkable
+class LogsIn(Protocol):
+    """A broker that makes each connection by way of its `login`, and raises LoginError if that is refused."""
+
+    login: Login

@@ -21,13 +21,18 @@ from pump.brokers.base import Publisher, Queue, Subscription
 from pump.config.endpoint import Endpoint, hide_secrets
 from pump.config.remote import S3Remote
 from pump.config.sources import with_password
-from pump.errors import PermanentError, PumpError, UnavailableError
+from pump.errors import LoginError, PermanentError, PumpError, UnavailableError
+from pump.logins import Login, MemoryStore
 
 LONG_POLL = 20  # seconds, and the most that SQS allows
 MOST_IN_A_CALL = 10
 ACK_WITHIN = 10.0  # seconds; SQS hands a message out again after 30 by default
 TOPIC = "topic"  # SQS has no topics, so pump's travel in an attribute of this name
 _REGION = re.compile(r"(?:^|\.)sqs(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:amazonaws\.com|api\.aws)")
+_ERRORS: dict[str, type[PumpError]] = {
+    **dict.fromkeys(("InvalidMessageContents", "InvalidParameterValue"), PermanentError),
+    **dict.fromkeys(aws.REFUSED_KEYS, LoginError),
+}
 
 
 class SqsBroker:
@@ -37,6 +42,7 @@ class SqsBroker:
         self.url = url
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", url.host, url.port or 443)
+        self.login = Login(url, remote, MemoryStore())
 
     @contextlib.asynccontextmanager
     async def subscribe(self, queue: Queue) -> AsyncIterator[Subscription]:
@@ -51,9 +57,12 @@ class SqsBroker:
     def publisher(self, exchange: str | None) -> Publisher:
         return SqsPublisher(self)
 
-    @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator["_Connection"]:
+    def connect(self) -> contextlib.AbstractAsyncContextManager["_Connection"]:
         """Log in, and find the queue."""
+        return self.login.connecting(self._connect())
+
+    @contextlib.asynccontextmanager
+    async def _connect(self) -> AsyncIterator["_Connection"]:
         if not (self._remote.access_key or self._remote.aws_credentials):
             raise UnavailableError(
                 f"{self.url} needs a [[remote]] with access_key and secret_key, or aws_credentials = true"
@@ -92,8 +101,7 @@ def _translated(queue: Endpoint) -> Iterator[None]:
     except ClientError as error:
         # Only the code is shown: the text of a refused signature repeats the request, with its token.
         code = error.response.get("Error", {}).get("Code") or "no reason"
-        kind = PermanentError if code in ("InvalidMessageContents", "InvalidParameterValue") else None
-        raise (kind or UnavailableError)(f"{queue}: SQS refused the request: {code}") from None
+        raise _ERRORS.get(code, UnavailableError)(f"{queue}: SQS refused the request: {code}") from None
     except (BotoCoreError, HttpError, OSError, ValueError, KeyError) as error:
         told = str(error).partition("\n")[0] if isinstance(error, BotoCoreError) else type(error).__name__
         raise UnavailableError(f"cannot use {queue}: {hide_secrets(told)}") from None

@@ -7,9 +7,9 @@ import time
 import pytest
 from aiohttp import web
 
-from pump import Kind
+from pump import Kind, logins
 from pump.flow.origins import scheduler
-from pump.transfer.limits import controller, logins
+from pump.transfer.limits import controller
 from tests.servers.base import HOST, free_port
 from tests.servers.limited import LimitedNginx
 from tests.servers.vsftpd import Vsftpd

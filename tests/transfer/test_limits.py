@@ -7,8 +7,8 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import BusyError, LoginError, NotFoundError, OverloadError, ServerError
+from pump.logins import Record
 from pump.retry import delay_after
-from pump.transfer.limits.logins import Record
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Reaction, Refusals
 from pump.transfer.limits.ticket import LARGE, TICKET, Ticket

@@ -1,8 +1,7 @@
 """AMQP 0-9-1. aio-pika logs in, declares and keeps the heartbeat; messages take the short cut in `wire`."""
 
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 from pump.brokers.amqp.publish import open_publish_channel
 from pump.brokers.amqp.subscription import subscribe
@@ -11,26 +10,30 @@ from pump.brokers.login import exchange_of
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
+from pump.logins import Login, MemoryStore
 
 
-@dataclass(frozen=True, slots=True)
 class AmqpBroker:
     """An AMQP 0.9.1 broker, such as RabbitMQ.
 
     Each subscription and publisher has its own connection: an alarm stalls all of one that publishes.
     """
 
-    url: Endpoint
-    remote: Remote
+    def __init__(self, url: Endpoint, remote: Remote) -> None:
+        self.url = url
+        self.remote = remote
+        self.login = Login(url, remote, MemoryStore())
 
     def subscribe(self, queue: Queue) -> AbstractAsyncContextManager[Subscription]:
         stale = tuple(old._replace(exchange=self._exchange(old.exchange)) for old in queue.stale)
         queue = replace(queue, exchange=self._exchange(queue.exchange), stale=stale)
-        return subscribe(self.url, self.remote, queue)
+        return self.login.connecting(subscribe(self.url, self.remote, queue))
 
     def publisher(self, exchange: str | None) -> Publisher:
         return ReconnectingPublisher(
-            partial(open_publish_channel, self.url, self.remote, self._exchange(exchange))
+            lambda: self.login.connecting(
+                open_publish_channel(self.url, self.remote, self._exchange(exchange))
+            )
         )
 
     def _exchange(self, exchange: str | None) -> str:

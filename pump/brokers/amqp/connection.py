@@ -18,7 +18,7 @@ from pump.brokers.login import ANONYMOUS, connecting, user_of
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.config.types import format_duration
-from pump.errors import UnavailableError, explain
+from pump.errors import LoginError, UnavailableError, explain
 
 T = TypeVar("T")
 CLOSE_TIMEOUT = 2.0  # seconds that the broker gets to agree to a close
@@ -58,7 +58,7 @@ class AmqpConnection:
             await self.ask(self._connection.connect())
         except UnavailableError as error:
             if "ACCESS_REFUSED" in str(error):
-                raise UnavailableError(
+                raise LoginError(
                     f'the broker refused the login of "{self.user}": check the user name and the password'
                 ) from None
             raise

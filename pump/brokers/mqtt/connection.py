@@ -17,14 +17,14 @@ from pump.brokers.mqtt.stream import Stream, open_stream
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.config.types import format_duration
-from pump.errors import UnavailableError, explain
+from pump.errors import LoginError, UnavailableError, explain
 
 CLOSE_TIMEOUT = 2.0  # seconds that the broker gets to read the last acks and close
 _PING = b"\xc0\0"
 _CONNACK = b"\x20"
+_REFUSED_LOGIN = ("Bad user name or password", "Not authorized")
 _ADVICE = {
-    "Bad user name or password": "check the user name and the password",
-    "Not authorized": "check the user name and the password",
+    **dict.fromkeys(_REFUSED_LOGIN, "check the user name and the password"),
     "Unsupported protocol version": 'try mqtt_version = "3.1.1"',
     "Session taken over": "another client has connected with the same queue name",
 }
@@ -69,7 +69,8 @@ class MqttConnection:
         self._start(self._write())
         (verdict,) = await self.ask(lambda: client.connect(url.host, url.port, keepalive, **options))
         if verdict.is_failure:
-            raise UnavailableError(f"the broker refused the connection: {_advise(verdict)}")
+            kind = LoginError if str(verdict) in _REFUSED_LOGIN else UnavailableError
+            raise kind(f"the broker refused the connection: {_advise(verdict)}")
         self._start(self._ping(min(self.timeout, self.terms.get("ServerKeepAlive") or keepalive) / 3))
 
     async def ask(self, request: Callable[[], object]) -> list[ReasonCode]:
