@@ -21,6 +21,7 @@ from pump.flow.mirror import renames
 from pump.fs.hashing import hash_file
 from pump.item import FileStat, FileUse, HashedFile, WorkItem
 from pump.journal.outputs.published import Published
+from pump.logins import Store
 
 _CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
 
@@ -29,7 +30,12 @@ class PublishOutput:
     """One [[flow.publish]]. With `published`, it knows which WNM files it has announced before."""
 
     def __init__(
-        self, settings: Publish, flow: Flow, remotes: Remotes, published: Published | None = None
+        self,
+        settings: Publish,
+        flow: Flow,
+        remotes: Remotes,
+        published: Published | None = None,
+        logins: Store | None = None,
     ) -> None:
         self._published = published
         self._settings = settings
@@ -38,7 +44,7 @@ class PublishOutput:
         places = (source for source in flow.source if isinstance(source, WatchSettings | PollSettings))
         self._places = {place.base_url: place.url.path.rstrip("/") for place in places}
         self._topic = split_topic(settings.url, settings.topic or "")
-        broker = open_broker(settings, remotes)
+        broker = open_broker(settings, remotes, logins)
         self._publisher = broker.publisher(settings.exchange)
         self.probe = self._publisher.connect
         self.close = self._publisher.close
