@@ -85,6 +85,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     topic: str = ""  # verdicts only
     source: str = ""  # verdicts only: which of the flow's sources brought it
     time: float = msgspec.field(default_factory=time.time)
+    last_line: str = ""  # JOB_RETRY and JOB_DEAD: the last that the job printed
 
 
 Listener = Callable[[Event], None]

@@ -27,6 +27,7 @@ class HistoryLine(msgspec.Struct, frozen=True):
     kind: Kind
     step: str
     text: str
+    last_line: str = ""  # of a job that has failed
 
 
 class FileHistory(msgspec.Struct, kw_only=True):
@@ -135,7 +136,10 @@ def _file_history(events: list[Event], listed: ListedItem | None) -> FileHistory
         path=next((event.path for event in reversed(own) if event.path), None),
         item=first.item or None,
         outcome=outcome,
-        events=[HistoryLine(event.time, event.kind, event.step, _words(event)) for event in events],
+        events=[
+            HistoryLine(event.time, event.kind, event.step, _words(event), event.last_line)
+            for event in events
+        ],
         reason=listed.reason or listed.error if listed and not ends else "",
     )
 

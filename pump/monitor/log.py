@@ -6,6 +6,7 @@ import time
 
 from pump.errors import printable
 from pump.events import Event, Kind
+from pump.last_line import with_last_line
 
 logging.getLogger("pump").addHandler(logging.NullHandler())
 logger = logging.getLogger("pump.events")
@@ -56,7 +57,7 @@ def describe(event: Event) -> str:
         text += f" [{event.step}]"
     if event.kind is Kind.RETRY:
         text += f" after attempt {event.attempts}"
-    return printable(f"{text}: {event.detail}" if event.detail else text)
+    return printable(f"{text}: {with_last_line(event.detail, event.last_line)}" if event.detail else text)
 
 
 def log(event: Event) -> None:

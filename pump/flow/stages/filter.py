@@ -180,6 +180,8 @@ class Filter:
         )
         if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):
             item.source_path = f"{directory}/{announcement.rel_path}"
+        if not flow.download and choice.mask.directory:
+            item.nominal_path = self._masks.place(announcement, choice, now, nominal=True).path
         if self._later_patterns and item.is_file:
             self._try_later_patterns(item.local_path)
         if flow.min_file_age and announcement.mtime is not None:
