@@ -12,10 +12,11 @@ from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, Remotes
 from pump.errors import PermanentError, SettingsError
+from pump.logins import Login, MemoryStore, Store
 from pump.transfer.base import Client
 from pump.transfer.descriptors import Slots, transfer_limit
 from pump.transfer.limits.controller import Controller
-from pump.transfer.limits.logins import Login, MemoryStore, Store
+from pump.transfer.limits.pauses import StoredPause
 from pump.transfer.limits.providers import Provider, provider_of
 from pump.transfer.limits.rate import Bandwidth, Rate
 from pump.transfer.limits.width import CEILING, FIRST, USUAL, Width
@@ -36,9 +37,9 @@ class Clients:
     """
 
     def __init__(self, remotes: Remotes, logins: Store | None = None, *, instances: int = 1) -> None:
-        """`logins` keeps the refused ones. A provider's limit is divided among `instances` processes."""
+        """`logins` keeps refused logins and pauses. A provider's limit is divided among `instances`."""
         self.remotes = remotes
-        self._logins = logins or MemoryStore()
+        self.logins = logins or MemoryStore()
         self._instances = instances
         self._published: dict[Provider, Rate] = {}
         self._clients = weakref.WeakValueDictionary[Hashable, Client]()
@@ -50,7 +51,7 @@ class Clients:
 
     def renewed(self, remotes: Remotes) -> "Clients":
         """The clients for edited remotes. Those whose limits are unchanged keep what has been learnt."""
-        clients = Clients(remotes, self._logins, instances=self._instances)
+        clients = Clients(remotes, self.logins, instances=self._instances)
         clients._published, clients._controllers = self._published, self._controllers
         return clients
 
@@ -75,7 +76,9 @@ class Clients:
             controller = self._controllers.get((limits, directory))
             if controller is None:
                 controller = self._controllers[limits, directory] = self._make_controller(endpoint, remote)
-            login = Login(endpoint, remote, self._logins)
+                if endpoint.scheme != "file":
+                    controller.pause = StoredPause(str(remote.url), self.logins, controller.refusals)
+            login = Login(endpoint, remote, self.logins)
             throttle = Throttle(controller, login, self._slots, self.throttle)
             self._throttles[key] = throttle
             self._latest.append(throttle)

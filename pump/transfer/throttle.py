@@ -16,9 +16,9 @@ from pump.errors import (
     TransientError,
     UnavailableError,
 )
+from pump.logins import WINDOW, Login
 from pump.transfer.descriptors import Slots
 from pump.transfer.limits.controller import Controller, Request
-from pump.transfer.limits.logins import WINDOW, Login
 from pump.transfer.limits.refusals import Reaction
 from pump.transfer.limits.ticket import TICKET, Deferred
 
@@ -71,13 +71,16 @@ class Throttle:
         """How much to send at once, so that no server takes the wait for the next piece for a stall."""
         return max(1, min(most, self.bandwidth.per_second // 10)) if self.bandwidth else most
 
-    async def spend(self, n_bytes: int) -> None:
-        """Count these bytes, and wait until the bandwidth has paid for them."""
+    async def spend(self, n_bytes: int, *, is_logged_in: bool = True) -> None:
+        """Count these bytes, and wait until the bandwidth has paid for them.
+
+        They show that the login works, unless they go out before the server has answered anything.
+        """
         if slot := current_slot():
             slot.request.bytes += n_bytes
             if not slot.request.is_spare:
                 self.controller.width.bytes += n_bytes
-            if self.login.on_success(time.monotonic()):
+            if is_logged_in and self.login.on_success(time.monotonic()):
                 self.controller.dispatch()
                 await self.login.clear()
         if self.bandwidth:
@@ -89,14 +92,16 @@ class Slot:
 
     def __init__(self, throttle: Throttle, *, is_spare: bool = False) -> None:
         self.request = Request(TICKET.get(), throttle.login, is_spare=is_spare)
-        self._throttle = throttle
+        self.throttle = throttle
         self._controller = throttle.controller
         self._is_paid = True  # the rate has allowed one request that has not been made yet
         self._judged: tuple[BaseException, BaseException] | None = None
         self._is_login_refused = False
 
     async def __aenter__(self) -> None:
-        request, controller, descriptors = self.request, self._controller, self._throttle.descriptors
+        request, controller, descriptors = self.request, self._controller, self.throttle.descriptors
+        if controller.pause and not controller.pause.is_restored:
+            await controller.pause.restore()
         await controller.acquire(request)
         try:
             if request.is_spare:
@@ -131,7 +136,7 @@ class Slot:
                 outcome = self.judge(outcome)
                 await self._on_failure(str(error))
         finally:
-            self._throttle.descriptors.release(self._controller)
+            self.throttle.descriptors.release(self._controller)
             self._controller.release(request)
         if outcome and outcome is not error:
             raise outcome from None
@@ -145,6 +150,8 @@ class Slot:
             await request.login.clear()
 
     async def _on_failure(self, cause: str) -> None:
+        if self._controller.pause:
+            await self._controller.pause.save()
         if self._is_login_refused:
             await self.request.login.on_refusal(cause)
         elif self.request.tries_login:
@@ -193,7 +200,7 @@ class Slot:
         if self._is_paid:
             self._is_paid = False
             return
-        await self._throttle.throttle_of(Endpoint.parse(url)).controller.keep_to_rate()
+        await self.throttle.throttle_of(Endpoint.parse(url)).controller.keep_to_rate()
         self.request.measured = time.monotonic(), self.request.bytes
 
 

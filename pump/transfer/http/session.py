@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
 import aiohttp
@@ -81,11 +81,12 @@ class HostSession:
         target: str,
         headers: Mapping[str, str],
         policy: UrlPolicy,
-        body: bytes | None = None,
+        body: bytes | AsyncIterable[bytes] | None = None,
     ) -> Response:
         """Send one request, and follow no redirect. `target` is the path and query, in printable ASCII.
 
         If a token or a cookie is refused and there is a better one, the request is sent again.
+        So a `body` that is iterated must begin anew each time. Its Content-Length is among `headers`.
         """
         tokens, cookies = self._tokens, self._cookies
         renewals = 0
@@ -116,7 +117,7 @@ class HostSession:
         target: str,
         headers: Mapping[str, str],
         policy: UrlPolicy,
-        body: bytes | None,
+        body: bytes | AsyncIterable[bytes] | None,
     ) -> Response:
         await count_request(url)
         if time.monotonic() >= self._prepared_until:

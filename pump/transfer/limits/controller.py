@@ -8,7 +8,8 @@ import time
 from collections.abc import Hashable
 
 from pump.errors import BusyError, TransientError
-from pump.transfer.limits.logins import ANSWER_TIME, Login
+from pump.logins import ANSWER_TIME, Login
+from pump.transfer.limits.pauses import StoredPause
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Refusals
 from pump.transfer.limits.ticket import Deferred, Ticket
@@ -61,6 +62,7 @@ class Controller:
         self._rate = rate
         self._found_rate = FoundRate()
         self.refusals = Refusals(width, self._found_rate, pause)
+        self.pause: StoredPause | None = None
         self._stall_after = stall_after
         self._waiting: dict[Hashable, collections.deque[Request]] = {}  # those of a queue are alike
         self._put_back = collections.deque[int](maxlen=1000)  # the keys of the files that have made way
