@@ -28,6 +28,10 @@ class StagedChange:
     def transferred(self) -> int:
         return 0
 
+    def brings_file(self, *, again: bool) -> bool:
+        """Whether the file is pump's own. `again`: an earlier claim of the item was cut short at its path."""
+        return False
+
     def prepare(self, directories: DirectoryMaker) -> int | None:
         """Get ready, before the path is asked for. Return an open file if it is still to be synced."""
         return None
@@ -47,6 +51,9 @@ class TempFile(StagedChange):
     @property
     def transferred(self) -> int:
         return self.size
+
+    def brings_file(self, *, again: bool) -> bool:
+        return True
 
     def commit(self) -> bool:
         location = self.item.location
@@ -78,6 +85,9 @@ class ExistingFile(StagedChange):
     """The right file is in place already."""
 
     file: HashedFile
+
+    def brings_file(self, *, again: bool) -> bool:
+        return again and self.file.stamp.ctime_ns >= self.item.announcement.published * 1e9
 
     def commit(self) -> bool:
         tree.confine(self.item.root, self.directory)

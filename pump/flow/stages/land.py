@@ -178,6 +178,8 @@ class Landing:
                     atomic.remove(temp_path(journal.id, change.temporary, *lock.evicts))
                 if change.commit():
                     changed.append(change)
+                if change.brings_file(again=lock.evicts is not None and lock.evicts[0] == change.item.id):
+                    change.item.arrived = time.time()
             except Exception as error:
                 failures[change] = error
         try:

@@ -6,6 +6,7 @@ import time
 from pump.background import CLEANUP_TIMEOUT, at_most, ready
 from pump.events import Events, Kind
 from pump.flow.claims import ActiveClaims, EndedClaim
+from pump.flow.steps.discard import whereabouts
 from pump.item import pack
 from pump.journal.items.claims import ClaimEnd
 from pump.journal.items.store import ItemStore
@@ -48,7 +49,7 @@ class Settler:
         """Emit the event for how the claim really ended, which the journal may have overruled."""
         item, _, step, detail, *_ = claim.result
         if end is ClaimEnd.FINISH and claim.kind is Kind.DELIVERED:
-            self._events.emit(item.event(Kind.DELIVERED), record=pack(item))
+            self._events.emit(item.event(Kind.DELIVERED, whereabouts(item)), record=pack(item))
         elif end is ClaimEnd.FINISH:
             superseded = claim.kind is Kind.SUPERSEDED
             self._events.emit(item.event(claim.kind, "a newer version has landed" if superseded else detail))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pump.announcement import Operation
 from pump.item import WorkItem, pack
+from pump.journal import kept
 from pump.journal.database import Transaction, for_all, insert_all
 from pump.journal.items import routes
 from pump.journal.items.admission import unpack_fingerprint
@@ -41,7 +42,13 @@ def key(item: WorkItem) -> bytes:
 
 
 def lock(
-    transaction: Transaction, items: Sequence[WorkItem], now: float, keep_until: float, *, ordered: bool
+    transaction: Transaction,
+    items: Sequence[WorkItem],
+    now: float,
+    keep_until: float,
+    *,
+    ordered: bool,
+    has_keep: bool,
 ) -> list[PathLock]:
     """Ask for each item's path. A grant lasts until the item's claim ends."""
     superseded = routes.valid_claims(transaction, items)
@@ -51,6 +58,7 @@ def lock(
         for path, packed, rank, item, holder, claim, flow, file, *state in for_all(transaction, _THERE, keys)
         if (mark := unpack_fingerprint(packed))
     }
+    being_deleted = kept.being_deleted(transaction, now) if has_keep else ()
     grants, granted = [], []
     for item, path in zip(items, keys, strict=True):
         asker, there = (item.id, item.claim), occupants.get(path)
@@ -59,6 +67,8 @@ def lock(
             answer = LockResult.LOST
         elif superseded[asker]:
             answer = LockResult.SUPERSEDED
+        elif path in being_deleted:
+            answer = LockResult.BUSY
         elif there and there.holder != asker:
             answer, version = _contest(there, item, now, ordered)
         grants.append(

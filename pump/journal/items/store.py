@@ -47,6 +47,7 @@ class ItemStore:
         self._worth_a_commit = min(_WORTH_A_COMMIT, flow.batch // 2) if paced else 0
         self._next_commit: dict[str, float] = {}
         self._ordered = bool(flow.send) or not flow.discard  # whether the last file at a path stays anywhere
+        self._has_keep = flow.has_keep
         self.on_due: Callable[[str], None] = lambda origin: None  # an item there has got its turn
         self.on_dead: Listener = lambda event: None  # a record could not be read
 
@@ -102,7 +103,9 @@ class ItemStore:
         """Ask for the items' paths."""
         await self._pace("hold", len(items))
         return await self._database.run(
-            lambda t: path_locks.lock(t, items, now, now + self._remember_paths, ordered=self._ordered),
+            lambda t: path_locks.lock(
+                t, items, now, now + self._remember_paths, ordered=self._ordered, has_keep=self._has_keep
+            ),
             lock="targets",
         )
 
