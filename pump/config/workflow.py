@@ -1,8 +1,9 @@
 """Settings for tasks and sets, and how they must fit together."""
 
+import contextlib
 import graphlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from string import Formatter
@@ -150,26 +151,31 @@ class WorkflowSettings(Model):
         return base_directory(info) / Path(value).expanduser() if isinstance(value, str | Path) else value
 
     def check_workflow(self, flows: Sequence[Flow]) -> None:
-        """Raise ValueError if tasks, sets and flows do not fit together."""
-        for name, count in Counter(each.name for each in (*self.task, *self.set)).items():
-            if count > 1:
-                raise ValueError(f'{count} tasks or sets are named "{name}"')
+        """Raise ValueError, with a line for each, if tasks, sets and flows do not fit together."""
+        mistakes: list[str] = []
         for flow in flows:
-            self._check_flow(flow)
+            with _noted(mistakes):
+                self._check_flow(flow)
         for each in self.set:
-            _check_set(each, [flow.name for flow in flows])
+            with _noted(mistakes):
+                _check_set(each, [flow.name for flow in flows])
+        others = len(mistakes)
         for task in self.task:
-            self._check_inputs(task)
-        keys = self.keys(flows)
-        for task in self.task:
-            try:
+            with _noted(mistakes):
+                self._check_inputs(task)
+        keys: Keys = {}
+        if len(mistakes) == others:  # the keys follow from `after`
+            with _noted(mistakes):
+                keys = self.keys(flows)
+        for task in self.task if keys else ():
+            with _noted(mistakes, f'task "{task.name}": '):
                 _check_join(task, keys)
                 _check_key(task, keys, flows_of(task, flows))
                 self._check_fields(task, keys[task.name], flows_of(task, flows))
                 if task.match and (task.inputs or task.schedule) and not base_path_of(task, flows):
                     raise ValueError("match needs a base_path to scan")
-            except ValueError as error:
-                raise ValueError(f'task "{task.name}": {error}') from None
+        if mistakes:
+            raise ValueError("\n".join(mistakes))
 
     def _check_flow(self, flow: Flow) -> None:
         for name, count in Counter(name for stage in stages_of(flow) for name in stage).items():
@@ -227,6 +233,14 @@ class WorkflowSettings(Model):
         for program in (task.command or task.script)[:1]:
             if program.fields.difference(own):
                 raise ValueError(f'"{program}": a feed must not choose the program')
+
+
+@contextlib.contextmanager
+def _noted(mistakes: list[str], place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        mistakes.append(f"{place}{error}")
 
 
 def _check_set(spec: FileSet, flows: Sequence[str]) -> None:

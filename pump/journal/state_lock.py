@@ -20,7 +20,10 @@ def make_state(state: Path) -> None:
 
 
 def _unusable(state: Path, error: OSError) -> PumpError:
-    return PumpError(f"cannot use the state directory {state}: {error.strerror}")
+    return PumpError(
+        f"cannot use the state directory {state}: {error.strerror}. "
+        'Name one that pump may write in, with state = "..." at the top of the settings'
+    )
 
 
 @contextmanager

@@ -22,11 +22,12 @@ IMPORT_LIMIT = 120.0
 
 
 async def problems(settings: Settings) -> list[str]:
-    """One line for each task that cannot run. Those with an environment of their own are not judged."""
-    tasks = [task for task in settings.task if task.active and not task.has_own_environment]
+    """One line for each task that cannot run. Imports in an environment of a task's own are not tried."""
+    local = [task for task in settings.task if task.active and not task.host]
     missing = await in_thread(
-        lambda: [f'task "{t.name}": {why}' for t in tasks for why in _missing(settings, t)]
+        lambda: [f'task "{t.name}": {why}' for t in local for why in _missing(settings, t)]
     )
+    tasks = [task for task in local if not task.has_own_environment]
     missing += await _system_errors(settings)
     return missing + await _import_errors(
         settings, [t for t in tasks if (t.worker or t.plugin) and not t.java]
@@ -46,10 +47,17 @@ async def _system_errors(settings: Settings) -> list[str]:
 
 def _missing(settings: Settings, task: Task) -> Iterator[str]:
     programs = [word.prefix for word in (task.command or task.script)[:1] if not word.fields]
-    for program in programs + ["java"] * bool(task.java):
-        if not shutil.which(commands.directory(settings) / program if os.sep in program else program):
+    programs += ["java"] * bool(task.java)
+    directory, variables = (
+        commands.directory(settings) / os.path.expanduser(task.cwd or ""),
+        os.environ | task.env,
+    )
+    for program in programs if directory.is_dir() else ():  # an earlier task may be the one to make it
+        if not shutil.which(
+            directory / program if os.sep in program else program, path=variables.get("PATH")
+        ):
             yield f'there is no program "{program}" that can be run'
-    if task.java and not os.environ.get("CLASSPATH") and not _has_class(settings.plugins, task.java):
+    if task.java and not variables.get("CLASSPATH") and not _has_class(settings.plugins, task.java):
         yield f'no jar in {settings.plugins or "a plugins folder"} has the class "{task.java}"'
 
 
