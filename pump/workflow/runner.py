@@ -145,11 +145,13 @@ class Runner:
         if waiter := self._waiters.get(job.run):
             waiter.news.set()
 
-    async def run_on(self, name: str, item: WorkItem) -> None:
-        """A flow's step: return when the task is done with the item."""
+    async def run_on(self, name: str, item: WorkItem) -> str | None:
+        """A flow's step: return when the task is done with the item, or say why it passes the item by."""
         task = self.chain.active.get(name)
-        if task is None or (task.match and not task.match.search(item.local_path)):
-            return
+        if task is None:
+            return "it is not active"
+        if task.match and not task.match.search(item.local_path):
+            return f"its match is not found in {item.local_path}"
         if self._stopping:
             raise Interrupted
         chain, order = self.chain, await self._order(name, item)
@@ -167,6 +169,7 @@ class Runner:
         for result in results:
             if result.outcome != SUCCESS:
                 raise PermanentError(result.error)
+        return None
 
     async def _order(self, name: str, item: WorkItem) -> JobSpec:
         task, path = self.chain.active[name], item.path
