@@ -21,6 +21,7 @@ from pump.item import WorkItem, pack
 from pump.routing.masks import path_within
 
 CALL = "_pump_call"  # the key that tells which call a message, or a copy of it, was made for
+DOWNLOADED = 201  # the code in the report of a file that has landed
 _PRIVATE = "_deleteOnPost"  # the keys that are not republished
 _PLACE = frozenset({"new_dir", "new_file"})
 _URL = frozenset({"baseUrl", "relPath", "retrievePath"})
@@ -54,7 +55,7 @@ class Sr3Message(dict[str, Any]):
         return int(self.get("_isRetry", 0))
 
     def setReport(self, code: int, text: str | None = None) -> None:
-        self["report"] = {"code": code, "message": text or "", "timeCompleted": compact(time.time())}
+        self["report"] = _report(code, text or "")
         self[_PRIVATE].add("report")
 
     def setSize(self, path: str) -> None:
@@ -67,6 +68,9 @@ class Sr3Message(dict[str, Any]):
     def updatePaths(self, options: object, new_dir: str | None = None, new_file: str | None = None) -> None:
         self["new_dir"], self["new_file"] = new_dir or self["new_dir"], new_file or self["new_file"]
         self.update(_posted_path(_path_of(self), options))
+
+    def putContentInline(self, options: object = None) -> None:
+        raise PermanentError("putContentInline() has no effect in pump: set inline in [[flow.publish]]")
 
     def getContent(self, options: object = None) -> bytes:
         """Return the file's bytes, if they are here. A download of its own would pass by pump's checks."""
@@ -100,8 +104,9 @@ class Translation:
 
     def _fields(self, options: object) -> dict[str, Any]:
         item, announcement = self._item, self._item.announcement
-        body = encode(msgspec.structs.replace(announcement, extra={}, size=item.size), "v03", ()).body
-        public: dict[str, Any] = announcement.extra | msgspec.json.decode(body)
+        checksum = (item.file and item.file.checksum) or announcement.checksum
+        known = msgspec.structs.replace(announcement, extra={}, size=item.size, checksum=checksum)
+        public: dict[str, Any] = announcement.extra | msgspec.json.decode(encode(known, "v03", ()).body)
         path = item.location or item.nominal_path or item.source_path or f"/{item.rel_path}"
         directory, name = posixpath.split(path)
         private = {
@@ -125,6 +130,7 @@ class Translation:
                     fields[f"old_{key}"], fields[key] = fields[key], fields[f"new_{key}"]
             if item.location:
                 fields.pop("retrievePath", None)
+                fields.setdefault("report", _report(DOWNLOADED, "Download successful"))
         return fields | {_PRIVATE: fields.keys() - announcement.extra.keys() - RESERVED}
 
     def take_place(self, message: Mapping[str, Any]) -> bool:
@@ -153,13 +159,8 @@ class Translation:
         }
         if not self._before_work:
             changed |= {f"new_{key}": changed.pop(key) for key in ("baseUrl", "relPath") if key in changed}
-        moved = bool(item.root) and _path_of(message) != _path_of(fields)
         if publishes and self._entry_point != "after_post":
-            for key in sorted(changed.keys() & (_POSTING - _POSTED_PATH if moved else _POSTING)):
-                raise PermanentError(
-                    f'the callback has changed "{key}", but pump republishes a file as and where it is: '
-                    "set base_url, topic or exchange in [[flow.publish]]"
-                )
+            self._refuse_posting(changed, moved=bool(item.root) and _path_of(message) != _path_of(fields))
         hidden = {*message.get(_PRIVATE, ()), *RESERVED, *_POSTING, *(k for k in changed if k[:1] == "_")}
         kept = {key: value for key, value in item.sr3_fields.items() if key in message}
         extra = {key: value for key, value in item.announcement.extra.items() if key in message}
@@ -175,6 +176,19 @@ class Translation:
         self.take_place(message)
         item.sr3_fields, item.fetch_url = kept, url or item.fetch_url
         item.announcement = msgspec.structs.replace(item.announcement, extra=extra)
+
+    def _refuse_posting(self, changed: Mapping[str, Any], *, moved: bool) -> None:
+        """A callback that moves a file may say so in what is republished, which follows the file anyway."""
+        for key in sorted(changed.keys() & (_POSTING - _POSTED_PATH if moved else _POSTING)):
+            if str(changed[key]).strip("/") != str(self.fields.get(key)).strip("/"):
+                raise PermanentError(
+                    f'the callback has changed "{key}", but pump republishes a file as and where it is: '
+                    "use the keys of [[flow.publish]]"
+                )
+
+
+def _report(code: int, text: str) -> dict[str, object]:
+    return {"code": code, "message": text, "timeCompleted": compact(time.time())}
 
 
 def _path_of(message: Mapping[str, Any]) -> str:

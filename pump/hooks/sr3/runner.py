@@ -11,7 +11,7 @@ from typing import Any
 from pump.background import in_thread
 from pump.errors import PermanentError, Reject, TransientError
 from pump.hooks.runner import HookRunner
-from pump.hooks.sr3.message import CALL, Translation
+from pump.hooks.sr3.message import CALL, DOWNLOADED, Translation
 from pump.hooks.sr3.options import Options
 from pump.item import LAND, WorkItem
 
@@ -100,6 +100,6 @@ async def _count_as_landed(item: WorkItem) -> None:
 
 def _report(message: Mapping[str, Any]) -> str:
     match message.get("report"):
-        case {"code": code, "message": text}:
+        case {"code": code, "message": text} if code != DOWNLOADED:
             return f": {code} {text}".rstrip()
     return ""
