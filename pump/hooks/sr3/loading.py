@@ -10,7 +10,7 @@ from pump.plugins import find
 _BUILT_IN = "sarracenia.flowcb"
 _SOURCE = "pump gets its announcements from a [[flow.source]]"
 # Entry points that take the place of a part of sr3 itself, and what does that job in pump.
-_REFUSED_METHODS = {
+REFUSED_METHODS = {
     "gather": _SOURCE,
     "poll": _SOURCE,
     "do_poll": _SOURCE,
@@ -31,11 +31,17 @@ _REFUSED_MODULES = {
 }
 
 
-def find_callback(name: str) -> type:
-    """Import a callback as sr3 does: `a.b.C` is a class, and `a.b` means `a.b.B`. Raise SettingsError."""
+def module_and_class(name: str) -> tuple[str, str]:
+    """Read a callback's name as sr3 does: `a.b.C` is a class, and `a.b` means `a.b.B`."""
     module, _, last = name.replace(":", ".").rpartition(".")
     if not module or last[:1].islower():
         module, last = ".".join(filter(None, (module, last))), last.capitalize()
+    return module, last
+
+
+def find_callback(name: str) -> type:
+    """Import a callback, or else sr3's own of that name. Raise SettingsError."""
+    module, last = module_and_class(name)
     if not _exists(module) and _exists(f"{_BUILT_IN}.{module}"):
         module = f"{_BUILT_IN}.{module}"
     try:
@@ -65,8 +71,8 @@ def refusals(callback: type) -> Iterator[str]:
         if f"{callback.__module__}.".startswith(f"{_BUILT_IN}.{module}."):
             yield f"works only within sr3: {reason}"
             return
-    refused = [name for name in _REFUSED_METHODS if callable(getattr(callback, name, None))]
+    refused = [name for name in REFUSED_METHODS if callable(getattr(callback, name, None))]
     for name in refused:
-        yield f'has the entry point "{name}", which pump cannot call: {_REFUSED_METHODS[name]}'
+        yield f'has the entry point "{name}", which pump cannot call: {REFUSED_METHODS[name]}'
     if not (refused or any(callable(getattr(callback, name, None)) for name in METHODS)):
         yield f"has none of these entry points: {', '.join(METHODS)}"
