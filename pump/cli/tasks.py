@@ -21,6 +21,7 @@ from pump.config.types import format_duration
 from pump.config.workflow import base_path_of
 from pump.errors import PumpError, SettingsError, printable
 from pump.journal.workflow.job_admin import JobView
+from pump.last_line import with_last_line
 from pump.service.commands.runs import (
     cancel_task,
     list_runs,
@@ -259,7 +260,7 @@ def _show(jobs: list[JobView], *, as_json: bool, output: bool) -> None:
             f"{format_duration(time.time() - j.changed)} ago",
             _took(j),
             j.subject,
-            j.error,
+            with_last_line(j.error, j.last_line),
         )
         for j in jobs
     )

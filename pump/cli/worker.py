@@ -14,9 +14,11 @@ from pump.config.settings import Settings
 from pump.config.tasks import Task
 from pump.errors import PumpError, SettingsError, explain, printable
 from pump.journal.workflow.job_admin import JobView
+from pump.last_line import with_last_line
 from pump.service import control
 from pump.service.commands.nowcast import launch_worker
 from pump.service.commands.workflow import chain_jobs
+from pump.service.handover import is_service_running
 from pump.service.manual_jobs import wait_for_chain
 from pump.workflow import commands, placement
 from pump.workflow.nowcast import Launch
@@ -38,8 +40,9 @@ def worker(settings: Settings, module: str, args: tuple[str, ...], host: str, wa
     if name and not {"--debug", "--help", "-h"}.intersection(args):
         logs.configure(verbose=False)
         jobs = asyncio.run(_launch(settings, launch, wait=wait))
-        if failed := [f"{job.task} {job.id}: {printable(job.error)}" for job in jobs if job.state == "dead"]:
-            raise PumpError("\n".join(failed))
+        if dead := [job for job in jobs if job.state == "dead"]:
+            lines = (f"{job.task} {job.id}: {with_last_line(job.error, job.last_line)}" for job in dead)
+            raise PumpError("\n".join(map(printable, lines)))
     elif host != LOCALHOST:
         raise SettingsError("--host is for a worker of the message registry, without --debug")
     else:
@@ -56,7 +59,7 @@ def _task(module: str) -> Task:
 async def _launch(settings: Settings, launch: Launch, *, wait: bool) -> list[JobView]:
     """A system's chain may never end, so it is left to a running pump."""
     root = await control.run_command(settings, launch_worker, launch=launch)
-    if not wait and await control.is_running(settings.state):
+    if not wait and await is_service_running(settings.state):
         click.echo(f"Launched {printable(str(launch))}: see `pump task jobs`.")
         return []
     await wait_for_chain(settings, root)

@@ -11,6 +11,7 @@ from string import Formatter
 from typing import Any
 
 from pump.config.dates import DateField
+from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task, variable
 from pump.config.template import Template
@@ -18,6 +19,7 @@ from pump.config.types import format_duration
 from pump.config.workflow import CHECKLIST, PROGRESS
 from pump.errors import PermanentError
 from pump.journal.workflow.jobs import JobResult, JobSpec
+from pump.last_line import last_line_of
 from pump.workflow.launcher import Call, Exit
 from pump.workflow.workers.library import COMPAT
 
@@ -184,20 +186,22 @@ def _text(value: object) -> str:
 def judge(task: Task, exit: Exit, report: Mapping[str, Any] | None) -> JobResult:
     """`report` is the last word of a worker or plugin. Without one, it has not got to its end."""
     code, output = exit
-    last_line = output.strip().rpartition("\n")[2].strip()[-300:]
-    said = f"; it last printed: {last_line}" if last_line else ""
+
+    def failed(outcome: str, error: str) -> JobResult:
+        return JobResult(outcome, error, output=output, last_line=last_line_of(hide_secrets(output)))
+
     if code is None:
         return JobResult(
             CRASH, f"ended after its time limit of {format_duration(task.time_limit)}", "", output
         )
     if code < 0:
-        return JobResult(CRASH, f"ended by signal {-code} ({signal.strsignal(-code)}){said}", "", output)
+        return failed(CRASH, f"ended by signal {-code} ({signal.strsignal(-code)})")
     if task.worker or task.plugin:
         if report is None or (code and report.get("outcome") == SUCCESS):
-            return JobResult(CRASH, f"exit code {code} without a result{said}", "", output)
+            return failed(CRASH, f"exit code {code} without a result")
         if task.worker:
             return JobResult(**report, output=output)
         code = report["code"]
     if code == 0 or code in task.ok_exit_codes:
         return JobResult(SUCCESS, output=output)
-    return JobResult(FAILURE, f"exit code {code}{said}", "", output)
+    return failed(FAILURE, f"exit code {code}")

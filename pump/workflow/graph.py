@@ -151,6 +151,7 @@ class TaskGraph:
             state, event = JobState.DEAD, job.event(Kind.JOB_DEAD, result.error, failures)
         else:
             state, event = JobState.OPEN, job.event(Kind.JOB_RETRY, result.error, failures)
+        event = replace(event, last_line=result.last_line)
         jobs.end(transaction, job, state, result, now, due=now + backoff(failures))
         if notify:
             self.notices.add(transaction, event)

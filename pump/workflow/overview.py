@@ -49,6 +49,7 @@ class StepView(msgspec.Struct, frozen=True, kw_only=True):
     state: StepState
     time: float | None = None  # since when it has been in that state
     detail: str = ""  # what it waits for, or its error, in words
+    last_line: str = ""  # what the job with that error has last printed
     waits_for: list[str] = []  # entries of `after` and `after_any`
     deadline: float | None = None
     late: bool = False
@@ -164,18 +165,16 @@ class _Overview:
         states = Counter(map(_state, rows))
         state = next(each for each in _PRECEDENCE if states[each])
         counts = ", ".join(f"{count:,} {each}" for each, count in states.items()) if len(rows) > 1 else ""
-        errors = (
-            f"{describe(row.order.each)} {row.error}".strip()
-            for row in rows
-            if row.error and _state(row) in ("failed", "queued")
-        )
+        failed = next((row for row in rows if row.error and _state(row) in ("failed", "queued")), None)
+        error = f"{describe(failed.order.each)} {failed.error}".strip() if failed else ""
         return StepView(
             name=task.name,
             kind="task",
             key=rows[0].order.key,
             state="paused" if state == "queued" and task.name in self._paused else state,
             time=max(row.changed for row in rows),
-            detail="; ".join(filter(None, (counts, next(errors, "")))),
+            detail="; ".join(filter(None, (counts, error))),
+            last_line=failed.last_line if failed else "",
             jobs=[row.id for row in rows],
         )
 

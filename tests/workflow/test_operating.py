@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from pump import Kind, PumpError
 from pump.cli import job_log, main
+from pump.journal.items.admin import Selection
 from pump.service.commands.runs import (
     cancel_task,
     job_output,
@@ -19,6 +20,7 @@ from pump.service.commands.runs import (
 )
 from pump.service.commands.workflow import start_task
 from pump.service.manual_jobs import wait_for_chain
+from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 from tests.workflow.support import start, task
 
@@ -288,3 +290,14 @@ async def test_a_day_is_steered_on_a_shared_journal_too(site, database):
         "done",
     ]
     assert site.notes.count(f"report {today['date']}") == 2
+
+
+async def test_a_failed_jobs_last_line_is_apart_from_its_error(site, caplog):
+    async with site.running('FLOW\ntasks = ["bad"]' + task("bad", 'command = ["./fail"]', "attempts = 1")):
+        await site.deliver("a")
+        await site.sees(Kind.DEAD)
+        [item] = await runtime_of(site.pump).context.journal.admin.find(Selection(error="BROKE"), 5)
+        shown = (await pump(site, "task jobs")).output
+    [event] = site.seen(Kind.JOB_DEAD)
+    assert (event.detail, event.last_line) == (item.error, item.last_line) == ("exit code 7", "it broke")
+    assert all("exit code 7; it last printed: it broke" in text for text in (shown, caplog.text))

@@ -192,7 +192,7 @@ async def test_a_task_that_keeps_failing_leaves_its_item_dead_until_it_is_retrie
 @pytest.mark.parametrize(
     ("lines", "outcome", "error"),
     [
-        ('command = ["./fail"]', "failure", "exit code 7; it last printed: it broke"),
+        ('command = ["./fail"]', "failure", "exit code 7"),
         ('command = ["./fail"]\nok_exit_codes = [1, 7]', "success", ""),
         ('command = ["true"]\nok_exit_codes = [1]', "success", ""),
         ('command = ["sh", "-c", "kill -9 $$"]', "crash", "ended by signal 9"),
@@ -205,6 +205,7 @@ async def test_only_exit_0_is_success_unless_more_is_said(site, lines, outcome, 
         [job] = await site.run_command(latest_jobs, task="one", limit=5)
     assert job.outcome == outcome
     assert error in job.error
+    assert job.last_line == ("it broke" if outcome == "failure" else "")
 
 
 async def test_the_end_of_a_long_output_is_kept(site):

@@ -18,10 +18,7 @@ from pump.journal.items.matching import Condition, each_of, either, in_name, in_
 _AT_ONCE = 2000
 ANYTHING = "…"  # in `Selection.error`
 _STATES = {"dead": "dead = 1", "waiting": "dead = 0"}
-# An error without the line of a job's output that it quotes. Release 0.1.0 did not mark where that begins.
-_WITHOUT_OUTPUT = """CASE
-    WHEN instr(error, '; it last printed') > 0 THEN substr(error, 1, instr(error, '; it last printed') - 1)
-    WHEN error LIKE '%exit code %: %' OR error LIKE '%ended by signal %: %' THEN '' ELSE error END"""
+_FAILED_JOBS = "FROM jobs WHERE state IN ('open', 'dead') AND last_line <> ''"
 
 Id = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Text = Annotated[str, msgspec.Meta(max_length=4096, pattern=r"^[^\x00]*\Z")]
@@ -48,7 +45,14 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         never: Condition = ("1 = 0", [])
         at_origin = "EXISTS (SELECT 1 FROM routes WHERE item = items.id AND origin = ?)"
         running = f"id IN (SELECT id FROM {'jobs' if jobs else 'items'} WHERE owner IS NOT NULL)"
-        error = _WITHOUT_OUTPUT if self.without_output else "error"
+
+        def in_error(text: str) -> Condition:
+            if self.without_output:
+                return in_text("error", text)
+            sql, parameters = in_text("last_line", text)
+            printed = f"id IN (SELECT {'id' if jobs else 'item'} {_FAILED_JOBS} AND {sql})"
+            return either(in_text("error", text), (printed, parameters))
+
         conditions: list[tuple[object, Condition]] = [
             (True, ("id > ?", [self.after])),
             (self.up_to is not None, ("id <= ?", [self.up_to])),
@@ -57,10 +61,10 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             (self.flow, ("flow = ?", [self.flow])),
             (self.state, (_STATES.get(self.state or "", running), [])),
             (self.ids, (f"id IN ({','.join('?' * len(self.ids))})", [*self.ids])),
-            (self.text, either(in_name("subject", self.text), in_text(error, self.text))),
+            (self.text, either(in_name("subject", self.text), in_error(self.text))),
             (self.name, in_name("subject", self.name)),
             (self.error, ("error <> ''", [])),
-            *((part, in_text(error, part)) for part in self.error.split(ANYTHING)[:20]),
+            *((part, in_error(part)) for part in self.error.split(ANYTHING)[:20]),
             (self.origin, never if jobs else (at_origin, [_server(self.origin)])),
         ]
         return each_of(*(condition for is_set, condition in conditions if is_set))
@@ -91,6 +95,7 @@ class ListedItem(msgspec.Struct, frozen=True, kw_only=True):
     running: bool = False
     origins: list[str] = []  # at which it waits; empty text for one that needs no server
     reason: str = ""  # why it waits
+    last_line: str = ""  # what the job that has failed it has last printed
 
 
 class Counts(NamedTuple):
@@ -126,7 +131,12 @@ class ItemAdmin:
             routes_of = "SELECT DISTINCT item, origin FROM routes WHERE item IN ({})"
             for number, origin in for_all(transaction, routes_of, [row[0] for row in rows]):
                 origins[number].append(origin)
-            return [_listed(row, sorted(origins[row[0]])) for row in rows]
+            printed = f"SELECT item, task, last_line {_FAILED_JOBS} AND item IN ({{}})"
+            lines = {
+                (number, f"task {task}"): line
+                for number, task, line in for_all(transaction, printed, [row[0] for row in rows if row[7]])
+            }
+            return [_listed(row, sorted(origins[row[0]]), lines.get((row[0], row[5]), "")) for row in rows]
 
         return await self._database.read(work)
 
@@ -174,7 +184,7 @@ def _drop(transaction: Transaction, ids: list[int]) -> list[WorkItem]:
     return items
 
 
-def _listed(row: Row, origins: list[str]) -> ListedItem:
+def _listed(row: Row, origins: list[str], last_line: str) -> ListedItem:
     number, flow, dead, subject, record, step, attempts, error, failing_since, owner, next_try = row
     decoded = decode(Refusal, record) if step == ADMIT else decode(WorkItem, record)
     message = decoded.message if isinstance(decoded, Refusal) else None
@@ -193,5 +203,6 @@ def _listed(row: Row, origins: list[str]) -> ListedItem:
         next_try=next_try,
         running=owner is not None,
         origins=origins,
+        last_line=last_line,
         message=hide_secrets(message.body[:4096].decode(errors="backslashreplace")) if message else None,
     )

@@ -8,7 +8,10 @@ from pump.journal.database import Database, Row, Transaction, for_all
 from pump.journal.items.admin import ListedItem, Selection
 from pump.journal.workflow.jobs import LOCK, JobState
 
-_VIEW = "id, task, flow, item, subject, state, owner, attempts, due, changed, outcome, error, output, started"
+_VIEW = (
+    "id, task, flow, item, subject, state, owner, attempts, due, changed, outcome, error, output, started,"
+    " last_line"
+)
 
 
 class JobView(msgspec.Struct, frozen=True):
@@ -27,6 +30,7 @@ class JobView(msgspec.Struct, frozen=True):
     error: str
     output: str
     started: float | None = None  # when its last attempt began
+    last_line: str = ""  # of the output, where the error alone does not tell the cause
 
 
 class JobAdmin:
@@ -131,6 +135,7 @@ def _listed(job: JobView) -> ListedItem:
         step=f"task {job.task}",
         attempts=job.attempts,
         error=job.error,
+        last_line=job.last_line,
         failing_since=job.changed if job.attempts else None,
         next_try=job.due if job.state == "waiting" else None,
     )

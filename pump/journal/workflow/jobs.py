@@ -101,6 +101,7 @@ class JobResult(msgspec.Struct, frozen=True):
     output: str = ""
     payload: Any = None  # what a worker has for the checklist
     final: bool = False  # trying again cannot help
+    last_line: str = ""  # of the output, where the error alone does not tell the cause
 
 
 def add(
@@ -246,10 +247,11 @@ def end(
 ) -> None:
     transaction.execute(
         "UPDATE jobs SET owner = NULL, state = ?, attempts = attempts + ?, due = ?, changed = ?,"
-        " outcome = ?, message = ?, error = ?, output = ? WHERE id = ?",
+        " outcome = ?, message = ?, error = ?, output = ?, last_line = ? WHERE id = ?",
         (
             *(state.value, int(state is not JobState.DONE), due, now),
-            *(result.outcome, result.message, printable(result.error), result.output, job.id),
+            *(result.outcome, result.message, printable(result.error), result.output),
+            *(printable(result.last_line), job.id),
         ),
     )
 

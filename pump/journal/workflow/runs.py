@@ -26,19 +26,19 @@ class JobRow(NamedTuple):
     changed: float
     outcome: str
     error: str
+    last_line: str
     order: JobSpec
 
 
 def jobs_of(transaction: Transaction, task: str, key: Key, states: Iterable[JobState]) -> list[JobRow]:
     """The task's jobs whose keys agree with this one, in the order of their runs."""
-    columns = "id, run, root, item, state, owner, changed, outcome, error, record"
+    columns = "id, run, root, item, state, owner, changed, outcome, error, last_line, record"
     listed = ",".join(f"'{state}'" for state in states)
     sql = f"SELECT {columns} FROM jobs WHERE state IN ({listed}) AND task = ? ORDER BY run, id"
+    rows = transaction.execute(sql, (task,))
     return [
-        JobRow(number, run, root, item, JobState(state), bool(owner), changed, outcome, error, order)
-        for number, run, root, item, state, owner, changed, outcome, error, record in transaction.execute(
-            sql, (task,)
-        )
+        JobRow(number, run, root, item, JobState(state), bool(owner), changed, outcome, error, line, order)
+        for number, run, root, item, state, owner, changed, outcome, error, line, record in rows
         if not isinstance(order := decode(JobSpec, record), Undecodable) and agree(key, order.key)
     ]
 
@@ -71,7 +71,9 @@ def overrule(
     error: str = "",
 ) -> None:
     """Give jobs the state that an operator chose. A running one loses its claim, and its pump ends it."""
-    changes = "owner = NULL, state = ?, changed = ?, due = ?, outcome = ?, message = ?, error = ?"
+    changes = (
+        "owner = NULL, state = ?, changed = ?, due = ?, outcome = ?, message = ?, error = ?, last_line = ''"
+    )
     sql = f"UPDATE jobs SET {changes} WHERE id IN ({{}})"
     for_all(transaction, sql, jobs, state.value, now, now, outcome, message, error)
 

@@ -1,6 +1,5 @@
 """One request to the console: who makes it, what it asks for, and what it may be told."""
 
-import re
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
+from pump import last_line
 from pump.config.triggers import Key
 from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Selection
@@ -21,11 +21,6 @@ from pump.service.logins import Login
 T = TypeVar("T")
 
 SEARCH_SECONDS = 0.06  # then the page says that there is more, and the browser asks for the whole
-# A failed job's error ends with the last line that it printed. This finds it in JSON, in 0.1.0's form too.
-_LAST_LINE = re.compile(
-    rb'(?:; it last printed|(exit code \d+(?: without a result)?|ended by signal \d+ \([^)"]*\)))'
-    rb': (?:[^"\\]|\\.)*'
-)
 
 
 class NotFoundError(PumpError):
@@ -37,9 +32,16 @@ class LoginError(PumpError):
 
 
 def without_output(value: T, kind: object) -> T:
-    """The value without the lines of jobs' output that its errors quote."""
-    text, changes = _LAST_LINE.subn(rb"\1", msgspec.json.encode(value))
-    return typing.cast(T, msgspec.json.decode(text, type=kind)) if changes else value
+    """The value with every field emptied that holds a line of a job's output."""
+    parts, changed = [plain := msgspec.to_builtins(value)], False
+    while parts:
+        if isinstance(part := parts.pop(), dict):
+            if (line := part.get(last_line.FIELD)) and isinstance(line, str):
+                part[last_line.FIELD], changed = "", True
+            parts += part.values()
+        elif isinstance(part, list | tuple):
+            parts += part
+    return typing.cast(T, msgspec.convert(plain, kind)) if changed else value
 
 
 def key_of(words: Sequence[str]) -> Key:
