@@ -8,6 +8,7 @@ from pump.cli.common import count, flow_option, json_option, print_json, setting
 from pump.config.endpoint import hide_secrets
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
+from pump.last_line import with_last_line
 from pump.monitor.file_history import MOST_FILES, FileHistory
 from pump.monitor.history import DAMAGED
 from pump.monitor.log import timestamp
@@ -52,7 +53,10 @@ def _lines(story: FileHistory) -> list[str]:
         f"{readable(story.url)}: {story.outcome} ({f'flow {story.flow}' if story.flow else 'pump'}{item})",
         *([f"  {story.reason}"] if story.outcome == "waiting" else []),
         *([f"  local path {story.path}"] if story.path else []),
-        *(f"  {timestamp(e.time)}  {e.kind.replace('_', ' '):10}  {e.text}" for e in story.events),
+        *(
+            f"  {timestamp(e.time)}  {e.kind.replace('_', ' '):10}  {with_last_line(e.text, e.last_line)}"
+            for e in story.events
+        ),
     ]
 
 

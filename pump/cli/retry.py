@@ -13,6 +13,7 @@ from pump.cli.common import count, flow_option, json_option, print_json, print_t
 from pump.config.settings import Settings
 from pump.config.types import format_duration
 from pump.journal.items.admin import ListedItem, Selection
+from pump.last_line import with_last_line
 from pump.monitor.names import readable
 from pump.service.commands.retries import (
     count_items,
@@ -91,7 +92,8 @@ def list_(settings: Settings, selection: Selection, limit: int, as_json: bool) -
 
 
 def _trouble(item: ListedItem) -> str:
-    return f"{item.error} ({item.reason})" if item.error and item.reason else item.error or item.reason
+    error = with_last_line(item.error, item.last_line)
+    return f"{error} ({item.reason})" if error and item.reason else error or item.reason
 
 
 def _next_try(item: ListedItem) -> str:

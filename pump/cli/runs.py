@@ -11,6 +11,7 @@ from pump.config.keys import checked_date
 from pump.config.settings import Settings
 from pump.config.triggers import Key, describe
 from pump.config.types import format_duration
+from pump.last_line import with_last_line
 from pump.service.commands.runs import list_runs
 from pump.service.control import run_command
 from pump.workflow.overview import StepView
@@ -38,7 +39,14 @@ def runs(settings: Settings, key: Key, days: int, graph: bool, as_json: bool) ->
     if not found.steps:
         return click.echo("There is no set or task.")
     rows = (
-        (s.name, describe(s.key) or "-", s.state + ", LATE" * s.late, _when(s.time), _due(s), s.detail)
+        (
+            s.name,
+            describe(s.key) or "-",
+            s.state + ", LATE" * s.late,
+            _when(s.time),
+            _due(s),
+            with_last_line(s.detail, s.last_line),
+        )
         for s in found.steps
     )
     print_table(("name", "key", "state", "since", "deadline", "detail"), rows)

@@ -18,6 +18,7 @@ from pump.journal import outbox
 from pump.journal.database import Database, Transaction
 from pump.journal.decoding import Undecodable, decode
 from pump.journal.outbox import PendingNotice
+from pump.last_line import with_last_line
 from pump.notify.channels import TIMEOUT, Notice, channels_of
 from pump.retry import backoff
 from pump.routing.versions import digest
@@ -170,7 +171,7 @@ def _notice(event: Event) -> Notice:
         name=event.step,
         subject=printable(hide_secrets(event.subject)),
         path=printable(event.path),
-        detail=printable(hide_secrets(event.detail)),
+        detail=printable(hide_secrets(with_last_line(event.detail, event.last_line))),
         host=socket.gethostname(),
         time=event.time,
     )
