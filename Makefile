@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-quick test-all test-lowest lint test-rabbitmq4 soak bench programs tools conda-tools
+.PHONY: demo test test-quick test-all test-lowest lint test-rabbitmq4 test-container soak bench programs tools conda-tools
 .NOTPARALLEL:
 
 demo: .venv/has-pump
@@ -42,6 +42,12 @@ test-rabbitmq4: tools
 	@.ci/install-conda .venv/rabbitmq4 'rabbitmq-server=4'
 	PUMP_TEST_RABBITMQ=$(CURDIR)/.venv/rabbitmq4/lib/rabbitmq/sbin:$(CURDIR)/.venv/rabbitmq4/bin \
 		$(PYTEST) -m rabbitmq
+
+# As root. It builds the Dockerfile with no registry and no container engine, and runs pump in the image.
+test-container: .venv/has-dev
+	@PYTHON=$(PYTHON) .ci/install-debian container
+	.ci/build-image .venv/container
+	PUMP_TEST_IMAGE=$(CURDIR)/.venv/container $(BIN)/pytest tests/project/test_container.py
 
 soak: tools
 	PUMP_SOAK_KILLS=1000 $(BIN)/pytest tests/faults/test_kills.py tests/faults/test_subset_kills.py \
