@@ -1,20 +1,26 @@
 """The tables that a settings file can have, and what to tell of a key that is in none or in the wrong one."""
 
+import ast
 import difflib
 import functools
+import inspect
+import itertools
+import textwrap
 import typing
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from pump.config.brokers import BrokerSettings
 from pump.config.maps import CatalogueSettings
+from pump.config.quantities import parse_duration, parse_size
 from pump.config.remote import Remote, S3Remote
 from pump.config.schedule import ScheduleSettings
 from pump.config.settings import Settings
 from pump.config.sources import PollSettings, SourceSettings, WatchSettings
-from pump.config.types import suggest
+from pump.config.types import Model, suggest
 
 # The models that a table may have, with what tells each from the others.
 KINDS: dict[type[BaseModel], dict[type[BaseModel], str]] = {
@@ -74,6 +80,37 @@ def all_tables() -> list[Table]:
     for table in tables:
         tables += [inner for name in table.model.model_fields for inner in table.inner(name)]
     return tables
+
+
+@functools.cache
+def meanings(model: type[BaseModel]) -> dict[str, str]:
+    """The docstring of each of a model's keys."""
+    found = {name: field.description for name, field in model.model_fields.items() if field.description}
+    for base in reversed(model.__mro__):
+        if issubclass(base, Model):
+            [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+            assert isinstance(definition, ast.ClassDef)
+            for pair in itertools.pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = " ".join(text.split())
+    return found
+
+
+def default_of(field: FieldInfo) -> Any:
+    """A key's default as it would be written, or None if it has none or an empty one."""
+    value: Any = None if field.is_required() else field.get_default(call_default_factory=True)
+    if isinstance(value, BaseModel) or (isinstance(value, str | tuple | dict | frozenset) and not value):
+        return None
+    parsers = {getattr(part, "func", None) for part in (*field.metadata, *parts_of(field.annotation))}
+    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1} if parse_duration in parsers else {}
+    units = {"MiB": 2**20, "KiB": 2**10} if parse_size in parsers else units
+    for unit, size in units.items():
+        if isinstance(value, int | float) and value and value % size == 0:
+            return f"{value // size:.0f}{unit}"
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return value if isinstance(value, int | float | tuple | None) else str(value)
 
 
 def unknown_key(key: str, model: type[BaseModel]) -> str:

@@ -35,9 +35,9 @@ from pump.config.template import Template
 class Model(BaseModel):
     """A table of the settings file: frozen, and strict about its keys."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True
-    )
+    # Every command pays for what is done here. So a model is built only once it is used, and the
+    # docstrings of its keys are read only by `tables.meanings`.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
 
     @model_validator(mode="wrap")
     @classmethod
