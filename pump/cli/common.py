@@ -5,12 +5,18 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
-from pump.config.settings import Settings
 from pump.errors import printable
 
-settings_argument = click.argument(
-    "settings", metavar="SETTINGS", callback=lambda _context, _parameter, file: Settings.load(file)
-)
+
+def _load(context: click.Context, _parameter: click.Parameter, file: str) -> object:
+    from pump.config.settings import Settings  # `pump status` and `pump init` do without pydantic
+
+    return None if context.resilient_parsing else Settings.load(file)  # it is so for shell completion
+
+
+_FILE = click.Path(readable=False)  # so that shells complete it. Its reader tells what is wrong with it
+file_argument = click.argument("file", metavar="SETTINGS", type=_FILE)
+settings_argument = click.argument("settings", metavar="SETTINGS", type=_FILE, callback=_load)
 flow_option = click.option("--flow", metavar="NAME", help="Only this flow.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

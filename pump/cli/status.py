@@ -9,17 +9,16 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from pump.cli.common import json_option, print_json, print_table, settings_argument
-from pump.config.settings import Settings
+from pump.cli.common import file_argument, json_option, print_json, print_table
+from pump.config.quantities import format_duration
 from pump.config.triggers import describe
-from pump.config.types import format_duration
-from pump.errors import PumpError, printable
+from pump.errors import PumpError, SettingsError, printable
+from pump.last_line import with_last_line
 from pump.monitor.attention import concerns
 from pump.monitor.log import timestamp
 from pump.monitor.names import readable
 from pump.monitor.status import FlowStatus, State, Status
-from pump.service.commands.status import read_status
-from pump.service.control import run_command
+from pump.service.status_reader import read_status
 
 ANSWER_WITHIN = 15.0
 
@@ -27,36 +26,45 @@ Table = tuple[Sequence[str], list[Sequence[object]]]
 
 
 @click.command()
-@settings_argument
+@file_argument
+@click.option("-v", "--verbose", is_flag=True, help="Also show each flow's counts, servers and transfers.")
+@click.option("--flow", metavar="NAME", help="Show all of that, for only this flow.")
 @json_option
-def status(settings: Settings, as_json: bool) -> None:
+def status(file: str, verbose: bool, flow: str | None, as_json: bool) -> None:
     """Show how each flow is doing, whether pump is running or not.
 
     Exit 0 if pump is running and each flow is flowing, quiet or paused; else 1.
     """
-    found = _read(settings)
+    found = _read(file)
+    if flow:
+        if flow not in found.flows:
+            raise SettingsError(f'there is no flow "{flow}", only {", ".join(found.flows) or "tasks"}')
+        found.flows = {flow: found.flows[flow]}
     if as_json:
         print_json(found)
     else:
-        _print(found)
+        _print(found, verbose=verbose or bool(flow))
     sys.exit(0 if found.healthy else 1)
 
 
 @click.command()
-@settings_argument
+@file_argument
 @click.option("--interval", type=click.FloatRange(0.1), default=1.0, show_default=True, help="In seconds.")
-def top(settings: Settings, interval: float) -> None:
+def top(file: str, interval: float) -> None:
     """Keep the status on the screen, until Ctrl-C."""
     from rich.live import Live
     from rich.text import Text
 
+    from pump.config.settings import Settings
+
+    Settings.load(file)  # a mistake is an error now; after an edit it is only shown
     with contextlib.suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as live:
         if not live.console.is_terminal:
             raise PumpError("`pump top` needs a terminal: use `pump status`")
         while True:
             with contextlib.redirect_stdout(io.StringIO()) as screen:
                 try:
-                    _print(_read(settings))
+                    _print(_read(file), verbose=True)
                 except PumpError as error:
                     click.echo(printable(str(error)))
             text = Text(screen.getvalue(), no_wrap=True, overflow="ellipsis")
@@ -68,19 +76,19 @@ def top(settings: Settings, interval: float) -> None:
             time.sleep(interval)
 
 
-def _read(settings: Settings) -> Status:
+def _read(file: str) -> Status:
     try:
-        return asyncio.run(asyncio.wait_for(run_command(settings, read_status), ANSWER_WITHIN))
+        return asyncio.run(read_status(file, ANSWER_WITHIN))
     except TimeoutError:
         raise PumpError(
             f"pump is stuck: it has not answered in {ANSWER_WITHIN:.0f} s. An async hook may be blocking it"
         ) from None
 
 
-def _print(status: Status) -> None:
+def _print(status: Status, *, verbose: bool) -> None:
     for line in (*_summary(status), *_troubles(status)):
         click.echo(printable(line))
-    for headings, rows in _tables(status):
+    for headings, rows in (*(_flows_in_detail if verbose else _flows_in_brief)(status), *_workflow(status)):
         if rows:
             click.echo()
             print_table(headings, rows)
@@ -118,7 +126,25 @@ def _troubles(status: Status) -> Iterator[str]:
             yield f"{concern.name} ({concern.state}): {concern.detail}"
 
 
-def _tables(status: Status) -> Iterator[Table]:
+def _flows_in_brief(status: Status) -> Iterator[Table]:
+    """One line for each flow, and one for each server that is in trouble."""
+    yield (
+        ("flow", "state", "backlog", "waiting", "dead", "delivered", "MB/s", "lag", "last file"),
+        [
+            (
+                name,
+                f.state,
+                *map(_number, (f.backlog, f.waiting, f.dead, f.delivered)),
+                *_pace(f)[2:],
+                _latest(f, status),
+            )
+            for name, f in status.flows.items()
+        ],
+    )
+    yield _servers(status, ("down", "paused"))
+
+
+def _flows_in_detail(status: Status) -> Iterator[Table]:
     flows = status.flows.items()
     yield (
         ("flow", "state", "backlog", "waiting", "dead", "in/s", "files/s", "MB/s", "lag"),
@@ -135,21 +161,7 @@ def _tables(status: Status) -> Iterator[Table]:
             for name, flow in flows
         ],
     )
-    yield (
-        ("flow", "role", "state", "server", "detail"),
-        [
-            (
-                name,
-                role,
-                peer.state,
-                peer.name,
-                peer.trouble or (f"{peer.transfers} transfers" if peer.transfers else ""),
-            )
-            for name, flow in flows
-            for role, peers in (("source", flow.sources), ("origin", flow.origins), ("output", flow.outputs))
-            for peer in peers
-        ],
-    )
+    yield _servers(status, None)
     yield (
         ("flow", "MB", "of", "MB/s", "longest transfers"),
         [
@@ -165,6 +177,28 @@ def _tables(status: Status) -> Iterator[Table]:
             if t.seconds >= 1
         ],
     )
+
+
+def _servers(status: Status, states: Sequence[str] | None) -> Table:
+    return (
+        ("flow", "role", "state", "server", "detail"),
+        [
+            (
+                name,
+                role,
+                peer.state,
+                peer.name,
+                peer.trouble or (f"{peer.transfers} transfers" if peer.transfers else ""),
+            )
+            for name, flow in status.flows.items()
+            for role, peers in (("source", flow.sources), ("origin", flow.origins), ("output", flow.outputs))
+            for peer in peers
+            if states is None or peer.state in states
+        ],
+    )
+
+
+def _workflow(status: Status) -> Iterator[Table]:
     yield (
         ("set", "key", "members", "deadline"),
         [
@@ -179,7 +213,10 @@ def _tables(status: Status) -> Iterator[Table]:
     )
     yield (
         ("job", "task", "state", "since", "for", "error"),
-        [(j.id, j.task, j.state, _ago(j.changed, status), j.subject, j.error) for j in status.jobs],
+        [
+            (j.id, j.task, j.state, _ago(j.changed, status), j.subject, with_last_line(j.error, j.last_line))
+            for j in status.jobs
+        ],
     )
 
 
@@ -188,6 +225,14 @@ def _pace(flow: FlowStatus) -> Sequence[str]:
         return ("-",) * 4
     rates = (flow.received_per_second, flow.delivered_per_second, flow.bytes_per_second / 1e6)
     return (*(f"{rate:,.1f}" for rate in rates), "-" if flow.lag is None else format_duration(flow.lag))
+
+
+def _latest(flow: FlowStatus, status: Status) -> str:
+    """The longest download that is under way, or else the last file."""
+    if not (flow.transfers and (longest := flow.transfers[0]).seconds >= 1):
+        return _last_file(flow, status)
+    whole = "" if longest.size is None else f" of {_megabytes(longest.size)}"
+    return f"{_megabytes(longest.received)}{whole} MB so far: {readable(longest.url)}"
 
 
 def _last_file(flow: FlowStatus, status: Status) -> str:

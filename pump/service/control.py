@@ -14,12 +14,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import msgspec
 
-from pump.config.settings import Settings
 from pump.errors import InUseError, PumpError, explain, printable
 from pump.journal import Journal, open_journal
 from pump.monitor.audit import AuditTrail, Operator
 
 if typing.TYPE_CHECKING:
+    from pump.config.settings import Settings
     from pump.service.runtime import Runtime
 
 P = ParamSpec("P")
@@ -34,7 +34,7 @@ STARTING = 10.0  # how long a pump may hold the journal before it answers
 class CommandContext:
     """What a command works with."""
 
-    settings: Settings
+    settings: "Settings"
     journal: Journal
     runtime: "Runtime | None" = None  # None if no pump is running
     operator: Operator = field(default_factory=Operator.of_this_process)
@@ -103,13 +103,13 @@ def action(function: Command[P, R]) -> Command[P, R]:
 
 
 async def run_command(
-    settings: Settings, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
+    settings: "Settings", function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
 ) -> R:
     """Run a command in the running pump, or here if there is none."""
     deadline = time.monotonic() + STARTING
     while True:
-        if connection := await _connect(settings.state):
-            return result_of(function, await _request(connection, Request(function.__name__, arguments)))
+        if connection := await connect(settings.state):
+            return result_of(function, await ask(connection, Request(function.__name__, arguments)))
         try:
             async with open_journal(settings) as journal:
                 return await function(CommandContext(settings, journal), *args, **arguments)
@@ -121,8 +121,8 @@ async def run_command(
 
 async def send(state: Path, request: Request) -> Any:
     """Have the pump of this state directory answer."""
-    if connection := await _connect(state):
-        return await _request(connection, request)
+    if connection := await connect(state):
+        return await ask(connection, request)
     raise PumpError(f"no pump is running on the state directory {state}")
 
 
@@ -143,22 +143,26 @@ def local_handler(context: Callable[[], CommandContext]) -> Handler:
 
 
 async def is_running(state: Path) -> bool:
-    if connection := await _connect(state):
+    if connection := await connect(state):
         connection[1].close()
     return connection is not None
 
 
-async def _connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
+async def connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
+    """Connect to the pump of this state directory, if one is running."""
     try:
         with _address(state) as address:
             return await asyncio.open_unix_connection(address)
     except (FileNotFoundError, ConnectionRefusedError):
         return None
     except OSError as error:
-        raise PumpError(f"cannot reach pump at {state / SOCKET}: {error.strerror}") from None
+        raise PumpError(
+            f"cannot reach pump at {state / SOCKET}: {error.strerror}. Be the user that pump runs as, "
+            'or name another directory with state = "..." at the top of the settings'
+        ) from None
 
 
-async def _request(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
+async def ask(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
     reader, writer = connection
     with contextlib.closing(writer):
         try:

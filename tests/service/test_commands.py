@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -39,7 +40,10 @@ def test_see_pause_reload_replay_and_drain(tmp_path, vhost, nginx):
         pump.wait_for_log("obs: delivered")
         status = pump.command("status")
         assert status.returncode == 0
-        assert all(word in status.stdout for word in ("is running", "flowing", "b.dat", nginx.url[:-1]))
+        assert all(word in status.stdout for word in ("is running", "flowing", "b.dat"))
+        assert len([line for line in status.stdout.splitlines() if line.startswith("obs ")]) == 1
+        assert "amqp://" in pump.command("status", "--verbose").stdout
+        assert re.search(f"origin +up +{nginx.url[:-1]}", pump.command("status", "--flow", "obs").stdout)
         assert "no mask matches" in pump.command("why", "a.csv").stdout
         unknown = pump.command("why", "never")
         assert (unknown.returncode, "pump tap" in unknown.stderr) == (1, True)
