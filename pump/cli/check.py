@@ -1,10 +1,11 @@
 """`pump check`."""
 
 import asyncio
+import re
 import time
 from datetime import UTC, datetime
 from typing import BinaryIO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import click
 import msgspec
@@ -14,24 +15,27 @@ from pump.announcement.limits import MAX_MESSAGE
 from pump.announcement.times import rfc3339
 from pump.cli.common import (
     count,
+    file_argument,
     flow_option,
     json_option,
     parse_pairs,
     print_json,
     print_table,
-    settings_argument,
 )
 from pump.config.brokers import BrokerSettings
 from pump.config.flow import Flow
 from pump.config.maps import LARGEST_PAGE, CatalogueSettings
 from pump.config.settings import Settings
-from pump.errors import PermanentError, PumpError
+from pump.errors import PermanentError, PumpError, printable
 from pump.events import Kind
 from pump.flow.stages.filter import Filter, FilterResult
 from pump.routing.origins import Trust
 from pump.service.connectivity import try_servers
-from pump.service.preflight import preflight
+from pump.service.preflight import load, preflight
+from pump.service.settings_warnings import warnings_of
 from pump.sources.mapped import Arrival, mappers
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*")
 
 
 class Trial(msgspec.Struct, omit_defaults=True):
@@ -48,11 +52,11 @@ class Trial(msgspec.Struct, omit_defaults=True):
 
 
 @click.command()
-@settings_argument
+@file_argument
+@click.option("--base-url", metavar="URL", help="The announced base URL. Default: the server of --path.")
 @click.option(
-    "--base-url", metavar="URL", default="https://example.org/", help="The base URL that goes with --path."
+    "--path", metavar="PATH", help="Show which mask takes this URL or announced path, and where it lands."
 )
-@click.option("--path", metavar="PATH", help="Show which mask takes this announced path, and where it lands.")
 @click.option(
     "--message",
     type=click.File("rb"),
@@ -69,8 +73,8 @@ class Trial(msgspec.Struct, omit_defaults=True):
 @flow_option
 @json_option
 def check(
-    settings: Settings,
-    base_url: str,
+    file: str,
+    base_url: str | None,
     path: str | None,
     message: BinaryIO | None,
     query: str,
@@ -82,7 +86,7 @@ def check(
     as_json: bool,
 ) -> None:
     """Validate the settings, and try a path, a message or the servers."""
-    preflight(settings)
+    settings, warnings = _checked(file)
     flows = [settings.find_flow(flow)] if flow else list(settings.flow)
     levels = tuple(filter(None, topic.split("/" if "/" in topic else ".")))
     trials = []
@@ -94,8 +98,11 @@ def check(
         trials = [trial for each in flows for trial in _try_message(settings, each, Message(body, levels))]
     if path is not None:
         extra = parse_pairs(fields)
+        if _URL.match(path):
+            base_url, path, own_query = _split(path, base_url)
+            query = query or own_query
         announcement = Announcement(
-            base_url=base_url,
+            base_url=base_url or "https://example.org/",
             rel_path=path.lstrip("/"),
             leading_slash=path.startswith("/"),
             retrieve_path=f"{quote(path.lstrip('/'))}?{query}" if query else None,
@@ -109,10 +116,14 @@ def check(
     if as_json:
         lands = {"path": next((trial.path for trial in trials if trial.path), None), "flows": trials}
         print_json(
-            {"valid": True} | (lands if trials or message else {}) | ({"servers": servers} if connect else {})
+            {"valid": True}
+            | ({"warnings": warnings} if warnings else {})
+            | (lands if trials or message else {})
+            | ({"servers": servers} if connect else {})
         )
     else:
-        click.echo(f"{settings.file} is valid: {count(len(settings.flow), 'flow')}.")
+        files = f" in {len(settings.files):,} files" if settings.include else ""
+        click.echo(f"{settings.file} is valid: {count(len(settings.flow), 'flow')}{files}.")
         _print_trials(trials, in_full=message is not None)
         if servers:
             print_table(("server", "answer"), ((name, error or "ok") for name, error in servers.items()))
@@ -121,6 +132,26 @@ def check(
     refusing = {trial.flow for trial in trials if trial.verdict is Kind.REFUSED}
     if message and refusing and len(refusing) == len(flows):
         raise PumpError("the message would go to the dead list")
+
+
+def _checked(file: str) -> tuple[Settings, list[str]]:
+    settings = load(file)
+    warnings = list(warnings_of(settings))
+    for warning in warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
+    preflight(settings)
+    return settings, warnings
+
+
+def _split(url: str, base_url: str | None) -> tuple[str, str, str]:
+    """Take a URL apart into the base URL, the path and the query that would announce it."""
+    place, _, query = url.partition("#")[0].partition("?")
+    server = _URL.match(place)
+    assert server
+    base_url = base_url or f"{server[0]}/"
+    if not place.startswith(base := base_url.removesuffix("/") + "/"):
+        raise click.UsageError("the URL of --path must name a file below --base-url, or below its server")
+    return base_url, unquote(place.removeprefix(base), errors="surrogateescape"), query
 
 
 def _print_trials(trials: list[Trial], *, in_full: bool) -> None:

@@ -15,13 +15,13 @@ import uvloop
 
 from pump.background import running, wait_for
 from pump.cli import logs
-from pump.cli.common import settings_argument
+from pump.cli.common import file_argument
 from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.events import Events
 from pump.service import heartbeat
-from pump.service.preflight import preflight
+from pump.service.preflight import load, preflight
 from pump.service.pump import Instance, Pump
 from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
 
@@ -31,13 +31,14 @@ OPEN_FILES = 65_536
 
 
 @click.command()
-@settings_argument
+@file_argument
 @click.option("--drain", is_flag=True, help="Exit once the sources are empty and each item has been tried.")
 @click.option("-v", "--verbose", is_flag=True, help="Also log each verdict and each step.")
 @click.option("--instance", type=click.IntRange(0), default=0, hidden=True)
 @click.option("--heartbeat", "pipe", type=click.IntRange(0), hidden=True)
-def run(settings: Settings, drain: bool, verbose: bool, instance: int, pipe: int | None) -> None:
+def run(file: str, drain: bool, verbose: bool, instance: int, pipe: int | None) -> None:
     """Run every flow and task, until SIGTERM or Ctrl-C. SIGHUP reloads the settings."""
+    settings = load(file)
     _raise_open_files_limit()
     left = 0
     if settings.instances > 1 and not instance:
