@@ -4,16 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-RENAME = ("FilePrefix", "FileSuffix", "Pattern", "Replacement")
-CLEANUP = ("MaxAge",)
+OPTIONS = {"rename": ("FilePrefix", "FileSuffix", "Pattern", "Replacement"), "cleanup": ("MaxAge",)}
 
 
 def option_mistakes(known: tuple[str, ...], options: Mapping[str, Any]) -> Iterator[str]:
     """With a misspelt option, the wrong files might be renamed or deleted."""
     if not options or options.keys() - set(known):
         yield f"the options are {', '.join(known)}, and this task has {', '.join(options) or 'none'}"
-    elif "Replacement" in options and "Pattern" not in options:
-        yield '"Replacement" needs a "Pattern"'
     try:
         if "Pattern" in options:
             re.sub(options["Pattern"], options.get("Replacement", ""), "")
