@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-OPTIONS = {"rename": ("FilePrefix", "FileSuffix", "Pattern", "Replacement"), "cleanup": ("MaxAge",)}
+OPTIONS = {"rename": ("FilePrefix", "FileSuffix", "Pattern", "Replacement"), "cleanup": ("max_age", "MaxAge")}
 
 
 def option_mistakes(known: tuple[str, ...], options: Mapping[str, Any]) -> Iterator[str]:
@@ -16,10 +16,10 @@ def option_mistakes(known: tuple[str, ...], options: Mapping[str, Any]) -> Itera
             re.sub(options["Pattern"], options.get("Replacement", ""), "")
     except (re.error, TypeError, IndexError) as error:
         yield f'"Pattern" and "Replacement" must be a regular expression and its replacement: {error}'
-    try:
-        if "MaxAge" in options:
-            from pump.config.quantities import parse_duration  # a task's own Python may lack it
+    for name in filter(options.__contains__, OPTIONS["cleanup"]):
+        from pump.config.quantities import parse_duration  # a task's own Python may lack it
 
-            parse_duration(options["MaxAge"])
-    except ValueError as error:
-        yield f"MaxAge: {error}"
+        try:
+            parse_duration(options[name])
+        except ValueError as error:
+            yield f"{name}: {error}"
