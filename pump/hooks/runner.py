@@ -11,7 +11,6 @@ from typing import Any
 
 from pump.background import Batcher, Thread, running
 from pump.errors import PermanentError, PumpError, Reject, TransientError
-from pump.hooks.checks import find_hook as find_hook
 from pump.hooks.item import Item, copied, lending
 from pump.hooks.process_pool import ProcessPool, format_error
 from pump.hooks.protocol import ITEM_METHODS, method_of
