@@ -1,7 +1,7 @@
 """One running flow. This makes its queues, joins its stages, and stops them in order.
 
 sources -> intake -> [journal] -> prepare -> fetch -> [fetched] -> write -> [written] -> rename
-        -> [landed] -> steps -> [ended] -> settle
+        -> [landed] -> steps -> [ended] -> (record ->) settle
 
 Any stage may end a claim early, by way of `ActiveClaims`. The item then waits in the journal again.
 """
@@ -22,15 +22,19 @@ from pump.flow.download.disk import Disk, inherit_mounts, mount_store
 from pump.flow.download.relocation import Relocator
 from pump.flow.download.staged import StagedChange
 from pump.flow.download.temp_files import TempFiles
+from pump.flow.keep.keeper import Keeper
+from pump.flow.keep.recorder import Recorder
 from pump.flow.mirror import ordering, watched
 from pump.flow.origins.policy import STOPPING
 from pump.flow.origins.pool import Worker
 from pump.flow.origins.scheduler import OriginScheduler
 from pump.flow.snapshot import PipelineSnapshot
+from pump.flow.spares import Spares
 from pump.flow.stages.fetch import Fetch
 from pump.flow.stages.intake import Intake
 from pump.flow.stages.land import Landing
 from pump.flow.stages.prepare import Prepare
+from pump.flow.stages.record import record
 from pump.flow.stages.settle import Settler
 from pump.flow.stages.steps import Steps
 from pump.flow.steps.build import ExtraSteps, FlowSteps, build_steps
@@ -45,12 +49,13 @@ POLL = 0.02
 RECONSIDER_INTERVAL = 3.0
 
 Tasks = list[asyncio.Task[None]]
+Loops = list[Coroutine[Any, Any, None]]
 
 
 class _Middle(NamedTuple):
     """The stages between a claim and its end: their loops, and what a stop needs of them."""
 
-    loops: list[Coroutine[Any, Any, None]]
+    loops: Loops
     landing: Landing
     temp_files: TempFiles
 
@@ -84,6 +89,8 @@ class Pipeline:
         self._relocator = Relocator(flow)
         self._claims = ActiveClaims(flow, self._ended)
         self._scheduler = OriginScheduler(flow, context, items, self._claims)
+        self._spares = Spares(flow, context, self._scheduler)
+        self._keeper: Keeper | None = None
         sources = sources_of(context.for_sources(flow)) if context.listening else []
         self._intake = Intake(flow, context, items, self._scheduler, sources)
         items.on_due, items.on_dead = self._scheduler.notify, context.events.emit
@@ -93,9 +100,10 @@ class Pipeline:
         flow, context, intake = self.flow, self._context, self._intake
         await self._items.release_all()
         placement = context.journal.store(f"placement {flow.name}")
-        if not await placement.read():  # the first start under this name
+        if not (stored := await placement.read()):  # the first start under this name
             await inherit_mounts(context.journal, flow.name)
-        await self._relocator.revise_waiting(self._items, placement)
+        await self._relocator.revise_waiting(self._items, placement, stored)
+        await self._spares.load()
         async with contextlib.AsyncExitStack() as stack:
             mounts = stack.enter_context(contextlib.closing(Mounts(mount_store(context.journal, flow.name))))
             await mounts.load()
@@ -110,8 +118,8 @@ class Pipeline:
                     return [group.create_task(loop, name=f"flow {flow.name}") for loop in loops]
 
                 taking = start(*map(intake.read, intake.sources), self._reconsider(), self._stop_at_limit())
-                working = start(*middle.loops)
-                settling = start(Settler(self._items, self._claims, context.events, self._ended).run())
+                working = start(*middle.loops, *self._keeping(mounts))
+                settling = start(*self._last_stages())
                 await self._stop.wait()
                 await self._shut_down(taking, working, middle)
                 _cancel(settling)
@@ -156,6 +164,22 @@ class Pipeline:
         loops = [self._scheduler.run(worker), fetch.serve(), landing.write(), landing.rename(), steps.run()]
         return _Middle([*loops, disk.run()], landing, temp_files)
 
+    def _last_stages(self) -> Loops:
+        flow, context, ended, loops = self.flow, self._context, self._ended, []
+        if flow.has_keep or self._spares.in_use:
+            recorder = Recorder(flow, context.journal.database) if flow.has_keep else None
+            ended = asyncio.Queue[EndedClaim]()
+            loops.append(record(self._ended, ended, self._spares, recorder))
+        return [*loops, Settler(self._items, self._claims, context.events, ended).run()]
+
+    def _keeping(self, mounts: Mounts) -> Loops:
+        """A pump that a command has started for its own work deletes nothing."""
+        if not (self.flow.has_keep and self._context.listening):
+            return []
+        halts = self._scheduler.halts
+        self._keeper = Keeper(self.flow, self._context, mounts, self._settings, lambda: halts.by_operator)
+        return [self._keeper.run()]
+
     def stop(self) -> None:
         self._stop.set()
 
@@ -196,7 +220,9 @@ class Pipeline:
         for source in self._intake.sources:
             if not (source.standby or await source.is_empty()):
                 return False
-        return await self._all_tried() and not self._claims.unsettled
+        if not await self._all_tried() or self._claims.unsettled or await self._spares.admit_needed():
+            return False
+        return self._keeper is None or self._keeper.has_made_last_pass()
 
     async def _all_tried(self, among: Sequence[int] | None = None) -> bool:
         """Whether every item, or each of these, has finished or failed, or waits for an origin that has."""
@@ -242,6 +268,7 @@ class Pipeline:
     async def _reconsider(self) -> None:
         while True:
             await self._intake.reconsider()
+            await self._spares.admit_needed()
             await asyncio.sleep(RECONSIDER_INTERVAL)
 
 

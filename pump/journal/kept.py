@@ -27,6 +27,7 @@ class LocalFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     path: str
     stamp: FileStat
     url: str  # without secrets
+    landed_path: str
 
 
 class KeptFile(NamedTuple):

@@ -21,7 +21,7 @@ def cleanup(base, age):
         plugin = "cleanup"
         base_path = "{base}"
         match = '^(?!origin/).*dat$'
-        options = {{ MaxAge = "{age}" }}
+        options = {{ max_age = "{age}" }}
     """
 
 

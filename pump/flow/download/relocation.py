@@ -9,6 +9,7 @@ import msgspec
 from pump.announcement import Announcement
 from pump.background import in_thread
 from pump.config.flow import Flow
+from pump.config.mask import Mask
 from pump.errors import Interrupted, PermanentError, unless_gone
 from pump.flow.download.staged import TempFile, create
 from pump.fs.hashing import hash_file
@@ -17,9 +18,9 @@ from pump.item import LAND, FileStat, Step, WorkItem
 from pump.journal.items.store import ItemStore
 from pump.journal.kv import KeyValueStore
 from pump.routing.conversions import packing
+from pump.routing.keys import file_key
 from pump.routing.masks import LocalPlace, Masks
 from pump.routing.queries import Query
-from pump.routing.versions import digest
 
 
 class Relocator:
@@ -32,10 +33,13 @@ class Relocator:
         self._moves_landed = bool(flow.send) or any(publish.base_url for publish in flow.publish)
         self.step = Step(LAND, self._check)  # for the `prepare` stage
 
-    async def revise_waiting(self, items: ItemStore, store: KeyValueStore) -> None:
-        """After an edit or an upgrade, let waiting items keep their order with those that are yet to come."""
+    async def revise_waiting(self, items: ItemStore, store: KeyValueStore, stored: dict[str, bytes]) -> None:
+        """After an edit or an upgrade, let waiting items keep their order with those that are yet to come.
+
+        `stored` is what the store holds.
+        """
         roots = msgspec.json.encode(sorted(self._roots))
-        if (await store.read()).get("roots") != roots:
+        if stored.get("roots") != roots:
             await items.revise(self._revise, time.time())
             await store.write({"roots": roots})
 
@@ -43,16 +47,16 @@ class Relocator:
         """Give an item the key that its file has now, and return the path at which it will land."""
         path, is_stale = item.landed_path or item.location, self._is_stale(item)
         try:
-            place = self._place(item) if path and (is_stale or not item.file_id) else None
+            placed = self._place(item) if path and (is_stale or not item.file_id) else None
         except PermanentError:
             return path  # its claim reports that
-        if place is None:
+        if placed is None:
             return path
-        identity, query = place.identity, Query.of(item.announcement).text
-        former = item.root + identity[len(place.root) :]
-        for more in ((), (query,)):
-            if item.file_id in (None, digest(item.flow, former, *more)):
-                key = digest(item.flow, identity, *more)
+        (place, _), announcement = placed, item.announcement
+        former = item.root + place.identity[len(place.root) :]
+        for query in ("", Query.of(announcement).text):
+            if item.file_id in (None, file_key(item.flow, announcement, former, query)):
+                key = file_key(item.flow, announcement, place.identity, query)
                 item.key, item.identity = (key, None) if item.key else (None, key)
                 break
         return place.path if is_stale and (self._moves_landed or not item.landed) else path
@@ -60,10 +64,10 @@ class Relocator:
     def _is_stale(self, item: WorkItem) -> bool:
         return item.root not in self._roots and bool(item.root and self._roots)
 
-    def _place(self, item: WorkItem) -> LocalPlace | None:
-        """Return where the masks would put an item now, if they still take it."""
+    def _place(self, item: WorkItem) -> tuple[LocalPlace, Mask] | None:
+        """Return where the masks would put an item now and which of them would, if they still take it."""
         choice = self._masks.choose(seen := as_masks_saw(item))
-        return self._masks.place(seen, choice, time.time()) if choice.mask.accept else None
+        return (self._masks.place(seen, choice, time.time()), choice.mask) if choice.mask.accept else None
 
     async def _check(self, item: WorkItem) -> None:
         if self._is_stale(item) and await self._relocate(item):
@@ -75,9 +79,9 @@ class Relocator:
         A file that has landed finishes where it is, unless it is to be sent or announced from there.
         """
         has_file = item.landed and await in_thread(os.path.lexists, item.location)
-        if (has_file and not self._moves_landed) or (place := self._place(item)) is None:
+        if (has_file and not self._moves_landed) or (placed := self._place(item)) is None:
             return False
-        root, location, _ = place
+        (root, location, _), mask = placed
         item.landed_path = item.landed_path and location
         moved = root + item.location[len(item.root) :]
         if item.landed and not has_file and await in_thread(_is_there, moved, item.saved):
@@ -88,7 +92,7 @@ class Relocator:
             item.done.discard(LAND)
         else:
             item.done.clear()  # an after_accept hook may have chosen the old path
-            item.packing = packing(item.announcement, self._masks.choose(as_masks_saw(item)).mask)
+            item.packing = packing(item.announcement, mask)
         item.old_location = item.old_location and root + item.old_location[len(item.root) :]
         item.root, item.location, item.file, item.saved = root, location, None, None
         return True

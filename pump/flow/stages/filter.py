@@ -5,7 +5,7 @@ import hashlib
 
 import msgspec
 
-from pump.announcement import Announcement, Message, Operation, centre, decode, validate
+from pump.announcement import Announcement, Message, Operation, decode, validate
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
 from pump.config.pattern import PatternTimeoutError
@@ -19,6 +19,7 @@ from pump.flow.mirror import renames
 from pump.item import LOCAL, DownloadUrl, WorkItem
 from pump.journal.items.admission import Candidate
 from pump.routing import conversions
+from pump.routing.keys import content_key, file_key
 from pump.routing.masks import Choice, Masks, strip_match
 from pump.routing.origins import Trust, UrlPolicy
 from pump.routing.queries import ConfiguredQueries, Query, Variant
@@ -155,15 +156,15 @@ class Filter:
         if announcement.content is not None and (choice.mask.select or not _content_is_sound(announcement)):
             announcement = msgspec.structs.replace(announcement, content=None)
         root, location, identity = self._masks.place(announcement, choice, now)
-        if announcement.data_id:
-            identity = f"{centre(announcement)}\0{announcement.data_id}"
-        if len(self._watched) > 1 and announcement.base_url in self._watched:
-            identity += f"\0{announcement.base_url}"  # one name in two watched directories is two files
-        key, variant = digest(flow.name, identity), None
+        # One name in two watched directories is two files.
+        watched = (
+            announcement.base_url if len(self._watched) > 1 and announcement.base_url in self._watched else ""
+        )
+        key, variant = file_key(flow.name, announcement, identity, watched=watched), None
         if query is not None and location and announcement.is_file:
             variant = Variant(key, digest(query) if query else b"")
         if query:
-            key = digest(flow.name, identity, query)
+            key = file_key(flow.name, announcement, identity, query, watched)
         item = WorkItem(
             flow=flow.name,
             announcement=self._queries.without_secrets(announcement) if trust is Trust.OWN else announcement,
@@ -178,6 +179,8 @@ class Filter:
             urgency=choice.mask.priority - self._lowest_priority,
             rank=rank(announcement.published, now),
         )
+        if flow.duplicates_by != "path":
+            item.content_key = content_key(flow, announcement, item.conversion)
         if trust is Trust.OWN and (directory := self._watched.get(announcement.base_url)):
             item.source_path = f"{directory}/{announcement.rel_path}"
         if not flow.download and choice.mask.directory:

@@ -11,7 +11,7 @@ from pump.flow.breaker import CircuitBreaker
 from pump.flow.context import Context
 from pump.flow.steps.delete_at_origin import delete_step
 from pump.flow.steps.destinations import open_destination
-from pump.flow.steps.discard import discard_step
+from pump.flow.steps.discard import Discard
 from pump.flow.steps.output import Output
 from pump.flow.steps.publish import PublishOutput
 from pump.fs.mounts import Mounts
@@ -63,6 +63,12 @@ async def build_steps(
             await stack.enter_async_context(running(breaker.probe_while_busy(), name))
         return Step(name, breaker.protect(output.deliver), files_only=False, file=output.file_use)
 
+    async def discard() -> Step:
+        discarding = Discard(mounts)
+        stack.push_async_callback(discarding.close)
+        await stack.enter_async_context(running(discarding.run(), "discard"))
+        return discarding.step
+
     published = Published(context.journal.database, flow.remember)
     after_landing: list[StepGroup] = [
         *((step,) for step in await hooks("after_work")),
@@ -73,7 +79,7 @@ async def build_steps(
         ),
         *((step,) for step in await hooks("after_post")),
         (extra_steps.file_iterator,) if extra_steps.file_iterator else (),
-        (discard_step(mounts),) if flow.discard else (),
+        (await discard(),) if flow.discard else (),
         (delete_step(flow, context.clients),) if flow.delete_at_origin else (),
     ]
     return FlowSteps(await hooks("after_accept"), after_landing, breakers)

@@ -13,6 +13,7 @@ from pump.item import ADMIT, Refusal, WorkItem, pack
 from pump.journal.database import Row, Transaction, for_all, insert_all
 from pump.journal.ids import new_ids
 from pump.journal.items import datasets, routes, turns
+from pump.journal.items.copies import Copies
 from pump.routing.versions import Fingerprint, Version, judge
 
 _REMEMBERED = """
@@ -67,6 +68,7 @@ def admit(
         for key, packed, rank, item in rows
         if (mark := unpack_fingerprint(packed))
     }
+    copies = Copies(transaction, flow, [item for item, _ in candidates], now)
     verdicts, accepted, duplicates = [], [], []
     for number, (item, due) in zip(new_ids(transaction, len(candidates)), candidates, strict=True):
         kind, version = Kind.ACCEPTED, Version(item.fingerprint, item.rank, number)
@@ -75,7 +77,11 @@ def admit(
                 version = _keep_home(item, known.get(item.key), version)
             item.is_update = item.key in known and not known[item.key].mark.kind
             kind, version = judge(known.get(item.key), version, now)
-            known[item.key] = version
+            if kind is Kind.ACCEPTED and (original := copies.original(item, number, due)):
+                # It leaves no version, so that it is judged afresh if the original is not delivered.
+                kind, version = Kind.DUPLICATE, version._replace(item=original)
+            else:
+                known[item.key] = version
         verdicts.append(Verdict(kind, version.item))
         if kind is Kind.ACCEPTED:
             accepted.append((number, item, due))
@@ -97,6 +103,7 @@ def admit(
         " mark = excluded.mark, rank = excluded.rank, item = excluded.item, keep_until = excluded.keep_until",
         [(key, pack(mark), rank, item, keep_until) for key, (mark, rank, item) in known.items()],
     )
+    copies.save(keep_until)
     _help_unfinished(transaction, flow, duplicates, now)
     return verdicts
 

@@ -48,7 +48,7 @@ class FileRename:
 
 
 class DataCleaner:
-    """Deletes the files older than `MaxAge` that no item needs, and directories that this empties."""
+    """Deletes the files older than `max_age` that nothing needs, and directories that this empties."""
 
     def __init__(self, pump: channel.WorkerChannel) -> None:
         self._pump = pump
@@ -64,26 +64,19 @@ class DataCleaner:
         files: list[str] | None,
     ) -> int:
         from pump.config.types import parse_duration
-        from pump.item import FileStat
+        from pump.fs.deletion import plain_file, remove_empty_directories
 
-        if _unknown(options, ("MaxAge",)):
+        if _unknown(options, ("max_age", "MaxAge")):
             return 2
-        before, deleted = time.time() - parse_duration(options["MaxAge"]), 0
+        before, deleted = time.time() - max(map(parse_duration, options.values())), 0
         for path, stamp in self._pump.ask(channel.EXPIRED, before=before).items():
             with contextlib.suppress(FileNotFoundError):
-                if FileStat.of(os.lstat(path)) == stamp:  # else a new version has landed meanwhile
+                if plain_file(path) == stamp:  # else a new version has landed meanwhile
                     os.unlink(path)
                     deleted += 1
-                    _prune(Path(path).parent, Path(base_path))
+                    remove_empty_directories(base_path, os.path.dirname(path))
         print(f"deleted {deleted:,} of {len(files or ()):,} files")
         return 0
-
-
-def _prune(directory: Path, base: Path) -> None:
-    with contextlib.suppress(OSError):
-        while base in directory.parents:
-            os.rmdir(directory)
-            directory = directory.parent
 
 
 BUILT_IN = {

@@ -1,15 +1,15 @@
 """Which files the `cleanup` plugin may delete. Pump decides, since the plugin's process has no journal."""
 
-import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from pump.background import in_thread
 from pump.config.workflow import stages_of
-from pump.item import FileStat, WorkItem
+from pump.item import FileStat
+from pump.journal import needs
 from pump.journal.database import Transaction
-from pump.journal.workflow import processed_files, sets
+from pump.journal.workflow import processed_files
 from pump.workflow import files
 from pump.workflow.graph import TaskGraph
 
@@ -19,7 +19,7 @@ _AT_ONCE = 2000
 async def expired(
     chain: TaskGraph, paths: Sequence[str], before: float, own_item: int
 ) -> dict[str, FileStat]:
-    """Return those of the files that are from before this time and that no item needs, as they are now.
+    """Return those of the files that are from before this time and that nothing needs, as they are now.
 
     A landed file has its origin's mtime, so it is dated by its ctime too. The rename into place sets that,
     nothing can put it back, and it needs no record that could have been forgotten.
@@ -28,32 +28,14 @@ async def expired(
     old = await in_thread(_modified_before, paths, limit)
     for path in await _landed(chain, [path for path, stamp in old.items() if stamp.ctime_ns >= limit]):
         del old[path]
-    if old:
-        real = _resolver()
-        by_real_path = await in_thread(lambda: {real(path): path for path in old})
-        async for items in sets.unfinished(chain.database, None):
-            for used in await in_thread(_paths_of, [item for item, _ in items if item.id != own_item], real):
-                old.pop(by_real_path.get(used, ""), None)
+    names = [(path, path) for path in old]
+    for path in await needs.needed(chain.database, chain.settings, names, own_item=own_item):
+        del old[path]
     return old
 
 
 def _modified_before(paths: Iterable[str], limit: float) -> dict[str, FileStat]:
     return {path: stamp for path in paths if (stamp := files.stamp_of(path)) and stamp.mtime_ns < limit}
-
-
-def _resolver() -> Callable[[str], str]:
-    """A function that resolves the links in a file's directory, each directory once. It blocks."""
-    directory = functools.cache(os.path.realpath)
-    return lambda path: os.path.join(directory(os.path.dirname(path)), os.path.basename(path))
-
-
-def _paths_of(items: Iterable[WorkItem], real: Callable[[str], str]) -> list[str]:
-    paths = (
-        path
-        for item in items
-        for path in (item.location, item.landed_path, item.old_location, item.source_path)
-    )
-    return [real(path) for path in paths if path]
 
 
 async def _landed(chain: TaskGraph, paths: Sequence[str]) -> set[str]:
@@ -69,7 +51,7 @@ async def _landed(chain: TaskGraph, paths: Sequence[str]) -> set[str]:
 
 
 def _below(directories: Iterable[str], paths: Iterable[str]) -> set[str]:
-    prefixes, real = tuple(os.path.join(os.path.realpath(each), "") for each in directories), _resolver()
+    prefixes, real = tuple(os.path.join(os.path.realpath(each), "") for each in directories), needs.resolver()
     return {path for path in paths if real(path).startswith(prefixes)}
 
 
