@@ -75,7 +75,10 @@ async def build_steps(
         *extra_steps.tasks,
         tuple([await step_of(open_destination(send, flow, context, mounts)) for send in flow.send]),
         tuple(
-            [await step_of(PublishOutput(each, flow, context.remotes, published)) for each in flow.publish]
+            [
+                await step_of(PublishOutput(each, flow, context.remotes, published, context.clients.logins))
+                for each in flow.publish
+            ]
         ),
         *((step,) for step in await hooks("after_post")),
         (extra_steps.file_iterator,) if extra_steps.file_iterator else (),
