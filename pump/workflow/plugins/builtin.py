@@ -4,20 +4,21 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pump.workflow.plugins.options import OPTIONS, option_mistakes
 from pump.workflow.workers import channel
 
 Options = Mapping[str, Any]
 
 
-def _unknown(options: Options, known: Collection[str]) -> bool:
-    """Tell of options that are wrong. With a misspelt one, the wrong files might be renamed or deleted."""
-    if wrong := not options or options.keys() - known:
-        print(f"the options are {', '.join(known)}, and this task has {', '.join(options) or 'none'}")
-    return bool(wrong)
+def _refuses(plugin: str, options: Options) -> bool:
+    """Tell of options that are wrong."""
+    if mistakes := list(option_mistakes(OPTIONS[plugin], options)):
+        print("; ".join(mistakes))
+    return bool(mistakes)
 
 
 class FileRename:
@@ -33,7 +34,7 @@ class FileRename:
         args: list[str],
         files: list[str] | None,
     ) -> int:
-        if _unknown(options, ("FilePrefix", "FileSuffix", "Pattern", "Replacement")):
+        if _refuses("rename", options):
             return 2
         for file in map(Path, files or ()):
             name = file.name
@@ -66,7 +67,7 @@ class DataCleaner:
         from pump.config.types import parse_duration
         from pump.fs.deletion import plain_file, remove_empty_directories
 
-        if _unknown(options, ("max_age", "MaxAge")):
+        if _refuses("cleanup", options):
             return 2
         before, deleted = time.time() - max(map(parse_duration, options.values())), 0
         for path, stamp in self._pump.ask(channel.EXPIRED, before=before).items():
