@@ -1,9 +1,7 @@
 """Subscriptions and outputs, with the exchanges, topics and queues that sr3 would use."""
 
 import glob
-import os
 import re
-from pathlib import Path
 
 import msgspec
 
@@ -15,6 +13,7 @@ from pump.importer.reader import Options, Sr3Config, from_environment
 from pump.importer.writer import Table
 
 _QUEUE = "q_${BROKER_USER}.${COMPONENT}.${CONFIG}.${QUEUESHARE}"
+_V2_QUEUE = "q_${BROKER_USER}.${PROGRAM}.${CONFIG}"
 _SHARE = "${USER}_${HOSTNAME}_${RAND8}"
 _FORMATS = {"v02": "v02", "v03": "v03", "wis": "wnm"}
 
@@ -58,8 +57,8 @@ def subscriptions(config: Sr3Config, logins: Logins) -> list[Table]:
 
 
 def _queues(config: Sr3Config, options: Options, url: Url, *, shared: bool) -> list[Table]:
-    exchange = _exchange(options, "", url)
-    split = 0 if "exchange" in options else options.count("exchangeSplit")
+    exchange = _exchange(config, options, "", url)
+    split = _split(config, options)
     exchanges: list[str | None] = [f"{exchange}{number:02}" for number in range(min(split, 100))]
     name = _queue_name(config, options, url)
     if url.scheme.startswith("amqp"):
@@ -75,8 +74,33 @@ def _queues(config: Sr3Config, options: Options, url: Url, *, shared: bool) -> l
     ]
 
 
-def _exchange(options: Options, side: str, url: Url) -> str | None:
+def _split(config: Sr3Config, options: Options) -> int:
+    """Count the exchanges that the instances divide between them."""
+    line = options.get("exchangeSplit")
+    if not line or (config.version == 3 and "exchange" in options):
+        return 0
+    if line.value.isdecimal():
+        return line.count()
+    if config.version == 2 and line.flag():
+        line.note("each instance had a queue of its own, and pump makes a new one: let those empty first")
+    return max(config.options.count("instances"), 1) if line.flag() else 0
+
+
+def _v2_exchange(config: Sr3Config, options: Options, side: str, url: Url) -> str | None:
+    """A subscriber's suffix replaces its exchange. A publisher's counts only if it names no exchange."""
+    named, suffix = options.text(f"{side}exchange"), options.text(f"{side}exchangeSuffix")
+    if suffix and not (side and named):
+        joint = "" if side and config.component in ("shovel", "winnow") else "_"
+        return f"xs_{url.user}{joint}{suffix}"
+    if side and not named:
+        return _v2_exchange(config, options, "", url) or f"xs_{url.user}"
+    return named or None
+
+
+def _exchange(config: Sr3Config, options: Options, side: str, url: Url) -> str | None:
     """A subscriber's suffix goes only on the default exchange, and a publisher's on any."""
+    if config.version == 2:
+        return _v2_exchange(config, options, side, url)
     named = options.text(f"{side}exchange", "default")
     exchange = "xpublic" if url.user in ("anonymous", "") else f"xs_{url.user}"
     if named != "default":
@@ -89,25 +113,27 @@ def _exchange(options: Options, side: str, url: Url) -> str | None:
 
 def _queue_name(config: Sr3Config, options: Options, url: Url) -> str | None:
     """sr3 keeps the name that it first worked out, which is all there is to go by if part of it is random."""
-    template = options.text("queueName") or _QUEUE
+    template = options.text("queueName") or _default_queue(config)
     name = config.expand(template.replace("${QUEUESHARE}", options.text("queueShare") or _SHARE), options)
     if saved := _saved_queue(config, url, template):
         return saved
-    if "${RAND8}" not in name:
+    if "${RAND" not in name:
         return name
     options["broker"].note(
-        "the name of sr3's queue is partly random, and is not in its cache here, so pump makes a new queue. "
-        "To take over the backlog, set `queue` to the name that `sr3 show` prints"
+        "the queue's name is partly random, and is not in the cache here, so pump makes a new queue. "
+        "To take over the backlog, set `queue` to the name in Sarracenia's log"
     )
     return None
 
 
+def _default_queue(config: Sr3Config) -> str:
+    if config.version == 3:
+        return _QUEUE
+    return f"{_V2_QUEUE}.${{RAND8}}" if config.component == "subscribe" else _V2_QUEUE
+
+
 def _saved_queue(config: Sr3Config, url: Url, template: str) -> str | None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    if config.home.parent.name == ".config" and config.home.parent.parent != Path.home():
-        cache = config.home.parent.with_name(".cache")  # another user's configuration
-    below = f"{config.component}/{glob.escape(config.file.stem)}"
-    for folder in [*cache.glob(f"sr3/{below}"), *cache.glob(f"sr3/*/{below}")]:  # the second for statehost
+    for folder in config.state_folders:
         try:
             saved = msgspec.json.decode((folder / "subscriptions.json").read_bytes(), type=list[_Saved])
         except (OSError, msgspec.DecodeError):  # older releases kept only the name
@@ -120,12 +146,13 @@ def _saved_queue(config: Sr3Config, url: Url, template: str) -> str | None:
     return None
 
 
-def output(options: Options, logins: Logins) -> Table:
-    exchange = _exchange(options, "post_", logins.login(options["post_broker"]))
+def output(config: Sr3Config, options: Options, logins: Logins) -> Table:
+    exchange = _exchange(config, options, "post_", logins.login(options["post_broker"]))
     if options.count("post_exchangeSplit") > 1:
         exchange = f"{exchange}00"
         options["post_exchangeSplit"].note(f"pump does not split a feed: all of it goes to {exchange}")
-    format = _FORMATS.get(options.text("post_format", "v03").lower())
+    usual = "v03" if config.version == 3 or "v03." in options.text("post_topicPrefix") else "v02"
+    format = _FORMATS.get(options.text("post_format", usual).lower())
     if not format:
         raise options["post_format"].error(f"pump writes only {', '.join(_FORMATS)}")
     base_url = _base_url(options)

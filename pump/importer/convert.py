@@ -1,95 +1,76 @@
-"""A configuration as settings, headed by all that did not carry over."""
+"""One configuration as settings, headed by all that did not carry over."""
 
-import os
 import re
-import tomllib
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from pump.config import loader
 from pump.config.flow import Flow
-from pump.config.remote import Remote
-from pump.config.types import suggest
+from pump.config.remote import remote_model
 from pump.errors import SettingsError
+from pump.importer import notes
+from pump.importer.callbacks import hooks
+from pump.importer.deletions import keep_removals_apart
 from pump.importer.flows import flows
-from pump.importer.lines import ConfigLine
 from pump.importer.logins import Logins
-from pump.importer.options import HOOK, KNOWN, NO_EQUIVALENT, NOT_NEEDED
 from pump.importer.reader import Sr3Config, read
-from pump.importer.writer import comment, table_lines
+from pump.importer.validation import unset_variables, validated
+from pump.importer.writer import Table, table_lines
 
-_ENVIRONMENT = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_NAME = re.compile(r"[A-Za-z_][\w.-]{0,60}")
+_CANNOT = "pump cannot do the same"
 
 
-def convert(file: Path, component: str | None = None) -> str:
+class Conversion:
+    """A configuration and the flows that it has become. Raises SettingsError if pump would refuse them."""
+
+    def __init__(self, config: Sr3Config, tables: list[Table], folder: Path) -> None:
+        self.config = config
+        self.tables = tables
+        self.housekeeping = config.options.duration("housekeeping")
+        validate = partial(Flow.model_validate, context={"base": folder})
+        # None for a flow that cannot be checked until its variables are set.
+        self.models = [validated(validate, table, f"{config.file}: {_CANNOT}") for table in tables]
+
+    @property
+    def flows(self) -> list[Flow]:
+        return [model for model in self.models if model]
+
+    @property
+    def plugins(self) -> str | None:
+        """The directory that the callbacks are imported from."""
+        folder = self.config.home / "plugins"
+        return str(folder) if any(table["hooks"] for table in self.tables) and folder.is_dir() else None
+
+    def text(self, table: Table, more: list[str] | None = None) -> str:
+        body = "\n".join(table_lines(table)).lstrip()
+        return "\n".join([*notes.heading(self.config, [*(more or ()), *unset_variables(body)]), "", body, ""])
+
+
+def convert(file: Path, component: str | None = None, version: int | None = None) -> str:
     """The text of a settings file. Raise SettingsError, with file, line and cause, if there can be none."""
-    config = read(file, component)
-    logins = Logins(config)
-    tables = flows(config, logins)
-    table = {
-        "housekeeping": config.options.duration("housekeeping"),
-        "remote": logins.remotes,
-        "flow": tables,
-    }
-    body = "\n".join(table_lines(table)).lstrip()
-    unset = sorted({name for name in _ENVIRONMENT.findall(body) if name not in os.environ})
-    if unset:
-        config.note(f"pump will not start without these environment variables: {', '.join(unset)}")
-    _check(file, body)
-    return "\n".join([*_heading(config), "", body, ""])
+    config = read(file, component, version)
+    logins = Logins()
+    conversion = Conversion(config, convert_flows(config, logins, flow_name(file)), Path.cwd())
+    keep_removals_apart([(config, conversion.tables, conversion.models)])
+    check_remotes(logins, file)
+    top = {"plugins": conversion.plugins, "housekeeping": conversion.housekeeping}
+    return conversion.text(top | {"remote": logins.remotes, "flow": conversion.tables}, logins.notes)
 
 
-def _check(file: Path, body: str) -> None:
-    """Never print settings that cannot load. With variables in them, that is known only at the start."""
-    body = re.sub(r":\$\{\w+\}@", ":password@", body)
-    if not _ENVIRONMENT.search(body):
-        table = tomllib.loads(body)
-        try:
-            for each in table["flow"]:
-                Flow.model_validate(each)
-            for each in table.get("remote", ()):
-                Remote.model_validate(each)
-        except ValidationError as error:
-            raise SettingsError(loader.describe(error, each, f"{file}: pump cannot do the same")) from None
+def flow_name(file: Path) -> str:
+    return re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", file.stem)[:64]
 
 
-def _heading(config: Sr3Config) -> Iterator[str]:
-    yield from comment(f"Imported from sr3's {config.component} configuration {config.file}.")
-    yield from comment("Let sr3 finish its retries, which do not carry over. Then stop it, and start pump.")
-    to_do, left_out = list(config.notes), []
-    for line in config.lines:
-        label = _label(line)
-        to_do += [f"{label}: {note}" for note in line.notes]
-        if line.used or line.notes:
-            continue
-        if why := _harmless(line):
-            left_out.append(f"{label}: {why}")
-        else:
-            advice = NO_EQUIVALENT.get(line.option) or f"unknown option{suggest(line.option, KNOWN)}"
-            to_do.append(f"{label}: {advice}")
-    for title, notes in ("To do or check:", to_do), ("Not needed:", left_out):
-        if notes:
-            yield from ("#", f"# {title}")
-        for note in notes:
-            yield from comment(note, "  ")
+def convert_flows(config: Sr3Config, logins: Logins, name: str, outgoing: str = "outgoing") -> list[Table]:
+    """`outgoing` is where a sender's files wait."""
+    logins.read(config.home)
+    try:
+        return flows(config, logins, name, hooks(config), outgoing)
+    except SettingsError:
+        if config.missing:  # which is the likelier cause: a poll callback needs no directory, for example
+            raise SettingsError(notes.with_path(config.missing[0])) from None
+        raise
 
 
-def _label(line: ConfigLine) -> str:
-    """Values are not repeated, nor anything else that could be a secret, but a callback is named."""
-    words = [line.option, *(line.words[:1] if NO_EQUIVALENT.get(line.option) == HOOK else ())]
-    return f"{os.path.basename(line.place)}: {' '.join(filter(_NAME.fullmatch, words)) or 'this line'}"
-
-
-def _harmless(line: ConfigLine) -> str | None:
-    """Why a line that was not translated needs no attention."""
-    value = "".join(line.words[:1]).lower()
-    if line.option == "callback" and value in ("log", "gather.message", "post.message"):
-        return "pump does this itself"
-    if line.option in ("report", "delete", "reset") and value in ("false", "off", "no"):
-        return "it is off"
-    if line.option in KNOWN and line.option not in NO_EQUIVALENT:
-        return NOT_NEEDED.get(line.option, "it has no effect at this place in this configuration")
-    return None
+def check_remotes(logins: Logins, file: Path) -> None:
+    for table in logins.remotes:
+        validated(remote_model(table).model_validate, table, f"{file}: {_CANNOT}")

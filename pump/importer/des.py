@@ -20,21 +20,24 @@ _FIELDS = {
     "BASEPATH": "{base_path}",
     "AOI": "{aoi}",
     "PROCESSOR": "{processor}",
+    "CWD": "{base_path}/{aoi}/{processor}",
     "FILE": "{path}",
     "YEAR": "{date:%Y}",
     "MONTH": "{date:%m}",
     "DAY": "{date:%d}",
 }
-_VARIABLE = re.compile(rf"\$({'|'.join(_FIELDS)}|CWD|STAMPS_PATH)")
+_VARIABLE = re.compile(rf"\$({'|'.join(_FIELDS)}|STAMPS_PATH)")
 _BUILT_IN = {"edu.eurac.distributionserver.tasks.generic.FileRename": "rename"}
 _NOTIFY = {"onerror": "error", "onsuccess": "success", "true": "always", "always": "always", "false": "never"}
 _OFF = ("no", "false", "0", "off")
-_READ = ("command", "parameter", "filetype", "email", "notifyemail")
+_READ = ("command", "parameter", "filetype", "producttype", "email", "notifyemail")
+_DATES = ("startdate", "sartdate", "stopdate")  # the second is how its manual spells the first
 _INSTEAD = {
     "distribution": "write a [[flow]] with a watch source and a [[flow.send]]",
     "download": "write a [[flow]] with a poll source",
     "datacleaner": 'write a task with plugin = "cleanup"',
-    "runontrigger": "pump has no trigger files: use after, or a flow with a watch source",
+    "runontrigger": "start the task with after, a schedule or `pump task run`",
+    **dict.fromkeys(_DATES, "start the task with a schedule or `pump backfill`"),
     "md5filter": "pump takes a file whether or not it has an .md5 beside it",
 }
 
@@ -80,6 +83,12 @@ def _attributes(element: Element) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in element.attrib.items()}
 
 
+def _waits(task: Element) -> bool:
+    """Whether it runs only on a trigger or between dates, so that running it every minute would be wrong."""
+    values = (text for tag in ("runontrigger", *_DATES) for text in _texts(task, tag))
+    return any(text and text.lower() not in _OFF for text in values)
+
+
 class _Conversion:
     """The tasks of one file, and the notes on them."""
 
@@ -115,13 +124,22 @@ class _Conversion:
             f"its {each} is left out"
             for each in sorted(attributes.keys() - {"name", "type", "active", "priority"})
         ]
-        pattern = next(filter(None, _texts(element, "filetype")), None)
+        known = {"AOI": re.escape(aoi), "PROCESSOR": re.escape(processor)}
+        pattern = next(filter(None, _texts(element, "filetype") + _texts(element, "producttype")), "")
+        pattern = _VARIABLE.sub(lambda found: known.get(found[1]) or found[0], pattern)
+        notes += [
+            f"${name} has no value in a pattern, so no file matches" for name in _VARIABLE.findall(pattern)
+        ]
         # A lone task of an excerpt has no directory of its own.
         folder = "".join(f"{re.escape(part)}/" for part in (aoi, processor)) if aoi else ""
         task: Table = {"name": name, **self._program(element, notes, per_file=bool(pattern))}
         task |= {"base_path": self._base_path or ".", "aoi": aoi or None, "processor": processor}
-        task["match"] = pattern and f"{f'^{folder}' if folder else '(?:^|/)'}(?=[^/]*$)(?:{pattern})$"
-        task |= {"after": (f"{after}:success",)} if after else {"schedule": "* * * * *", "catch_up": "0s"}
+        start = f"^{folder}" if folder else "(?:^|/)"
+        task["match"] = f"{start}(?=[^/]*$)(?:{pattern})$" if pattern else None
+        if after:
+            task["after"] = (f"{after}:success",)
+        elif not _waits(element):
+            task |= {"schedule": "* * * * *", "catch_up": "0s"}
         task |= {
             "priority": attributes.get("priority"),
             "ok_exit_codes": (1,),
@@ -134,7 +152,7 @@ class _Conversion:
             task["notify"] = _NOTIFY.get(value.lower())
             notes += [] if task["notify"] else [f'<NotifyEmail> "{value}" is unknown: errors are mailed']
         options = self._options(element, task, notes)
-        text = "\n".join([*table_lines(task), *_inline("options", options)])
+        text = "\n".join(table_lines(task | {"options": options or None}))
         try:
             Task.model_validate(table := tomllib.loads(text))
         except ValidationError as error:
@@ -190,6 +208,7 @@ class _Conversion:
 
     def _options(self, element: Element, task: Table, notes: list[str]) -> dict[str, str]:
         known = {"BASEPATH": self._base_path, "AOI": task["aoi"], "PROCESSOR": task["processor"]}
+        known["CWD"] = "/".join(map(str, known.values())) if all(known.values()) else None
         options = {}
         for child in (child for child in element if _tag(child).lower() not in _READ):
             tag = _tag(child)
@@ -212,9 +231,7 @@ class _Conversion:
                 "write them into [vars], or set them in the environment"
             )
         if not self._base_path:
-            notes.append(
-                "set each base_path to the BASE_PATH of DistributionServer.ini, or import with --base-path"
-            )
+            notes.append("set each base_path to the BASE_PATH in DES's .ini file, or import with --base-path")
         if any("\njava = " in task["text"] for task in self.tasks):
             notes.append("put the jars, and DES's own, into a folder named plugins beside this file")
         if any("\nemail = " in task["text"] for task in self.tasks):
@@ -229,19 +246,10 @@ class _Conversion:
         for note in dict.fromkeys(notes):
             yield from comment(note, "  ")
         if variables:
-            yield from ("", "[vars]", *table_lines({_key(name): value for name, value in variables.items()}))
+            yield from ("", "[vars]", *table_lines(variables))
         for task in self.tasks:
             yield from ("", "[[task]]", task["text"])
 
 
 def _lower_values(element: Element) -> list[str]:
     return [value.lower() for name, value in _attributes(element).items() if name != "name"]
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else f'"{name}"'
-
-
-def _inline(name: str, table: dict[str, str]) -> Iterator[str]:
-    if table:
-        yield f"{name} = {{ {', '.join(table_lines({_key(key): value for key, value in table.items()}))} }}"

@@ -9,6 +9,7 @@ from pump.errors import SettingsError
 
 LARGEST_FILE = 1024 * 1024
 VARIABLE = re.compile(r"\$\{([^{}]*)\}")
+OPTION_NAME = re.compile(r"[A-Za-z_][\w.-]{0,80}")
 
 _ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "none")
 _SECONDS = {"y": 365 * 86_400, "M": 30 * 86_400, "w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
@@ -25,6 +26,15 @@ class ConfigLine:
     words: list[str]
     used: bool = False
     notes: list[str] = field(default_factory=list)
+    not_needed: str | None = None  # why not
+    spelling: str = ""  # the option, as the file has it
+    version: int = 3
+
+    @property
+    def value(self) -> str:
+        """The first word in lower case, with "on" and "off" for every way to say those."""
+        word = self.words[0].lower() if self.words else "on"
+        return "on" if word in _ON else "off" if word in _OFF else word
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -40,9 +50,9 @@ class ConfigLine:
         return self.words[0]
 
     def text(self) -> str:
-        """All the words, up to a comment."""
+        """All the words, up to a comment. Version 2 reads only the first."""
         words = [self.word()]
-        for word in self.words[1:]:
+        for word in self.words[1:] if self.version == 3 else ():
             if word.startswith("#"):
                 self.note("sr3 took the comment on this line for part of the value; pump does not")
                 break
@@ -65,7 +75,10 @@ class ConfigLine:
 
     def duration(self) -> str | None:
         """As pump spells it, or None for zero."""
-        word = self.word()
+        word = self.word() if self.words or self.option != "nodupe_ttl" else "on"
+        self.used = True
+        if self.version == 2:  # which has no months
+            word = word.lower()
         if word.lower() in _OFF or (word.isalpha() and word.lower() in _ON):
             return None if word.lower() in _OFF else "5m"
         parts = [

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple, Self
+from urllib.parse import unquote
 
 from pump import registry
 from pump.importer.lines import VARIABLE, ConfigLine, read_lines
-from pump.importer.reader import Sr3Config, from_environment
+from pump.importer.notes import notes_of
+from pump.importer.reader import from_environment
 from pump.importer.writer import Table
 
 _URL = re.compile(r"(\w+)://(?:([^/:@]*)(?::(.*))?@)?([^/?#@]*)([^?#]*)(.*)")
@@ -48,20 +51,35 @@ def url_of(line: ConfigLine, schemes: Collection[str]) -> Url:
     return url
 
 
+def _file_name(server: str, suffix: str) -> str:
+    return re.sub(r"[^\w.@]+", "-", server) + f".{suffix}"
+
+
 class Logins:
     """The credentials that imported configurations need.
 
-    A broker's password comes from the environment. A file server's comes from a file, read when needed.
+    A file server's password comes from a file, which is read when needed. So does a broker's with
+    `broker_files`, and otherwise from the environment.
     """
 
-    def __init__(self, config: Sr3Config) -> None:
+    def __init__(self, *, broker_files: bool = False) -> None:
+        self.passwords: dict[str, str] = {}  # what belongs in each password file, as far as it is known
+        self._broker_files = broker_files
+        self._homes: set[Path] = set()
+        self._lines: list[ConfigLine] = []
         self._variables: dict[str, str] = {}
         self._remotes: dict[str, Table] = {}
         self._known: list[Url] = []
-        file = config.home / "credentials.conf"
-        for place, (text, *words) in read_lines(file) if file.is_file() else ():
+
+    def read(self, home: Path) -> None:
+        """Take in a tree's credentials.conf, once."""
+        if home in self._homes or not (file := home / "credentials.conf").is_file():
+            return
+        lines = list(read_lines(file))
+        self._homes.add(home)
+        for place, (text, *words) in lines:
             line = ConfigLine(place, "credentials", [text], used=True)
-            config.lines.append(line)
+            self._lines.append(line)
             if not (url := Url.parse(text)):
                 line.note("this line is no URL, and is left out")
             elif url.scheme in registry.BROKERS.built_in:
@@ -70,6 +88,15 @@ class Logins:
                 self._add_options(line, self._remote(line, url), " ".join(words))
             else:
                 line.note(f"pump has no {url.scheme}:// transfers")
+
+    @property
+    def notes(self) -> list[str]:
+        keys = {"password_file": "password", "token_file": "token"}
+        files = [(keys[key], each["url"], each[key]) for each in self.remotes for key in keys if key in each]
+        return [
+            *(note for line in self._lines for note in notes_of(line)),
+            *(f"the {what} for {url} is read from {file}, beside the settings" for what, url, file in files),
+        ]
 
     @property
     def remotes(self) -> list[Table]:
@@ -93,6 +120,10 @@ class Logins:
             password = url.user
         elif VARIABLE.fullmatch(url.password):
             password = url.password
+        elif self._broker_files and "${" not in from_environment(url.server):  # or no flow could start
+            filled = Url(*map(from_environment, url))
+            self._password_file(filled._replace(password=url.password or self._known_password(filled)))
+            return str(url)
         else:
             number = f"_{len(self._variables) + 1}" if self._variables else ""
             name = self._variables.setdefault(url.server, f"BROKER_PASSWORD{number}")
@@ -115,9 +146,17 @@ class Logins:
         elif VARIABLE.fullmatch(url.password) or (url.user in _PUBLIC and url.password == url.user):
             remote["password"] = url.password
         elif url.password:
-            name = remote["password_file"] = re.sub(r"[^\w.@]+", "-", url.server) + ".password"
-            line.note(f"if this flow uses {url.server}, put its password in {name}, beside the settings")
+            self._password_file(url)
         return remote
+
+    def _known_password(self, url: Url) -> str:
+        return next((each.password for each in self._known if each.server == url.server), "")
+
+    def _password_file(self, url: Url) -> None:
+        name = _file_name(url.server, "password")
+        self._remotes.setdefault(url.server, {"url": url.server})["password_file"] = name
+        if url.password:
+            self.passwords[name] = unquote(url.password)
 
     def _add_options(self, line: ConfigLine, remote: Table, options: str) -> None:
         for option in filter(None, map(str.strip, options.split(","))):
@@ -125,8 +164,11 @@ class Logins:
             if name in ("ssh_keyfile", "s3_endpoint"):
                 remote["key" if name == "ssh_keyfile" else "endpoint"] = re.sub(r"\$(\w+)", r"${\1}", value)
             elif name in ("bearer_token", "bt"):
-                line.note(f"set `token` in a [[remote]] for {remote['url']}")
+                remote["token_file"] = file = _file_name(remote["url"], "token")
+                self.passwords[file] = option.partition("=")[2].strip()
+            elif name == "s3_session_token":
+                line.note(f"set `session_token` in the [[remote]] for {remote['url']}")
             elif name in ("tls", "prot_p", "implicit_ftps"):
                 line.note("pump uses TLS for FTP only where the URL starts with ftps://")
-            elif name not in ("passive", "binary"):
+            elif name not in ("passive", "binary", "ssl", "s3_anonymous", "sftp_compat_mode"):
                 line.note("one of this line's options has no equivalent: see the settings of [[remote]]")

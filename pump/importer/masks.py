@@ -37,12 +37,15 @@ _PIECES = {
 
 
 def masks(config: Sr3Config, *, placing: bool) -> list[Table]:
-    """The last is for unmatched files, which sr3 accepts by default and places by the final options."""
+    """The last is for unmatched files, placed by the final options, or in version 2 by the last mask's."""
     tables = [_mask(config, line, options, placing) for line, options in config.masks]
     unmatched = config.options.flag("acceptUnmatched", True)
     if unmatched and not any(".*" in (table.get("accept"), table.get("reject")) for table in tables):
-        rest = _mask(config, ConfigLine(str(config.file), "accept", [".*"]), config.options, placing)
-        tables.append(rest | {"#": "sr3 also took the files that no mask matches (acceptUnmatched)."})
+        options = config.masks[-1][1] if config.version == 2 and config.masks else config.options
+        rest = _mask(config, ConfigLine(str(config.file), "accept", [".*"]), options, placing)
+        tables.append(rest | {"#": "Sarracenia also took the files that no mask matches (acceptUnmatched)."})
+    if not (config.missing or any("accept" in table for table in tables)):
+        config.note("no mask accepts a file, and the rest are rejected too, so this flow takes nothing")
     return tables
 
 
@@ -61,7 +64,7 @@ def _mask(config: Sr3Config, line: ConfigLine, options: Options, placing: bool) 
         source = options.get("directory") or options["post_baseDir"]
         directory = _template(config, source, range(len(pieces) + 1, len(pieces) + groups + 1))
     flatten = options.text("flatten", "/")
-    strip = _strip(options, mirror=mirror, flattened=flatten != "/")
+    strip = _strip(options, config.version, mirror=mirror, flattened=flatten != "/")
     if config.options.flag("baseUrl_relPath"):
         if strip or flatten != "/":
             config.options["baseUrl_relPath"].note("strip and flatten do not see the base URL's path in pump")
@@ -93,15 +96,15 @@ def _anchored(pattern: str, pieces: list[str]) -> str:
     return f"{flags}^{ahead}(?:{body})" if "|" in body else f"{flags}^{ahead}{body.removeprefix('^')}"
 
 
-def _strip(options: Options, *, mirror: bool, flattened: bool) -> str | None:
+def _strip(options: Options, version: int, *, mirror: bool, flattened: bool) -> str | None:
     """Always a pattern: sr3's count includes the empty part before a leading "/", and pump's does not."""
     word = options["strip"].word() if "strip" in options else "0"
-    base = options.text("baseDir").strip("/") if mirror else ""
+    base = options.text("baseDir").strip("/") if mirror and version == 3 else ""
     if base and (flattened or not word.isdecimal()):
         options["baseDir"].note("sr3 also removed this from the start of paths: add it to `strip` if need be")
         base = ""
     if not word.isdecimal():
-        return _compile(options["strip"], word.removeprefix("/")).pattern or None
+        return _compile(options["strip"], word.removeprefix("/") if version == 3 else word).pattern or None
     counted = f"(?:[^/]*/){{{int(word[:6])}}}" if int(word[:6]) else ""
     if flattened and not counted:
         options["flatten"].note(
@@ -174,6 +177,11 @@ def _field(config: Sr3Config, line: ConfigLine, name: str, groups: range) -> str
     return _literal(config.expand(f"${{{name}}}", config.options))
 
 
+def is_filled_for_each_file(name: str) -> bool:
+    """Whether this ${NAME} gets its value for each file, and so is no environment variable."""
+    return name == "SOURCE" or any(name in each for each in (_CLOCK, _RECEIVED, _FIELDS, _OPTIONS, _PIECES))
+
+
 def clock_field(config: Sr3Config, line: ConfigLine, name: str) -> str | None:
     """Which of sr3's times are in UTC and which are local depends on their spelling."""
     if found := _SHIFTED_DATE.fullmatch(name):
@@ -185,11 +193,15 @@ def clock_field(config: Sr3Config, line: ConfigLine, name: str) -> str | None:
         return f"{{now.utc:{_RECEIVED[name]}}}"
     if not (name.startswith("%") or name in _CLOCK):
         return None
+    if config.version == 2:
+        return f"{{now.utc:{_CLOCK.get(name, name)}}}"
     shift = config.options.get("varTimeOffset")
     return f"{{now{_offset(shift, shift.word()) if shift else ''}:{_CLOCK.get(name, name)}}}"
 
 
 def _offset(line: ConfigLine, text: str) -> str:
+    if line.version == 2:
+        text = text.lower()
     if text.endswith(("H", "D", "W")):
         line.note(f"sr3 reads {text} as seconds, and so does the import: for more, write {text.lower()}")
         text = text[:-1]
@@ -200,7 +212,7 @@ def _offset(line: ConfigLine, text: str) -> str:
 def _source(config: Sr3Config, line: ConfigLine) -> str:
     """On arrival, sr3 replaces a message's source with one of its own, unless it is told not to."""
     options = config.options
-    if options.flag("sourceFromMessage"):
+    if options.flag("sourceFromMessage", config.version == 2 and not options.flag("sourceFromExchange")):
         return "{source}"
     name = options.text("source")
     if not name and options.flag("sourceFromExchange"):

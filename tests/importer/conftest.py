@@ -1,4 +1,6 @@
+import os
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -12,15 +14,15 @@ class Home:
     def __init__(self, path):
         self.path = path
 
-    def write(self, name, text):
-        file = self.path / ".config/sr3" / name
+    def write(self, name, text, tree="sr3"):
+        file = Path(os.path.normpath(self.path / ".config" / tree / name))
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(text.encode() if isinstance(text, str) else text)
         return file
 
-    def convert(self, text, component="subscribe"):
+    def convert(self, text, component="subscribe", tree="sr3"):
         """Import a configuration, and see that the result loads."""
-        self.text = convert(self.write(f"{component}/case.conf", text))
+        self.text = convert(self.write(f"{component}/case.conf", text, tree))
         (self.path / "case.toml").write_text(self.text)
         self.settings = Settings.load(self.path / "case.toml")
         return tomllib.loads(self.text)["flow"][0]

@@ -73,7 +73,7 @@ def test_a_file_as_people_save_it_imports_like_a_clean_one(home, saved):
 @pytest.mark.parametrize(
     ("line", "note"),
     [
-        ("callback load.Postgres", "callback load.Postgres: rewrite it as a hook"),
+        ("on_file load.py", "on_file load.py: pump does not run version 2 plugins"),
         ("miror True", 'miror: unknown option (did you mean "mirror"?)'),
         ("report True", "report: pump sends no reports"),
         ("instances 5", "instances: one pump process"),
@@ -138,7 +138,8 @@ def test_no_secret_is_printed(home, monkeypatch):
     assert "SECRET" not in home.text
     assert flow["source"][0]["url"] == "amqps://me:${BROKER_PASSWORD}@example.org/"
     assert flow["publish"][0]["url"] == "amqp://feeder:${BROKER_PASSWORD_2}@out.example.org/"
-    ftp, sftp = home.settings.remote
+    ftp, api, sftp = home.settings.remote
+    assert api.token_file.name == "https-api.example.org.token"
     assert (ftp.password_file.name, str(sftp.key)) == ("ftp-me@ftp.example.org.password", "/keys/id")
 
 
