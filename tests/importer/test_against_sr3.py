@@ -258,3 +258,41 @@ def test_a_configuration_that_cannot_be_imported_ends_with_its_line(tmp_path):
     assert (result.returncode, result.stdout) == (2, "")
     assert "bad.conf:2: accept" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+NOTING = """
+from sarracenia.flowcb import FlowCB
+
+class Note(FlowCB):
+    def __init__(self, options):
+        super().__init__(options)
+        self.o.add_option("notes", "str")
+
+    def after_accept(self, worklist):
+        with open(self.o.notes, "a") as notes:
+            notes.writelines(f"{each['new_dir']}/{each['new_file']}\\n" for each in worklist.incoming)
+"""
+
+
+def test_an_imported_trees_callback_gets_the_paths_that_sr3_gave_it(sr3, vhost, nginx, tmp_path):
+    feed, notes, tree = Feed(nginx.directory, nginx.url, vhost), tmp_path / "notes", sr3.home / ".config/sr3"
+    files = [feed.write(path, b"x") for path in PATHS]
+    (tree / "plugins").mkdir()
+    (tree / "plugins/note.py").write_text(NOTING)
+
+    def noted(process):
+        notes.write_text("")
+        feed.announce(files)
+        process.eventually(lambda: notes.read_text().count("\n") == len(files))
+        return sorted(notes.read_text().splitlines())
+
+    lines = f"exchange xpublic\nsubtopic #\ndownload off\nmirror on\nstrip 1\ndirectory /nfs\nnotes {notes}"
+    with sr3.instance("subscribe/paths", f"{lines}\ncallback note") as subscriber:
+        subscriber.eventually(lambda: bound_queue(vhost))
+        expected = noted(subscriber)
+        subscriber.stop()
+    out, env = tmp_path / "out", sr3.env | {"XDG_CACHE_HOME": ""}
+    result = run_pump("import", tree, "--to", out, "--copy-passwords", env=env)
+    assert result.returncode == 0, result.stderr
+    with PumpProcess(out, (out / "pump.toml").read_text(), name="pump", env=env) as pump:
+        assert noted(pump) == expected
