@@ -134,11 +134,12 @@ async def test_a_second_pump_on_the_same_state_is_refused(world):
 
 
 QUIET = """
-import asyncio, logging, signal
+import asyncio, logging, signal, warnings
 from pump import Kind, Pump, Settings
 
 def process_state():
-    return *map(signal.getsignal, (signal.SIGTERM, signal.SIGINT)), asyncio.get_event_loop_policy()
+    with warnings.catch_warnings(action="ignore"):  # policies are deprecated since Python 3.14
+        return *map(signal.getsignal, (signal.SIGTERM, signal.SIGINT)), asyncio.get_event_loop_policy()
 
 async def main():
     sources = [{"url": "amqp://127.0.0.1:1"}, {"url": "mqtt://127.0.0.1:1"}]
