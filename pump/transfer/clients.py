@@ -4,6 +4,7 @@ import asyncio
 import collections
 import dataclasses
 import math
+import time
 import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
@@ -91,7 +92,9 @@ class Clients:
         if provider and not remote.rate:
             rate = self._published.setdefault(provider, Rate(provider.per_minute / 60 / self._instances))
         return Controller(
-            Width(given or LOW_CEILING.get(endpoint.scheme, CEILING), first, given or USUAL),
+            Width(
+                given or LOW_CEILING.get(endpoint.scheme, CEILING), first, given or USUAL, time.process_time
+            ),
             rate,
             Bandwidth(remote.bandwidth) if remote.bandwidth else None,
             stall_after=math.inf if remote.bandwidth else remote.timeout,

@@ -62,6 +62,22 @@ def test_large_files_that_come_quickly_get_sixteen_connections():
     assert width.size == 16
 
 
+def test_large_files_get_no_more_connections_than_raise_the_throughput():
+    width, found = Width(64), []
+    for second in range(1, 300):
+        width.bytes, width.is_wanted = 500_000_000, True
+        width.on_tick(width.size, second)
+        found.append(width.size)
+    assert usual(found) == 4
+
+
+@pytest.mark.parametrize(("seconds", "load", "most"), [(0.01, 1.0, 16), (0.01, 0.3, 64), (0.05, 1.0, 64)])
+def test_a_quick_server_gets_more_than_sixteen_only_while_pump_has_time_to_spare(seconds, load, most):
+    rounds = []
+    width = Width(64, cpu_time=lambda: len(rounds) * seconds * load)
+    assert max(widths(width, lambda size: rounds.append(size) or seconds)) == most
+
+
 def test_the_width_does_not_grow_without_a_backlog():
     width = Width(64)
     for second in range(100):

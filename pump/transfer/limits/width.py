@@ -6,14 +6,17 @@ stays only if it pays. `limit` follows refusals, and is raised again with ever l
 
 import math
 import statistics
+from collections.abc import Callable
 from typing import NamedTuple
 
 FIRST = 4
 CEILING = 64  # unless a remote sets `connections`
-USUAL = 16  # a server that answers within `QUICK` gets this many with no trial
+USUAL = 16  # a server that answers within `QUICK` gets this many small requests with no trial
 QUICK = 0.025
 REQUEST_BYTES = 256 * 1024  # so many bytes count as much work as one request
 HEAVY = 2**20  # bytes for each slot in a round. Each such connection may hold 2 MB of buffers
+BUSY = 0.8  # of a core. If pump takes more, it is the limit itself, and not a server that answers quickly
+BUSY_WINDOW = 0.25
 LEAST_GAIN = 0.2  # in throughput, for twice the width
 LONG_ROUND = 1.0  # after this long, a round of large files is judged by its bytes
 SHORTEST_REST = 0.25
@@ -46,8 +49,17 @@ class Rest:
 class Width:
     """Finds the number of concurrent requests beyond which a server gives no more, or refuses."""
 
-    def __init__(self, ceiling: int, first: int = FIRST, heavy_ceiling: int = USUAL) -> None:
+    def __init__(
+        self,
+        ceiling: int,
+        first: int = FIRST,
+        heavy_ceiling: int = USUAL,
+        cpu_time: Callable[[], float] = lambda: 0.0,
+    ) -> None:
         """`heavy_ceiling` applies while the files are large and come quickly."""
+        self._cpu_time = cpu_time
+        self._cpu_measured: tuple[float, float] | None = None  # a time, and `cpu_time` then
+        self._is_busy = True
         self._heavy_ceiling = heavy_ceiling
         self.ceiling = self.limit = ceiling
         self.size = min(first, ceiling)
@@ -125,22 +137,31 @@ class Width:
 
     def _end_round(self, cost: float, now: float) -> None:
         measure, is_wanted = Measure(self.size, max(cost, 1e-6)), self.is_wanted
-        most = min(self.limit, self._heavy_ceiling) if self.bytes > HEAVY * self.size else self.limit
+        is_heavy = self.bytes > HEAVY * self.size
+        most = min(self.limit, self._heavy_ceiling) if is_heavy else self.limit
         self._begin_round(now)
+        self._measure_cpu(now)
         if self.size > most:
             self.size, self._before_trial = most, None
             return
         if not self._passes_trial(measure, now):
             return
         self._best_cost = min(self._best_cost, cost)
-        if is_wanted and cost < QUICK and self.size < min(USUAL, self.limit):
+        if is_wanted and cost < QUICK and not is_heavy and self.size < min(USUAL, self.limit):
             self.size = min(2 * self.size, USUAL, self.limit)
         elif now < self._trial_rest.until:
             pass
         elif cost > 2 * max(self._best_cost, QUICK) and self.size > self._least:
             self._before_trial, self.size = measure, max(self.size // 2, self._least)
-        elif is_wanted and self.size < most:
+        elif is_wanted and self.size < most and (is_heavy or cost >= QUICK or not self._is_busy):
             self._before_trial, self.size = measure, min(2 * self.size, most)
+
+    def _measure_cpu(self, now: float) -> None:
+        if not self._cpu_measured:
+            self._cpu_measured = now, self._cpu_time()
+        elif (elapsed := now - self._cpu_measured[0]) >= BUSY_WINDOW:
+            before, self._cpu_measured = self._cpu_measured[1], (now, self._cpu_time())
+            self._is_busy = self._cpu_measured[1] - before > BUSY * elapsed
 
     def _passes_trial(self, measure: Measure, now: float) -> bool:
         """Undo the change that this round has tried, unless it was for the better."""
