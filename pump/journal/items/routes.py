@@ -20,9 +20,10 @@ _WAITING = """
     AND owner IS NULL AND dead = 0
     ORDER BY due, routes.item LIMIT {limit}
 """
-_OLDEST = "SELECT routes.item, url, trust" + _WAITING.format(origin="?", retried="?", limit="?")
+_QUEUE = _WAITING.format(origin="?", retried="?", limit="?")
+_OLDEST = f"SELECT routes.item, url, trust, record, claim + 1, attempts, failing_since, superseded {_QUEUE}"
 _MOST_URGENT = _OLDEST.replace("ORDER BY", "AND urgency > 0 ORDER BY urgency DESC,")
-_COUNT = f"SELECT count(*) FROM ({_OLDEST}) AS waiting"
+_COUNT = f"SELECT count(*) FROM (SELECT 1 {_QUEUE}) AS waiting"
 # This leaps from one origin to the next, however long their queues are.
 _NEXT_DUE = """
     WITH RECURSIVE places (origin) AS (
@@ -83,28 +84,25 @@ def claim(
     It passes over `skip` of the oldest, or as many as leaves one.
     Those whose records cannot be read go to the dead list, and an event is returned for each.
     """
-    links: dict[int, DownloadUrl] = {}
+    taken: dict[int, Row] = {}
     queue = flow, origin, int(retried), due_by
     if skip:
         skip = max(0, transaction.execute(_COUNT, (*queue, skip + 1))[0][0] - 1)
     for sql in (f"{_OLDEST} OFFSET {skip}",) if skip else (_MOST_URGENT, _OLDEST):
         for _ in range(_ROUNDS):
-            if (room := limit - len(links)) <= 0:
+            if (room := limit - len(taken)) <= 0:
                 break
             rows = transaction.execute(sql + transaction.skip_locked.format("items"), (*queue, room))
-            found = {item: DownloadUrl(url, origin, Trust(trust)) for item, url, trust in reversed(rows)}
+            found = {row[0]: row for row in reversed(rows)}  # each item by its first URL
             early = turns.defer(transaction, list(found), due_by)
-            taken = [item for item in found if item not in early]
+            found = {item: row for item, row in found.items() if item not in early}
             take = "UPDATE items SET owner = ?, claim = claim + 1 WHERE id IN ({})"
-            for_all(transaction, take, taken, owner)
-            links |= {item: found[item] for item in taken}
+            for_all(transaction, take, list(found), owner)
+            taken |= found
             if not early:
                 break
-    sql = "SELECT id, record, claim, attempts, failing_since, superseded FROM items WHERE id IN ({})"
     items, unreadable = [], []
-    for number, record, claim, attempts, failing_since, superseded in sorted(
-        for_all(transaction, sql, list(links))
-    ):
+    for number, url, trust, record, claim, attempts, failing_since, superseded in sorted(taken.values()):
         try:
             item = unpack(record)
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -113,7 +111,7 @@ def claim(
         item.id, item.claim, item.superseded, item.resumed = number, claim, bool(superseded), item.landed
         item.attempts, item.failing_since = attempts, failing_since
         if origin:
-            item.link = links[number]
+            item.link = DownloadUrl(url, origin, Trust(trust))
         items.append(item)
     return sorted(items, key=lambda item: -item.urgency), unreadable
 

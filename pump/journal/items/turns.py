@@ -15,12 +15,14 @@ PASS_AFTER = 10.0  # how long later files wait for one whose download keeps fail
 RECHECK = 600.0  # one that is put aside is looked at again after this long, whatever happens
 _WOKEN_AT_ONCE = 100
 
-_BEHIND = """
-    SELECT id, (
-        SELECT earlier.id FROM items AS earlier
-        WHERE earlier.path = items.path AND (earlier.turn, earlier.id) < (items.turn, items.id)
-        AND earlier.file <> items.file ORDER BY earlier.turn DESC, earlier.id DESC LIMIT 1
-    ) FROM items WHERE landed = 0 AND superseded = 0 AND id IN ({})
+_EARLIER = """
+    SELECT earlier.id FROM items AS earlier
+    WHERE earlier.path = items.path AND (earlier.turn, earlier.id) < (items.turn, items.id)
+    AND earlier.file <> items.file ORDER BY earlier.turn DESC, earlier.id DESC LIMIT 1
+"""
+_BEHIND = f"""
+    SELECT id, ({_EARLIER}) FROM items
+    WHERE landed = 0 AND superseded = 0 AND id IN ({{}}) AND ({_EARLIER}) IS NOT NULL
 """
 
 
@@ -39,7 +41,7 @@ def columns(item: WorkItem, now: float) -> tuple[int | None, float, bytes | None
 
 def defer(transaction: Transaction, items: Sequence[int], now: float) -> set[int]:
     """Return those of these items that must wait for another file, and make them wait."""
-    behind = {item: earlier for item, earlier in for_all(transaction, _BEHIND, items) if earlier}
+    behind = dict(for_all(transaction, _BEHIND, items))
     for item, earlier in behind.items():
         reason = f"it waits for item {earlier}, an earlier file with the same local path"
         transaction.execute("UPDATE items SET step = ?, error = ? WHERE id = ?", (TURN, reason, item))
