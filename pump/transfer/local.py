@@ -13,7 +13,7 @@ from pump.config.remote import Remote
 from pump.errors import PermanentError, TransientError, unless_gone
 from pump.fs import atomic
 from pump.fs.atomic import seal, sync
-from pump.routing.origins import UrlPolicy
+from pump.routing.origins import Trust, UrlPolicy
 from pump.transfer import files
 from pump.transfer.base import Entry, Fence, RemoteFile, Sink, Write
 from pump.transfer.file_calls import FileCalls, close_quietly
@@ -223,6 +223,8 @@ def _look_at(source: Endpoint, policy: UrlPolicy) -> tuple[os.stat_result, bytes
 
 def _open(source: Endpoint, policy: UrlPolicy) -> BinaryIO:
     """Open a file, unless a link leads it out of the origins."""
+    if policy.trust is Trust.OWN:  # it may lead anywhere
+        return open(source.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
     if os.path.normpath(source.path) == source.path:
         with contextlib.suppress(OSError):  # most paths hold no link, and need no second walk
             return open(source.path, "rb", opener=_open_without_links)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pump.announcement import Checksum
 from pump.errors import PermanentError, ServerError, TransientError
 from pump.flow.download import pages
-from pump.flow.download.partial import PartialFile
+from pump.flow.download.partial import CHUNK, PartialFile
 from pump.flow.download.pieces import leading
 from pump.flow.download.resume import Source
 from pump.flow.download.staged import BufferedFile, TempFile, create
@@ -19,7 +19,6 @@ from pump.item import WorkItem
 from pump.transfer import RemoteFile
 
 SMALL = 128 * 1024  # a file up to this size waits in memory for its group
-CHUNK = 256 * 1024  # a larger one goes to disk in pieces of at least this size
 
 
 class Rules(NamedTuple):
@@ -125,7 +124,7 @@ class Download:
                 "raise the flow's max_unknown_size if the file is that large"
             )
         self._chunks.append(chunk)
-        if self.offset - self._on_disk >= CHUNK:
+        if self.offset - self._on_disk >= (self._file.chunk_size if self._file else CHUNK):
             await self.spill()
 
     @property

@@ -24,7 +24,7 @@ from pump.fs.tree import DirectoryMaker
 from pump.item import WorkItem
 from pump.retry import backoff
 from pump.routing.origins import UrlPolicy
-from pump.transfer import descriptors
+from pump.transfer import Client, Throttle, descriptors
 
 REMEMBERED = 10_000  # items that did not fit on the disk
 WARNING_INTERVAL = 60.0
@@ -55,7 +55,7 @@ class Downloader:
         self._rules = Rules(directories, flow.verify, method, flow.max_unknown_size, read_next, host)
         self._room_needed: dict[int, int] = {}  # by item
         self._next_warning = 0.0
-        self._whole_server = functools.lru_cache(256)(self._whole_server_of)
+        self._of_server = functools.lru_cache(256)(self._look_up_server)
 
     async def download(
         self, item: WorkItem, origin: Origin, temporary: str, url: str | None = None
@@ -100,13 +100,13 @@ class Downloader:
                 if earlier := self._temp_files.resumable(item):
                     await download.take_up(earlier)
                     await self._temp_files.remove_earlier(item, keep=False)
-                endpoint = self._endpoint(url)
+                client, throttle = self._client_and_throttle(url)
                 await Transfer(
                     url,
                     download,
                     progress,
-                    client=self._clients.get(endpoint),
-                    throttle=self._clients.throttle(endpoint),
+                    client=client,
+                    throttle=throttle,
                     origin=origin,
                     policy=UrlPolicy(item.link.trust, self._flow.origins),
                     announced_size=size,
@@ -115,12 +115,16 @@ class Downloader:
         finally:
             await download.close()
 
-    def _endpoint(self, url: str) -> Endpoint:
-        """What chooses a URL's client and throttle. Taking each URL apart would slow a small file down."""
-        return self._whole_server("/".join(url.split("/", 3)[:3])) or Endpoint.parse(url)
+    def _client_and_throttle(self, url: str) -> tuple[Client, Throttle]:
+        """Look them up by server where that will do. Taking each URL apart would slow a small file down."""
+        return self._of_server("/".join(url.split("/", 3)[:3])) or self._look_up(Endpoint.parse(url))
 
-    def _whole_server_of(self, prefix: str) -> Endpoint | None:
-        """The server, if all of its paths have the same remote."""
+    def _look_up(self, endpoint: Endpoint) -> tuple[Client, Throttle]:
+        return self._clients.get(endpoint), self._clients.throttle(endpoint)
+
+    def _look_up_server(self, prefix: str) -> tuple[Client, Throttle] | None:
+        """Return None unless all of the server's paths have the same remote."""
         server = Endpoint.parse(prefix)
         remotes = self._clients.remotes.on_server(server)
-        return None if server.scheme == "file" or any(r.url.path.strip("/") for r in remotes) else server
+        is_divided = server.scheme == "file" or any(r.url.path.strip("/") for r in remotes)
+        return None if is_divided else self._look_up(server)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import aiofiles
 from aiofiles.threadpool.binary import AsyncFileIO
@@ -18,6 +19,9 @@ from pump.fs import atomic, space
 
 FLUSH = 2 * 2**20  # a file leaves the page cache in pieces of this size
 READ_BACK = 2 * 2**20  # what came out of order is hashed in pieces of this size
+CHUNK = 256 * 1024  # a file goes to disk in pieces of at least this size
+LONGEST_CHUNK = 2**20
+BUFFERED = 6 * 2**20  # what all open files together may hold back, to have fewer trips to their threads
 FEW_CHUNKS = 3  # more are small, and joining them costs less than a write for each
 WORTH_RESUMING = 2**20
 RECORD_INTERVAL = 0.5  # seconds, or more if the syncs would take over a tenth of the time
@@ -29,6 +33,8 @@ class PartialFile:
     Its calls run in order on a thread of its own, so a write whose caller was cancelled cannot come after
     a later truncation or the close. It is locked while it is open, so no later claim takes it up before then.
     """
+
+    _all: ClassVar[set["PartialFile"]] = set()  # that have not been closed
 
     def __init__(self, path: str, method: str | None, *, read_next: bool, host: str) -> None:
         """Unless a step will `read_next`, the file leaves the page cache as it goes, and pushes nothing out.
@@ -44,6 +50,12 @@ class PartialFile:
         self._thread = Thread("pump download")
         self._file: AsyncFileIO | None = None
         self._forget()
+        self._all.add(self)
+
+    @property
+    def chunk_size(self) -> int:
+        """How many bytes are worth a write."""
+        return max(CHUNK, min(BUFFERED // len(self._all), LONGEST_CHUNK))
 
     def _forget(self) -> None:
         self.spans = []
@@ -186,3 +198,4 @@ class PartialFile:
                 await self._file.close()
         finally:
             self._thread.close()
+            self._all.discard(self)

@@ -5,7 +5,8 @@ import time
 
 from pump.background import running, wait_for
 from pump.errors import CutError, Interrupted, PermanentError, TransientError
-from pump.flow.download.download import CHUNK, Download
+from pump.flow.download.download import Download
+from pump.flow.download.partial import CHUNK
 from pump.flow.download.pieces import Piece, Pieces, with_span
 from pump.flow.download.progress import Progress
 from pump.flow.download.widening import FIRST_LOOK, SMALLEST, Widening

@@ -27,14 +27,14 @@ class Origin:
 class OriginRequest:
     """One request to an origin, as its circuit breaker sees it.
 
-    `async with OriginRequest(origin, url) as request:` goes around one call to the origin.
+    `async with OriginRequest(origin, url) as request:` goes around one call to the origin, in a slot.
     """
 
     def __init__(self, origin: Origin, url: str) -> None:
         self._origin = origin
         self._breaker = origin.breaker
         self._url = url
-        self._scope = asyncio.timeout(None)
+        self._slot = current_slot()
 
     async def __aenter__(self) -> "OriginRequest":
         self._asked_at = monotonic()
@@ -42,7 +42,6 @@ class OriginRequest:
             raise Interrupted
         self._breaker.ask(self._asked_at)
         self._origin.unanswered[self] = None
-        await self._scope.__aenter__()
         return self
 
     def on_response(self, *, healthy: bool = True) -> None:
@@ -60,19 +59,16 @@ class OriginRequest:
         self._breaker.ask(monotonic())
 
     def withdraw(self) -> None:
-        self._scope.reschedule(0)
+        if self._slot:
+            self._slot.request.cut(Interrupted())
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: object
     ) -> None:
         self._origin.unanswered.pop(self, None)
         self._breaker.stop_asking()
-        try:
-            await self._scope.__aexit__(kind, error, None)
-        except TimeoutError:
-            raise Interrupted from None
-        if error and (slot := current_slot()):
-            error = slot.judge(error)
+        if error and self._slot:
+            error = self._slot.judge(error)
         match error:
             case Interrupted():
                 self.on_response(healthy=False)  # the controller deals with it

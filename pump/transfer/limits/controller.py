@@ -64,7 +64,8 @@ class Controller:
         self.refusals = Refusals(width, self._found_rate, pause)
         self.pause: StoredPause | None = None
         self._stall_after = stall_after
-        self._waiting: dict[Hashable, collections.deque[Request]] = {}  # those of a queue are alike
+        # The requests of one queue are alike.
+        self._waiting = collections.defaultdict[Hashable, collections.deque[Request]](collections.deque)
         self._put_back = collections.deque[int](maxlen=1000)  # the keys of the files that have made way
         self._spares = self._large = 0
         self._small_at = -math.inf
@@ -99,9 +100,11 @@ class Controller:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         request.turn = turn
         kind = ticket.priority, ticket.is_large, request.login
-        self._waiting.setdefault(kind, collections.deque()).append(request)
+        queue = self._waiting[kind]
+        queue.append(request)
         ticket.on_wait(turn)
-        self.dispatch()
+        if len(queue) == 1:  # else one like it could not start either
+            self.dispatch()
         try:
             return await turn
         except BaseException:
@@ -131,7 +134,7 @@ class Controller:
         now = time.monotonic()
         if now < self.refusals.closed_until:
             self._turn_away(now)
-        while request := next((each for each in self._first_in_line() if self._has_room(each, now)), None):
+        while request := self._next_with_room(now):
             if now < self._opens_at():
                 self._was_spaced = now < self._found_rate.next_at
                 return self._wake_at(self._opens_at(), now)
@@ -145,13 +148,16 @@ class Controller:
             self._timer = None
         return None
 
-    def _first_in_line(self) -> list[Request]:
+    def _next_with_room(self, now: float) -> Request | None:
+        best = None
         for kind, queue in list(self._waiting.items()):
-            while queue and queue[0].turn and queue[0].turn.done():
+            while queue and _is_over(queue[0]):
                 queue.popleft()
             if not queue:
                 del self._waiting[kind]
-        return sorted((queue[0] for queue in self._waiting.values()), key=lambda request: request.rank)
+            elif (best is None or queue[0].rank < best.rank) and self._has_room(queue[0], now):
+                best = queue[0]
+        return best
 
     def _opens_at(self) -> float:
         return max(self._rate.next_at, self._found_rate.next_at, self.refusals.closed_until)
@@ -160,27 +166,28 @@ class Controller:
         width, login, ticket = self.width, request.login, request.ticket
         if login.trusted_until <= now < login.trying_until:
             return False
-        if len(self.running) >= width.limit:
+        if (running := len(self.running)) >= width.limit:
             width.raise_limit(now)
-        if len(self.running) >= width.limit:
-            return False
+            if running >= width.limit:
+                return False
         if ticket.is_large and self._large >= width.limit - self._reserve(now):
             return False
-        if (count := len(self.running) - self._spares) < width.size:
+        if (count := running - self._spares) < width.size:
             return True
         width.is_wanted = True
-        if ticket.priority > next(iter(self.running)).ticket.priority:
+        oldest = next(iter(self.running))
+        if ticket.priority > oldest.ticket.priority:
             return True
-        return not ticket.is_large and count < min(len(self._long(now)) + FIRST, 2 * len(self._long(now)))
+        if ticket.is_large or oldest.began >= now - LONG:
+            return False
+        before = now - max(LONG, 4 * width.usual_duration)
+        long = sum(each.began < before for each in self.running)
+        return count < min(long + FIRST, 2 * long)
 
     def _reserve(self, now: float) -> int:
         """How many slots large files must leave free."""
         limit = self.width.limit
         return max(1, limit // 8) if limit > 1 and now - self._small_at < RESERVE_FOR else 0
-
-    def _long(self, now: float) -> list[Request]:
-        before = now - max(LONG, 4 * self.width.usual_duration)
-        return list(itertools.takewhile(lambda request: request.began < before, self.running))
 
     def _start(self, request: Request, now: float) -> None:
         if not self.running:
@@ -202,18 +209,17 @@ class Controller:
         return BusyError(self.refusals.cause, retry_after=self.refusals.closed_until - now)
 
     def _turn_away(self, now: float) -> None:
-        queues, self._waiting = self._waiting, {}
-        for request in itertools.chain(*queues.values()):
-            if request.turn and not request.turn.done():
-                request.turn.set_exception(request.ticket.on_closed(self._closed(now)))
+        while self._waiting:
+            for request in self._waiting.popitem()[1]:
+                if request.turn and not request.turn.done():
+                    request.turn.set_exception(request.ticket.on_closed(self._closed(now)))
 
     def _wake_at(self, when: float, now: float) -> None:
-        when = min(when, now + TICK)
         if self._timer:
             if self._timer_at <= when:
                 return
             self._timer.cancel()
-        self._timer_at = when
+        self._timer_at = when = min(when, now + TICK)
         self._timer = asyncio.get_running_loop().call_later(max(when - now, 0.001), self._on_timer)
 
     def _on_timer(self) -> None:
