@@ -41,7 +41,7 @@ def columns(item: WorkItem, now: float) -> tuple[int | None, float, bytes | None
 
 def defer(transaction: Transaction, items: Sequence[int], now: float) -> set[int]:
     """Return those of these items that must wait for another file, and make them wait."""
-    behind = dict(for_all(transaction, _BEHIND, items))
+    behind: dict[int, int] = dict(for_all(transaction, _BEHIND, items))
     for item, earlier in behind.items():
         reason = f"it waits for item {earlier}, an earlier file with the same local path"
         transaction.execute("UPDATE items SET step = ?, error = ? WHERE id = ?", (TURN, reason, item))
