@@ -41,7 +41,8 @@ def _source(own: importlib.metadata.Distribution, extras: list[str]) -> list[str
     origin = json.loads(own.read_text("direct_url.json") or "{}")
     url, wanted = origin.get("url", ""), f"[{','.join(dict.fromkeys(extras))}]"
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"  # the same commit: an extra is no reason to upgrade
+        # The same commit, as an extra is no reason to upgrade. pip records a URL's spaces unquoted.
+        url = f"{vcs['vcs']}+{url.replace(' ', '%20')}@{vcs['commit_id']}"
     elif url.startswith("file:"):
         path = Path(unquote(urlsplit(url).path), origin.get("subdirectory", ""))
         editable = origin.get("dir_info", {}).get("editable", False)

@@ -51,6 +51,7 @@ def _imported(module: str) -> ModuleType:
         return importlib.import_module(f"{__name__}.{module}")
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # each file makes many short-lived objects, and more imports follow
         gc.enable()
 
 

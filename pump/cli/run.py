@@ -108,7 +108,6 @@ async def _serve(pump: Pump, log: logs.Log, drain: bool, pipe: int | None) -> No
         threading.Thread(target=listen, name="pump orders", daemon=True).start()
     _on_signals(stop, lambda: orders.put_nowait(RELOAD))
     gc.freeze()  # what has been imported need never be looked at again
-    gc.set_threshold(20_000)
     beating = contextlib.nullcontext() if pipe is None else running(heartbeat.send(pipe), "heartbeat")
     async with beating, running(obey(), "signals"):  # `obey` first runs when the pump has begun to start
         await pump.run()
