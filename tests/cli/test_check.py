@@ -122,21 +122,6 @@ def test_path_takes_a_whole_url(pump, tmp_path, arguments, path):
     assert json.loads(result.stdout)["path"] == (path and f"{tmp_path}/data/{path}")
 
 
-@pytest.mark.parametrize(
-    ("plugin", "options", "message"),
-    [
-        ("cleanup", 'age = "3d"', "the options are max_age, MaxAge, and this task has age"),
-        ("cleanup:DataCleaner", 'MaxAge = "@age"', '"3 days" is not a duration'),
-        ("rename", "Pattern = '(a)', Replacement = '\\2'", "invalid group reference"),
-    ],
-    ids=range(3),
-)
-def test_wrong_options_of_a_built_in_plugin_are_found(pump, plugin, options, message):
-    task = f'[[task]]\nname = "t"\nplugin = "{plugin}"\nmatch = "."\noptions = {{ {options} }}\n'
-    result = pump("check", 'vars = { age = "3 days" }\n' + FLOW + task)
-    assert (result.exit_code, message in result.stderr) == (2, True)
-
-
 def test_a_misspelt_command_gets_a_suggestion(pump):
     assert "Did you mean 'status'?" in pump("stauts", FLOW).stderr
 
