@@ -31,6 +31,7 @@ _COMMANDS = {
     "tap": ("tap:tap", "Show live announcements, and what the masks say of them."),
     "retry": ("retry:retry", "See and steer the waiting and dead items and jobs."),
     "replay": ("history:replay", "Take a delivered file through its steps again."),
+    "keep": ("keep:keep", "Delete the files whose time is up, or show which they are."),
     "pause": ("steer:pause", "Pause a flow, an origin, or every flow."),
     "resume": ("steer:resume", "Resume what is paused."),
     "drain": ("steer:drain", "Have the running pump finish its backlog and exit."),
