@@ -1,6 +1,7 @@
 """How fast jobs start: a trivial command and a plugin, beside `xargs -P4` on the same number of calls."""
 
 import asyncio
+import compileall
 import resource
 import subprocess
 import sys
@@ -43,6 +44,7 @@ async def time_pump(folder: Path, count: int, program: str, imports: str) -> tup
     """Seconds by the clock and of pump's own CPU, from the start of the task to the end of its last job."""
     (folder / "plugins").mkdir()
     (folder / "plugins/nothing.py").write_text(PLUGIN.format(imports=imports))
+    compileall.compile_dir(folder / "plugins", quiet=1)  # as a first job does, unless that is switched off
     (folder / "settings.toml").write_text(f'[[task]]\nname = "a"\n{program}\nfor_each = "1..{count}"\n')
     settings, done, ended = Settings.load(folder / "settings.toml"), set(), asyncio.Event()
 

@@ -260,6 +260,7 @@ class Server:
             for job in self._jobs.values():
                 job.close()
             output, *inherited = descriptors
+            request["inherited"] = inherited
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.close(output)
@@ -267,7 +268,7 @@ class Server:
                 os.environ[name] = str(inherited[index])
             if report is not None:
                 os.set_inheritable(report, True)
-                command = [sys.executable, *request["options"], __file__, str(report), request["name"]]
+                command = [sys.executable, *request["options"], sys.argv[0], str(report), request["name"]]
                 os.execv(sys.executable, [*command, *request["arguments"]])
         except BaseException as error:
             print(f"could not be started: {error}", file=sys.stderr, flush=True)
@@ -308,16 +309,16 @@ class QuickExit:
 
     def __init__(self) -> None:
         self.succeeded = False
-        self._descriptors: set[str] = set()
+        self._files: set[tuple[int, int]] = set()
         self._modules = 0
         atexit.register(self._exit)  # before any library's, so it is called last
 
-    def begin(self) -> None:
-        self._descriptors = _open_files()
+    def begin(self, inherited: list[int]) -> None:
+        self._files = _files_of([0, 1, 2, *inherited])
         self._modules = len(sys.modules)
 
     def _exit(self) -> None:
-        if self.succeeded and _open_files() <= self._descriptors:
+        if self.succeeded and _files_of(map(int, os.listdir("/proc/self/fd"))) <= self._files:
             sys.stdout.flush()
             sys.stderr.flush()
             while len(sys.modules) > self._modules:  # the job's own objects are finalised as usual
@@ -326,12 +327,13 @@ class QuickExit:
             os._exit(0)
 
 
-def _open_files() -> set[str]:
-    """Each with what it is, since a number is used again."""
+def _files_of(descriptors: Iterable[int]) -> set[tuple[int, int]]:
+    """What they are open on, since a number is used again."""
     found = set()
-    for number in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):  # that of the listing itself
-            found.add(os.readlink(f"/proc/self/fd/{number}"))
+    for number in descriptors:
+        with contextlib.suppress(OSError):  # that of a listing of them
+            file = os.fstat(number)
+            found.add((file.st_dev, file.st_ino))
     return found
 
 
@@ -346,7 +348,7 @@ def main() -> None:
         return
     ending = QuickExit()
     if request := Server(socket.socket(fileno=descriptor)).serve():
-        ending.begin()
+        ending.begin(request["inherited"])
         _run(request["arguments"])
         ending.succeeded = True
 

@@ -9,7 +9,7 @@ import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from pump.processes import fork_server
+from pump.processes import fork_main, fork_server
 from pump.processes.child import ChildProcess
 
 IDLE_LIMIT = 600.0  # then a server ends, and gives its memory back
@@ -91,7 +91,7 @@ class _Server:
         self.expiry: asyncio.TimerHandle | None = None
         # What it has to say of a Python that does not work is the output of its first job.
         options = {"cwd": cwd, "env": env, "stdout": (output := os.dup(output)), "stderr": output}
-        arguments = [*python, fork_server.__file__, str(theirs.fileno())]
+        arguments = [*python, fork_main.__file__, str(theirs.fileno())]
         self.process = ChildProcess(arguments, None, options | {"pass_fds": [theirs.fileno()]})
         self.starting = asyncio.create_task(self.process.started(), name="fork server")
 

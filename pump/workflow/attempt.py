@@ -57,7 +57,7 @@ class Attempt:
         try:
             if self._job.order.scan:
                 return await self._scan()
-            async with launcher.alone(self._job.id, self._task.time_limit, self.progress) as lock:
+            async with launcher.locks.alone(self._job.id, self._task.time_limit, self.progress) as lock:
                 return await self._run(launcher, lock)
         except Interrupted:
             self._interrupted = True
@@ -145,7 +145,8 @@ class Attempt:
                 self._init = start.hello or {}
                 return await launcher.run(start.call, lock, self.answer if start.hello else None, output)
             finally:
-                if not detached.record:  # else it goes with the process
+                # A detached job's goes with its process.
+                if output.has_file and not detached.record:
                     file.unlink(missing_ok=True)
 
     async def _has_damaged_its_file(self) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 import pickle
@@ -13,9 +12,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pump.background import running
-from pump.errors import TransientError
 from pump.processes.child import ChildProcess, Reaper, spawn
 from pump.processes.warm import Fork, WarmPool
+from pump.workflow.job_locks import JobLocks
 from pump.workflow.workers import channel
 
 KEPT_OUTPUT = 16 * 1024
@@ -71,6 +70,10 @@ class LiveOutput:
     def tail(self) -> bytes:
         return bytes(self._tail)
 
+    @property
+    def has_file(self) -> bool:
+        return self._stream is not None
+
     def close(self) -> None:
         self._closed = True
         if self._stream:
@@ -85,7 +88,7 @@ class Launcher:
     """Starts jobs, and sees to it that no attempt runs beside an earlier one of the same job."""
 
     def __init__(self, state: Path) -> None:
-        self._locks = state / "jobs"
+        self.locks = JobLocks(state / "jobs")
         self._reaper = Reaper()
         self._warm = WarmPool()
         self._pipes: set[int] = set()
@@ -95,27 +98,7 @@ class Launcher:
             self._close_pipe(pipe)
         self._reaper.close()
         self._warm.close()
-
-    @contextlib.asynccontextmanager
-    async def alone(self, job: int, timeout: float, on_wait: Callable[[str], None]) -> AsyncIterator[int]:
-        """Hold a lock that the job's processes inherit. It outlasts a crash for as long as they do."""
-        self._locks.mkdir(parents=True, exist_ok=True)
-        file = self._locks / f"{job}.lock"
-        with file.open("ab", buffering=0) as lock:
-            if not _try_lock(lock.fileno()):
-                on_wait(f"waiting for a process from before a crash of pump, which holds {file}")
-                try:
-                    async with asyncio.timeout(timeout):
-                        while not _try_lock(lock.fileno()):
-                            await asyncio.sleep(0.05)
-                except TimeoutError:
-                    raise TransientError(
-                        f"a process from before a crash of pump still holds {file}"
-                    ) from None
-            try:
-                yield lock.fileno()
-            finally:
-                file.unlink(missing_ok=True)
+        self.locks.close()
 
     async def run(self, call: Call, lock: int, answer: Responder | None, output: LiveOutput) -> Exit:
         """With `answer`, the process gets a link. If this is cancelled, the process is ended first."""
@@ -167,14 +150,6 @@ class Launcher:
         asyncio.get_running_loop().remove_reader(pipe)
         self._pipes.remove(pipe)
         os.close(pipe)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextlib.asynccontextmanager

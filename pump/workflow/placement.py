@@ -30,7 +30,8 @@ _WITH_ENVVARS = (
 def launched(settings: Settings, task: Task, launch: Launch) -> Call:
     """The call of a worker whose module and arguments are not those of its task."""
     arguments = [*commands.PYTHON, launch.module, str(settings.file), *launch.args]
-    return Call(arguments, commands.directory(settings), commands.environment(settings), task.time_limit)
+    directory, environment = commands.directory(settings), commands.environment(settings)
+    return Call(arguments, directory, environment, task.time_limit, launch.module)
 
 
 def place(

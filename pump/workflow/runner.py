@@ -100,11 +100,13 @@ class Runner:
         mine = {(job.id, job.claim) for job, _ in self._running.values()}
 
         def work(transaction: Transaction) -> tuple[list[Job], list[int]]:
-            jobs.release(transaction, chain.database.owner, [number for number, _ in mine])
-            now, claims = time.time(), jobs.claims(transaction)
+            now, claims, kept = time.time(), jobs.claims(transaction), [number for number, _ in mine]
+            if any(number not in kept for number, _, _ in claims):
+                jobs.release(transaction, chain.database.owner, kept)
+                claims = jobs.claims(transaction)
             lost = [number for number, _ in mine - {(number, claim) for number, claim, _ in claims}]
             busy, due = Counter(task for _, _, task in claims), []
-            ready = room > 0 and jobs.any_open(transaction)
+            ready = room > 0 and (bool(mine) or jobs.any_open(transaction))
             for task in map(
                 chain.active.__getitem__, chain.active.keys() - runs.paused(transaction) if ready else ()
             ):

@@ -4,13 +4,18 @@ import json
 import subprocess
 import sys
 import textwrap
+import time
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from pump import Kind, SettingsError
 from pump.service.commands.nowcast import launch_worker
 from pump.service.commands.workflow import latest_jobs, read_checklist
+from pump.service.pump import runtime_of
 from pump.workflow.nowcast import Launch
+from pump.workflow.schedules import Schedules
 from tests.servers.ssh_host import SshHost
 from tests.support.process import PumpProcess
 from tests.workflow.support import is_alive, start
@@ -300,3 +305,25 @@ scheduled workers:
 def test_a_wrong_system_is_refused(site, yaml, toml, cause):
     with pytest.raises(SettingsError, match=cause):
         site.configure(write_system(site, more=yaml) + toml)
+
+
+async def test_a_scheduled_worker_fires_in_local_time_and_makes_up_for_nothing(site, monkeypatch):
+    zone = ZoneInfo("Asia/Kathmandu")
+    monkeypatch.setattr("pump.config.nowcast._local_zone", lambda: zone.key)
+    entry = 'scheduled workers:\n  - bay.workers.plots: {every: day, at: "05:15", cmd line opts: daily}'
+    async with site.running(write_system(site, more=entry)) as pump:
+        workflow = runtime_of(pump).workflow
+
+        async def start_at(day, hour, minute):
+            """What the pump's own loop does each second, at a later time."""
+            moment = (datetime.now(zone) + timedelta(days=day)).replace(hour=hour, minute=minute, second=1)
+            await Schedules(workflow.chain).tick(moment.timestamp())
+            await site.idle()
+            return site.notes
+
+        await Schedules(workflow.chain).tick(time.time())
+        assert await start_at(2, 5, 14) == []
+        assert await start_at(2, 5, 15) == ["plots daily"]
+        assert await start_at(5, 5, 20) == ["plots daily"]
+        decided = await site.run_command(latest_jobs, task="next_workers", limit=5)
+    assert [job.state for job in decided] == ["done"]

@@ -10,6 +10,7 @@ from pump import Kind
 from pump.service.commands.workflow import start_task
 from tests.support.waiting import eventually_async
 from tests.workflow.support import is_alive, start, task
+from tests.workflow.test_nowcast import launch, write_system
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each job is a new interpreter")
 
@@ -135,3 +136,16 @@ async def test_a_fork_ends_as_an_interpreter_does(site):
         site.write("leave")
         await run(site, 1)
     assert site.notes == [*["thread", "handler"] * 3, "unclosed"]
+
+
+async def test_a_systems_worker_that_is_not_detached_starts_warm(site):
+    settings = write_system(site) + task("plots", "detach = false", 'env = { PYTHONPATH = "site-packages" }')
+    site.write("site-packages/library.py", MARK)
+    file = site.directory / "plugins/bay/workers/plots.py"
+    file.write_text(
+        "import library\n" + file.read_text().replace("{args.word}", "{library.PID == os.getpid()}")
+    )
+    async with site.running(settings):
+        for _ in range(2):
+            await launch(site, "plots")
+    assert site.notes == ["plots True", "plots False"]

@@ -3,11 +3,11 @@
 It sends lines of JSON. The answers are pickled, so that the dates in a `config` stay dates.
 """
 
+import _thread  # `threading` would add to the start and the end of each fork
 import json
 import os
 import pickle
 import socket
-import threading
 from typing import Any
 
 VARIABLE = "PUMP_LINK"  # holds the socket's descriptor
@@ -28,8 +28,8 @@ class WorkerChannel:
         connection.set_inheritable(False)
         self._connection = connection
         self._answers = connection.makefile("rb")
-        self._asking = threading.Lock()
-        self._sending = threading.RLock()  # a signal handler may log
+        self._asking = _thread.allocate_lock()
+        self._sending = _thread.RLock()  # a signal handler may log
 
     @classmethod
     def inherited(cls) -> "WorkerChannel | None":
