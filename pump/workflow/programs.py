@@ -3,20 +3,23 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from pump.background import in_thread
 from pump.config.nowcast import DECIDER
 from pump.config.settings import Settings
-from pump.config.tasks import Task
+from pump.config.tasks import Task, variable
 from pump.errors import PermanentError, explain
 from pump.processes.child import spawn
 from pump.workflow import commands
 from pump.workflow.launcher import Call
 from pump.workflow.placement import place
+from pump.workflow.plugins.options import OPTIONS, option_mistakes
 
 IMPORT_LIMIT = 120.0
 
@@ -26,6 +29,11 @@ async def problems(settings: Settings) -> list[str]:
     local = [task for task in settings.task if task.active and not task.host]
     missing = await in_thread(
         lambda: [f'task "{t.name}": {why}' for t in local for why in _missing(settings, t)]
+    )
+    missing += await in_thread(
+        lambda: [
+            f'task "{t.name}": {why}' for t in settings.task if t.active for why in _options(settings, t)
+        ]
     )
     tasks = [task for task in local if not task.has_own_environment]
     missing += await _system_errors(settings)
@@ -59,6 +67,17 @@ def _missing(settings: Settings, task: Task) -> Iterator[str]:
             yield f'there is no program "{program}" that can be run'
     if task.java and not variables.get("CLASSPATH") and not _has_class(settings.plugins, task.java):
         yield f'no jar in {settings.plugins or "a plugins folder"} has the class "{task.java}"'
+
+
+def _options(settings: Settings, task: Task) -> Iterator[str]:
+    """What is wrong with the options of a built-in plugin. A user's module of its name comes first."""
+    module, colon, _ = (task.plugin or "").partition(":")
+    if module in OPTIONS and not (colon and PathFinder.find_spec(module, [str(settings.plugins), *sys.path])):
+        values = {
+            name: value if (found := variable(value, settings.vars)) is None else found
+            for name, value in task.options.items()
+        }
+        yield from option_mistakes(OPTIONS[module], values)
 
 
 def _has_class(folder: Path | None, name: str) -> bool:
