@@ -40,7 +40,10 @@ class _Part(BaseModel):
     """A part of the YAML file. The keys that pump does not read are the workers' own."""
 
     model_config = ConfigDict(
-        frozen=True, hide_input_in_errors=True, alias_generator=lambda name: name.replace("_", " ")
+        frozen=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+        alias_generator=lambda name: name.replace("_", " "),
     )
 
 
