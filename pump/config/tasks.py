@@ -150,8 +150,12 @@ class Task(TaskOrSet, Placement):
         return self.timeout or (86_400 if self.worker else 3600)
 
     @property
+    def cleans_up(self) -> bool:
+        return self.plugin in _CLEAN_UP
+
+    @property
     def repeats(self) -> bool:
-        return self.plugin in _CLEAN_UP if self.repeat is None else self.repeat
+        return self.cleans_up if self.repeat is None else self.repeat
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -216,7 +220,7 @@ class Task(TaskOrSet, Placement):
             self.java.lower().endswith(".jar") or not re.fullmatch(r"[\w$]+(\.[\w$]+)*", self.java)
         ):
             raise ValueError(f'"{self.java}" is not the name of a class, such as "org.example.Crop"')
-        if self.plugin in _CLEAN_UP and not self.match:
+        if self.cleans_up and not self.match:
             raise ValueError("say which files may be deleted with match; for all of them, match = '.'")
         if self.worker and not all(part.isidentifier() for part in self.worker.split(".")):
             raise ValueError(f'"{self.worker}" is not the name of a module, such as "workers.to_netcdf"')
