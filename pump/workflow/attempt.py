@@ -91,6 +91,8 @@ class Attempt:
         paths, local_path = self._files()
         # Only a job that has been claimed before can have a process, whatever the settings now say.
         found = await self._detached.find() if self._job.claim > 1 or self._may_detach() else None
+        if found:
+            await self._chain().commit(lambda transaction: jobs.keep_start(transaction, self._job))
         self._events.emit(
             self._job.event(Kind.JOB_STARTED, "found again" if found else "", self._job.attempts)
         )

@@ -15,6 +15,7 @@ from pump.service.commands.retries import drop_items
 from pump.service.commands.runs import cancel_task
 from pump.service.commands.workflow import latest_jobs, start_task
 from pump.workflow.launcher import output_file
+from tests.servers.base import PROJECT
 from tests.servers.relay import Relay
 from tests.servers.ssh_host import SshHost
 from tests.support.waiting import eventually_async
@@ -66,15 +67,36 @@ async def last_job(site):
 async def test_a_job_goes_on_through_a_stop_and_is_found_again(site, host, long_job):
     async with site.running(long_job):
         job, pid = await begin(site)
+        started = (await last_job(site)).started
     assert is_alive(pid)
     async with site.running():
         assert (await site.sees(Kind.JOB_STARTED, 2))[1].detail == "found again"
+        assert (await last_job(site)).started == started
         site.write("open")
         await site.sees(Kind.JOB_DONE)
         assert (await last_job(site)).output == "one\ntwo\n"
         await eventually_async(lambda: not output_file(site.settings.state, job.id).exists())
     assert site.notes == ["start", "end"]
     assert not [*site.settings.state.glob("detached/*/"), *host.directory.glob(f"**/t-{job.id}-*/output")]
+
+
+def test_a_job_outlives_a_restart_as_the_shipped_unit_makes_it(site):
+    """With `KillMode=process`, systemd signals the main process alone."""
+    lines = (PROJECT / "settings/pump.service").read_text().splitlines()
+    unit = dict(line.split("=", 1) for line in lines if "=" in line)
+    assert unit["KillMode"] == "process" and "ExecStop" not in unit
+    site.program("long", LONG)
+    with site.process('[[task]]\nname = "t"\ncommand = ["./long"]\ndetach = true') as pump:
+        try:
+            assert pump.command("task rerun", "t", "date=20250131", "--no-wait").returncode == 0
+            pump.eventually(lambda: site.notes)
+            pump.signal(signal.SIGTERM)
+            assert pump.wait(int(unit["TimeoutStopSec"])) == 0
+            pump.start()
+            pump.wait_for_log("found again")
+        finally:
+            site.write("open")
+        pump.eventually(lambda: site.notes == ["start", "end"])
 
 
 async def test_the_time_limit_holds_while_pump_is_away(site, long_job):

@@ -34,7 +34,7 @@ from pump.routing.versions import digest
 
 LOCK = "workflow"  # for every change to jobs, outcomes and sets: one may lead to any other
 
-_JOB = "id, run, root, task, item, flow, subject, record, claim, attempts, due"
+_JOB = "id, run, root, task, item, flow, subject, record, claim, attempts, due, started"
 
 
 class JobState(StrEnum):
@@ -85,6 +85,7 @@ class Job(msgspec.Struct, frozen=True):
     claim: int
     attempts: int
     due: float
+    started: float | None = None  # its last attempt, before this claim
     damage: str = ""  # why its order cannot be read, if so: it then fails without being run
 
     def event(self, kind: Kind, detail: str = "", attempts: int = 0) -> Event:
@@ -152,11 +153,11 @@ def select(transaction: Transaction, where: str, *parameters: object) -> list[Jo
 
 
 def _job(row: Row) -> Job:
-    number, run, root, task, item, flow, subject, record, claim, attempts, due = row
+    number, run, root, task, item, flow, subject, record, claim, attempts, due, started = row
     order, damage = decode(JobSpec, record), ""
     if isinstance(order, Undecodable):
         order, damage = JobSpec(alone=True), str(order)
-    return Job(number, run, root, task, item, flow, subject, order, claim, attempts, due, damage)
+    return Job(number, run, root, task, item, flow, subject, order, claim, attempts, due, started, damage)
 
 
 def find(transaction: Transaction, job: int) -> Job | None:
@@ -228,6 +229,12 @@ def claim(transaction: Transaction, owner: str, jobs: Sequence[Job], now: float)
     sql = "UPDATE jobs SET owner = ?, claim = claim + 1, changed = ?, started = ? WHERE id IN ({})"
     for_all(transaction, sql, [job.id for job in jobs], owner, now, now)
     return [msgspec.structs.replace(job, claim=job.claim + 1) for job in jobs]
+
+
+def keep_start(transaction: Transaction, job: Job) -> None:
+    """The claim has found the last attempt still under way, so that one's start stands."""
+    sql = "UPDATE jobs SET started = ? WHERE id = ? AND claim = ?"
+    transaction.execute(sql, (job.started, job.id, job.claim))
 
 
 def is_claimed(transaction: Transaction, job: Job) -> bool:

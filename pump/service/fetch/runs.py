@@ -9,12 +9,14 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from pump.background import wait_for
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.logins import netrc_logins
 from pump.config.settings import Settings
-from pump.errors import PumpError, UnavailableError, explain
+from pump.errors import PumpError, SettingsError, UnavailableError, explain
 from pump.events import Event, Kind
 from pump.journal import open_journal
 from pump.routing.origins import Trust
@@ -28,6 +30,14 @@ from pump.service.pump import Pump, runtime_of
 from pump.service.waiting import Waiter, whole_pump
 
 POLL = 0.25
+_AWS_VARIABLES = {
+    "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    "access_key": ("AWS_ACCESS_KEY_ID",),
+    "secret_key": ("AWS_SECRET_ACCESS_KEY",),
+    "session_token": ("AWS_SESSION_TOKEN",),
+    "aws_credentials": ("AWS_PROFILE",),
+}
 
 Show = Callable[[Tally], None]
 
@@ -36,7 +46,11 @@ async def fetch_alone(files: Sequence[File], flow: Flow, tally: Tally, show: Sho
     """Fetch with a journal that is kept for the flow's directory, in the user's cache."""
     with _state_for(flow.root or "") as state:
         # The flow is added unchecked: it may write in the home directory, since the URLs are the user's own.
-        settings = Settings(state=state, remote=_remotes(files)).model_copy(update={"flow": (flow,)})
+        try:
+            settings = Settings(state=state, remote=_remotes(files)).model_copy(update={"flow": (flow,)})
+        except ValidationError as error:  # all else has been checked
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise SettingsError(f"the AWS_ variables cannot be used: {cause}") from None
         async with open_journal(settings) as journal:
             landed = await EarlierRuns(journal).prepare(CommandContext(settings, journal), files)
         async with Pump(settings) as pump:
@@ -138,4 +152,16 @@ def _remotes(files: Sequence[File]) -> list[dict[str, object]]:
     urls = {Endpoint.parse(file.origin) for file in files if not file.origin.startswith("file:")}
     with contextlib.suppress(UnavailableError):  # it is reported when a server needs it
         urls |= {Endpoint("https", host, 443) for host in netrc_logins()}
-    return [{"url": url, "netrc": url.scheme != "http"} for url in urls]
+    return [
+        {"url": url} | (_bucket() if url.scheme == "s3" else {"netrc": url.scheme != "http"}) for url in urls
+    ]
+
+
+def _bucket() -> dict[str, object]:
+    """The keys of an `s3://` remote, from the variables that AWS's own tools read."""
+    keys = {
+        key: next(filter(None, map(os.environ.get, names)), None) for key, names in _AWS_VARIABLES.items()
+    }
+    if keys["access_key"]:  # keys come before a profile, as they do there
+        del keys["aws_credentials"]
+    return {key: value for key, value in keys.items() if value}
