@@ -1,5 +1,6 @@
 """What the adapters have in common about paths, versions, listings and temporary names."""
 
+import abc
 import asyncio
 import contextlib
 import hashlib
@@ -10,11 +11,11 @@ import socket
 import time
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, Interrupted, PermanentError, TransientError, UnavailableError
-from pump.transfer.base import Fence, Sink
+from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.listing import Folder as Folder
 from pump.transfer.listing import Tree
 from pump.transfer.network import tell_size
@@ -146,6 +147,38 @@ class NamedUploads(Protocol):
         temporary: str | None = None,
     ) -> None:
         """`temporary` is a path from the file's directory. It may be the file's own name."""
+
+
+class Rereadable(abc.ABC):
+    """The chunks of an upload, if they can be read a second time, so that a client need not keep them."""
+
+    size: int
+
+    @abc.abstractmethod
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+    @abc.abstractmethod
+    async def read_again(self, offset: int, size: int) -> bytes:
+        """Return just so many bytes, or raise TransientError."""
+
+
+@runtime_checkable
+class Renames(Protocol):
+    """A server on which a file can be given another name."""
+
+    async def rename(self, url: str, new_url: str, *, replace: bool) -> None:
+        """Without `replace`, have the server refuse a name that is taken, if its protocol can."""
+
+
+@runtime_checkable
+class Versions(Protocol):
+    """A server that can delete a file on condition that it is one version."""
+
+    async def find(self, url: str) -> Entry | None:
+        """One file as a listing would show it, or None if it is not there."""
+
+    async def remove_version(self, url: str, tag: str) -> None:
+        """Remove a file if it still has this tag."""
 
 
 class NotCreatedError(TransientError):

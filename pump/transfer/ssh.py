@@ -26,6 +26,12 @@ class MissingError(NotFoundError):
     """The server has no such file."""
 
 
+def refusal(about: Endpoint, error: asyncssh.SFTPError) -> TransientError:
+    if isinstance(error, asyncssh.SFTPNoSuchFile | asyncssh.SFTPNoSuchPath):
+        return MissingError(f"{about}: no such file")
+    return TransientError(f"{about}: the server says {error.reason!r}")
+
+
 class SftpSession:
     """One SFTP session, with a deadline on each call."""
 
@@ -42,10 +48,8 @@ class SftpSession:
             async with asyncio.timeout(self._timeout):
                 return await request
         except (OSError, asyncssh.Error) as error:
-            if isinstance(error, asyncssh.SFTPNoSuchFile | asyncssh.SFTPNoSuchPath):
-                raise MissingError(f"{about}: no such file") from None
             if isinstance(error, asyncssh.SFTPError) and not isinstance(error, BROKEN):
-                raise TransientError(f"{about}: the server says {error.reason!r}") from None
+                raise refusal(about, error) from None
             # The server answers in order, so whatever waits behind this request is stuck as well.
             self.abort()
             raise CutError(f"{about}: {network.reason(error)}") from None

@@ -84,7 +84,7 @@ async def test_a_file_keeps_its_path_below_the_flows_directory(site):
 async def test_a_limited_upload_pays_for_every_byte_and_shows_no_name_until_it_is_whole(site, monkeypatch):
     out, paid = site.directory / "out", []
 
-    async def spend(self, n_bytes):
+    async def spend(self, n_bytes, **options):
         paid.append((n_bytes, (out / "a").exists()))
 
     monkeypatch.setattr(Throttle, "spend", spend)
@@ -99,7 +99,7 @@ async def test_a_limited_upload_pays_for_every_byte_and_shows_no_name_until_it_i
 async def test_a_watched_file_that_is_rewritten_during_its_upload_never_arrives_mixed(site, monkeypatch):
     out, file, seen = site.directory / "out", write(site.inbox / "a", LARGE, OLD), []
 
-    async def rewrite_once(self, n_bytes):
+    async def rewrite_once(self, n_bytes, **options):
         if not seen:
             write(file, LARGE[::-1], OLD)
         seen.append((out / "a").exists())

@@ -4,9 +4,10 @@ import re
 import pytest
 
 from pump.config.endpoint import Endpoint
-from pump.errors import BusyError, PermanentError, ServerError, TransientError, UnavailableError
+from pump.errors import BusyError, PermanentError, ServerError, UnavailableError
 from pump.testing.contracts.transfers import fetch
-from pump.transfer.s3 import PART
+from pump.transfer.s3.bucket import RefusedError
+from pump.transfer.s3.parts import PART
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
 from tests.transfer.support import answer, chunks
@@ -25,14 +26,14 @@ async def test_only_the_remote_decides_on_keys_and_server(scripted, connect, mon
         await fetch(connect({"url": "s3://bucket", "endpoint": server.url, **keys}), "s3://bucket/a") == b"a"
     )
     assert "environment" not in server.requests[0]
-    assert ("x-amz-credential=declared" in server.requests[0].lower()) == bool(keys)
+    assert ("credential=declared" in server.requests[0].lower()) == bool(keys)
     assert other.requests == []
 
 
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
-        (answer(403, b"<Code>AccessDenied</Code>"), TransientError),
+        (answer(403, b"<Code>AccessDenied</Code>"), RefusedError),
         (answer(500), ServerError),
         (answer(503, b"<Code>SlowDown</Code>"), BusyError),
         (answer(301), UnavailableError),

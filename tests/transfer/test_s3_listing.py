@@ -1,7 +1,7 @@
 """A key that is no path costs only itself."""
 
 from pump.config.endpoint import Endpoint
-from pump.transfer import s3_listing
+from pump.transfer import Entry
 from pump.transfer.listing import Unreadable
 from tests.transfer.support import answer
 from tests.transfer.test_contract import Bucket
@@ -19,7 +19,7 @@ def page(keys, prefixes=(), token=""):
 
 async def test_the_rest_of_a_directory_with_an_unfit_key_is_listed(scripted, connect):
     first = page(["d/a"], ["d//", "d/e/"], "next")
-    server = await scripted(page(["d/a"], ["d//", "d/e/"]), first, page(["d/z"]))
+    server = await scripted(first, page(["d/z"]))
     client = connect({"url": "s3://bucket", "endpoint": server.url}).get(Endpoint.parse("s3://bucket"))
     entries, subdirectories = await client.list("s3://bucket/d/", recursive=True).read("")
     assert [(entry.path, isinstance(entry, Unreadable)) for entry in entries] == [
@@ -31,13 +31,15 @@ async def test_the_rest_of_a_directory_with_an_unfit_key_is_listed(scripted, con
     assert "continuation-token=next" in server.requests[-1]
 
 
-async def test_a_real_server_takes_the_signature_and_lists_what_obstore_does(bucket, connect):
+async def test_a_real_server_takes_the_signature_and_lists_what_another_client_does(bucket, connect):
     place = Bucket(bucket)
     for name in ("é d/a b+c", "é d/e/f"):
         place.put(name, b"x")
     directory = Endpoint.parse(place.url("é d/"))
     client = connect(place.remote).get(directory)
-    own = await s3_listing.read_folder(directory, lambda query: client._query_bucket(directory, query))
-    entries, _ = await client.list(place.url("é d/"), recursive=True).read("")
-    assert own == (entries, ["e"])
-    assert [entry.path for entry in entries] == ["a b+c"]
+    entries, subdirectories = await client.list(place.url("é d/"), recursive=True).read("")
+    [meta] = bucket.store.list_with_delimiter("é d")["objects"]
+    assert entries == [Entry("a b+c", 1, meta["last_modified"].timestamp(), meta["e_tag"])]
+    assert subdirectories == ["e/"]
+    assert (await client.find(place.url("é d/a b+c"))).tag == meta["e_tag"]
+    assert await client.find(place.url("é d/a")) is None

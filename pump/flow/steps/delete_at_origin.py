@@ -1,26 +1,19 @@
 """The `delete_at_origin` step, which makes a move of a flow that watches or polls."""
 
-import contextlib
 import os
-import posixpath
 import stat
-from urllib.parse import quote
 
 from pump.announcement import Announcement
 from pump.background import in_thread
-from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
-from pump.config.sources import PollSettings, WatchSettings, with_password
-from pump.errors import NotFoundError, TransientError, explain, unless_gone
+from pump.config.sources import PollSettings, WatchSettings
+from pump.errors import TransientError, explain, unless_gone
+from pump.flow.steps.delete_remote import RemoteDeleter, aside_of
 from pump.fs import atomic, tree
 from pump.fs.hashing import hash_file
 from pump.item import FileUse, Step, WorkItem
 from pump.routing.origins import Trust
-from pump.sources.directory.poll import tree_of
-from pump.transfer import Clients, Entry, Uploads
-from pump.transfer.files import temporary_path
-from pump.transfer.listing import Unreadable
-from pump.transfer.throttle import within
+from pump.transfer import Clients
 
 NAME = "delete_at_origin"
 
@@ -28,6 +21,7 @@ NAME = "delete_at_origin"
 def delete_step(flow: Flow, clients: Clients) -> Step:
     """Make the step. Progress is saved first, so that no earlier step needs the origin's file again."""
     places = {s.base_url: s for s in flow.source if isinstance(s, WatchSettings | PollSettings)}
+    deleters: dict[str, RemoteDeleter] = {}
 
     async def delete(item: WorkItem) -> None:
         announcement = item.announcement
@@ -42,7 +36,9 @@ def delete_step(flow: Flow, clients: Clients) -> Step:
         except OSError as error:
             raise TransientError(f"the origin's file stays: {explain(error)}") from None
         if isinstance(place, PollSettings) and place.url.scheme != "file":
-            await _delete_remote(place, announcement, clients)
+            if place.base_url not in deleters:
+                deleters[place.base_url] = RemoteDeleter(place, clients)
+            await deleters[place.base_url].delete(announcement)
 
     return Step(NAME, delete, checkpoint=True, file=FileUse.NONE if flow.send else FileUse.READS)
 
@@ -59,7 +55,7 @@ def _delete_local(root: str, announcement: Announcement, marker: str | None) -> 
     path = os.path.join(root, announcement.rel_path)
     if not tree.confine(root, os.path.dirname(path)):
         return
-    aside = temporary_path(Endpoint("file", path=path), NAME)
+    aside = aside_of(path)
     _delete_or_restore(aside, path, announcement)  # a crash may have left one
     if _is_version(path, announcement):
         if marker:
@@ -85,43 +81,3 @@ def _is_version(path: str, announcement: Announcement, *, by_content: bool = Tru
         ):
             return checksum is None or hash_file(path, checksum.method).checksum == checksum
     return False
-
-
-async def _delete_remote(place: PollSettings, announcement: Announcement, clients: Clients) -> None:
-    """No protocol deletes on a condition, so the look and the deletion follow each other at once."""
-    client, path = clients.get(place.url), announcement.rel_path
-    assert isinstance(client, Uploads)
-    url = with_password(f"{str(place.url).removesuffix('/')}/{quote(path)}", place.url.password)
-    files = tree_of(client, place)
-
-    async def look() -> Entry | None:
-        if files.batch and announcement.mtime is not None:
-            [found] = await files.describe([Entry(path)])
-            if found and found.mtime is not None:
-                return found
-        directory = posixpath.dirname(path)
-        with contextlib.suppress(NotFoundError):
-            entries, _ = await files.read(directory and f"{directory}/")
-            found = next((entry for entry in entries if entry.path == path), None)
-            doubt = next((entry for entry in entries if isinstance(entry, Unreadable)), None)
-            if doubt and not found:
-                raise TransientError(f"the origin's file stays: {doubt.reason}")
-            return (await files.describe([found]))[0] if found and found.mtime is None else found
-        return None
-
-    async def delete() -> None:
-        found = await look()
-        if isinstance(found, Unreadable):
-            raise TransientError(f"the origin's file stays: {found.reason}")
-        if found and (found.size, found.mtime, found.tag) == (
-            announcement.size,
-            announcement.mtime,
-            announcement.tag,
-        ):
-            if found.mtime is None and found.tag is None:
-                raise TransientError(f"the origin's file stays: the server gives no time for {path}")
-            if place.marker:
-                await client.remove(url + quote(place.marker))
-            await client.remove(url)
-
-    await within(clients.throttle(place.url), delete)

@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
-import stat
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import BinaryIO, cast
+from collections.abc import AsyncIterator
+from typing import cast
 from urllib.parse import quote, unquote
 
 from pump.announcement import Checksum, Operation
@@ -18,14 +16,13 @@ from pump.config.outputs import Send
 from pump.errors import CutError, DirectoryError, TransientError, UnavailableError
 from pump.flow.context import Context
 from pump.flow.mirror import changes
+from pump.flow.steps.outgoing import OutgoingFile
 from pump.flow.steps.owners import RemotePathOwners, address, sent_from
 from pump.fs.mounts import Mounts
 from pump.item import FileUse, WorkItem
 from pump.journal.outputs import sends
 from pump.transfer import Directories, Fence, Links, Uploads
 from pump.transfer.files import NamedUploads, TemporaryNameError
-
-CHUNK = 512 * 1024
 
 
 class UploadOutput:
@@ -154,10 +151,13 @@ class UploadOutput:
             self._throttle,
         ):
             self._refuse_if_stopped()
-            file, status = await in_thread(_open, path)
-            with file:
-                async with contextlib.aclosing(self._chunks(file, status, expected)) as chunks:
-                    await self._send(url, chunks, status.st_mtime, fence)
+            file = await in_thread(self._open, path, expected)
+            with contextlib.closing(file):
+                await self._send(url, file, file.mtime, fence)
+
+    def _open(self, path: str, expected: Checksum | None) -> OutgoingFile:
+        # S3 has no login but that of each request, which is signed only when its bytes have been read.
+        return OutgoingFile(path, expected, self._throttle, is_logged_in=self._settings.url.scheme != "s3")
 
     async def _send(self, url: str, chunks: AsyncIterator[bytes], mtime: float, fence: Fence | None) -> None:
         try:
@@ -176,27 +176,6 @@ class UploadOutput:
     def _refuse_if_stopped(self) -> None:
         if time.monotonic() < self._stopped_until:
             raise UnavailableError(self._stopped)
-
-    async def _chunks(
-        self, file: BinaryIO, status: os.stat_result, expected: Checksum | None
-    ) -> AsyncGenerator[bytes, None]:
-        """A file that has changed raises at its end, so the upload never gets its final name."""
-        digest = hashlib.new(expected.method) if expected else None
-
-        def read() -> bytes:
-            chunk = file.read(self._throttle.chunk_size(CHUNK))
-            if digest:
-                digest.update(chunk)
-            return chunk
-
-        while chunk := await in_thread(read):
-            await self._throttle.spend(len(chunk))
-            yield chunk
-        now = await in_thread(os.fstat, file.fileno())
-        if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
-            raise TransientError(f"{file.name} changed while it was being sent")
-        if expected and digest and digest.digest() != expected.digest:
-            raise TransientError(f"{file.name} has changed since it was announced")
 
     @contextlib.asynccontextmanager
     async def _in_place_of_a_directory(self, url: str, fence: Fence | None) -> AsyncIterator[None]:
@@ -268,20 +247,3 @@ class UploadOutput:
         for below in reversed(contents):
             path = f"{item.old_location}/{below}"
             await self._remove(self._url(item, path), item, path)
-
-
-def _open(path: str) -> tuple[BinaryIO, os.stat_result]:
-    try:
-        if stat.S_ISREG(os.lstat(path).st_mode):
-            with contextlib.ExitStack() as on_failure:
-                file = on_failure.enter_context(open(path, "rb", buffering=0, opener=_open_no_link))
-                status = os.fstat(file.fileno())
-                on_failure.pop_all()
-            return file, status
-    except OSError as error:
-        raise TransientError(f"cannot read {path}: {error.strerror}") from None
-    raise TransientError(f"{path} is not a plain file")
-
-
-def _open_no_link(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -67,7 +67,7 @@ class BrokerSource:
         self._prefetch = context.flow.batch
         self._store = context.store(BROKER_NAMESPACE + flow)
         self._events = context.events
-        self._broker = open_broker(settings, remotes)
+        self._broker = open_broker(settings, remotes, context.clients.logins)
         self._mapper = mapper_of(settings, context.flow)[1] if settings.map else None
         self._alarmed: set[str] = set()
         self._overflowing = False

@@ -6,6 +6,7 @@ import dataclasses
 import posixpath
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import PurePosixPath
 
 from pump.config.endpoint import Endpoint
@@ -113,6 +114,12 @@ class FtpClient:
         except NotFoundError:
             return False
         return any(entry.path == name for entry in entries)
+
+    async def rename(self, url: str, new_url: str, *, replace: bool) -> None:
+        """FTP leaves it to the server whether a name that is taken is replaced."""
+        source, new = files.parse_target(url), files.parse_target(new_url)
+        async with self._session(UrlPolicy()) as session:
+            await _rename(session, source, source.path, new.path)
 
     async def remove_temporary(self, url: str, token: str) -> None:
         target = files.parse_target(url)
@@ -222,12 +229,13 @@ async def _set_time(session: FtpSession, target: Endpoint, path: str, mtime: flo
         await session.ask_all(target, [f"MFMT {stamp} {path}", f"MDTM {stamp} {path}"])
 
 
+async def _rename(session: FtpSession, about: Endpoint, old: str, new: str) -> None:
+    await session.command(about, f"RNFR {old}", "3")
+    await session.command(about, f"RNTO {new}")
+
+
 async def _put_in_place(session: FtpSession, upload: Upload, *, tells_sizes: bool) -> None:
     target = upload.target
-
-    async def rename(old: str, new: str) -> None:
-        await session.command(target, f"RNFR {old}", "3")
-        await session.command(target, f"RNTO {new}")
 
     async def is_file(path: str) -> bool:
         if tells_sizes:
@@ -242,4 +250,4 @@ async def _put_in_place(session: FtpSession, upload: Upload, *, tells_sizes: boo
     async def remove(path: str) -> None:
         await session.command(target, f"DELE {path}")
 
-    await upload.put_in_place(rename, is_file, is_directory, remove)
+    await upload.put_in_place(partial(_rename, session, target), is_file, is_directory, remove)
