@@ -22,7 +22,7 @@ def stamp_of(path: str) -> FileStat | None:
 def scan(settings: Settings, base: str, wanted: Callable[[str], object]) -> dict[str, FileStat]:
     """The plain files whose path below `base` is wanted, oldest first. pump's own are never among them."""
     base = os.path.join(base, "")
-    own = {os.path.realpath(path) for path in (settings.state, settings.plugins, settings.file) if path}
+    own = {os.path.realpath(path) for path in (settings.state, settings.plugins, *settings.files) if path}
     real, found, pending = os.path.realpath(base), {}, [base]
     while pending:
         with unless_gone(), os.scandir(pending.pop()) as entries:
