@@ -54,7 +54,7 @@ def _file(server: Endpoint, remote: Remote, clients: Clients) -> Client:
 HTTP = TransferType(open=_http)
 SFTP = TransferType(open=_sftp)
 FTP = TransferType(open=_ftp, modules=("aioftp",), extra="ftp")
-S3 = TransferType(open=_s3, remote=S3Remote, modules=("obstore",), extra="s3")
+S3 = TransferType(open=_s3, remote=S3Remote)
 FILE = TransferType(open=_file)
 
 FILE_SERVER = DestinationType()
