@@ -58,9 +58,12 @@ def saved(document: Document) -> tuple[Path, Outline] | None:
 def save(document: Document, settings: Settings) -> None:
     """Save the outline, if the state directory is there. One that is lost or torn is only made again."""
     with contextlib.suppress(OSError):
-        (settings.state / FILE).write_bytes(msgspec.json.encode((_digest(document), Outline.of(settings))))
+        (settings.state / FILE).unlink(missing_ok=True)  # under sudo, a link must not be written through
+        with (settings.state / FILE).open("xb") as stream:
+            stream.write(msgspec.json.encode((_digest(document), Outline.of(settings))))
 
 
 def _digest(document: Document) -> str:
     system = document.path_of("nowcast").read_bytes() if "nowcast" in document.table else b""
-    return hashlib.sha256(os.fsencode(repr((document.table, document.entries))) + system).hexdigest()
+    files = [document.path, *document.included]
+    return hashlib.sha256(os.fsencode(repr((document.table, files))) + system).hexdigest()

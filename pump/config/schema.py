@@ -136,13 +136,37 @@ class _Writer:
         item = self._value(arguments[0])
         if fixed and Ellipsis not in arguments:
             return {"type": "array", "items": item, "minItems": len(arguments), "maxItems": len(arguments)}
+        if one_or_more and "$ref" in item:  # with anyOf, an editor would mark the whole list for one mistake
+            return {"type": ["array", "object"], "items": item, "if": {"type": "object"}, "then": item}
         return _any_of([{"type": "array", "items": item}, *[item] * one_or_more])
 
     def _instance(self, kind: Any) -> Schema:
         if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
             return _TEXT  # a path, a URL, a pattern, a template, a secret or a time zone
         words = [_choice(tuple(presets()), any_case=True)] if kind is Map else []
-        return _any_of([*map(self._reference, _kinds(kind)), *words])
+        kinds = list(dict.fromkeys(_kinds(kind)))
+        return _any_of([self._one_of(kind, kinds) if len(kinds) > 1 else self._reference(kind), *words])
+
+    def _one_of(self, base: type[BaseModel], kinds: list[type[BaseModel]]) -> Schema:
+        """A key that no kind has is refused by itself, so that an editor marks only that."""
+        references = list(map(self._reference, kinds))
+        keys: dict[str, list[Schema]] = {}
+        for kind in kinds:
+            for key, schema in self.definitions[self._names[kind]]["properties"].items():
+                keys.setdefault(key, []).append(schema)
+        self.definitions[name := f"Any{base.__name__}"] = {
+            "type": "object",
+            "properties": {
+                key: each[0]
+                if all(one == each[0] for one in each)
+                else {"anyOf": each, "description": each[0]["description"]}
+                for key, each in keys.items()
+            },
+            "additionalProperties": False,
+            "if": {"propertyNames": {"enum": list(keys)}},
+            "then": {"anyOf": references},
+        }
+        return {"$ref": f"#/definitions/{name}"}
 
     def _reference(self, model: type[BaseModel]) -> Schema:
         if model not in self._names:
