@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 4 * 1024 * 1024
 UNKNOWN_KEY = "unknown_key"  # the type of a mistake whose message names the key itself
+UNSET = "pump_unset_variable"  # stands in for a value, so that the rest can be checked
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _BEFORE_PASSWORD = re.compile(r"\w+://[^/:]*:")
@@ -83,7 +84,7 @@ def expand(value: Any, unset: Callable[[Place, str], None], place: Place = ()) -
             form = _SR3_DATES.get(found[2])
             hint = f": for the date in a directory, write {{now:{form}}}, with no $" if form else ""
             unset(place, f"the environment variable {found[2]} is not set{hint}")
-            return found[2]
+            return UNSET
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
@@ -103,6 +104,11 @@ def describe(error: ValidationError, table: dict[str, Any], file: str | os.PathL
     """One line for each mistake."""
     lines = (f"{locate(file, table, place_of(mistake))}: {cause_of(mistake)}" for mistake in error.errors())
     return "\n".join(dict.fromkeys(lines))
+
+
+def joined(mistakes: Iterable[str]) -> str:
+    """One line for each mistake, but for those that only follow from an unset variable."""
+    return "\n".join(line for line in dict.fromkeys(mistakes) if UNSET not in line)
 
 
 def place_of(mistake: ErrorDetails) -> Place:

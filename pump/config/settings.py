@@ -84,7 +84,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
                 document.with_file, rest._conflicts(whole=bool(rest._document and rest._document.complete))
             )
         if lines or rest is None:
-            raise InvalidSettings("\n".join(dict.fromkeys(lines)), rest)
+            raise InvalidSettings(loader.joined(lines), rest)
         return rest
 
     @classmethod

@@ -55,6 +55,11 @@ class Template:
     def require_fields(self, known: Collection[str]) -> None:
         """Raise ValueError if the template uses a field that will not be there to fill it."""
         if unknown := sorted(self.fields.difference(known)):
+            if f"${{{unknown[0]}" in self.text and "now" in known:
+                raise ValueError(
+                    f'"{self.text}": ${{{unknown[0]}}} is of sr3: for a date, write {{now:%Y%m%d}} or '
+                    "{published:%Y%m%d}, with no $"
+                )
             names = ", ".join(sorted(known)) or "none"
             raise ValueError(f'"{self.text}": unknown field {{{unknown[0]}}} (known here: {names})')
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pump import registry, workflow
 from pump.background import Thread
 from pump.config.flow import Flow
+from pump.config.loader import joined
 from pump.config.settings import InvalidSettings, Settings
 from pump.config.sources import PollSettings, WatchSettings
 from pump.errors import SettingsError
@@ -29,7 +30,7 @@ def load(file: str) -> Settings:
             raise
         found = map(rest.with_file, (*_of_flows(rest), *_found_slowly(rest, programs=True)))
         warnings = (f"warning: {warning}" for warning in warnings_of(rest))
-        raise SettingsError("\n".join((str(error), *found, *warnings))) from None
+        raise SettingsError(joined((str(error), *found, *warnings))) from None
 
 
 def preflight(settings: Settings, *, programs: bool = True) -> None:

@@ -79,9 +79,12 @@ def test_one_mistake_is_not_told_again_by_what_depends_on_it(pump):
         (FLOW.replace("data", "data/${YYYYMMDD}"), "write {now:%Y%m%d}"),
         (FLOW.replace('= "f"', '=\u00a0"f"'), "there is a no-break space (U+00A0): type a plain space"),
         (FLOW.replace('"f"', "\u201cf\u201d"), "type a plain quote"),
+        (FLOW.replace("data", "data/${%Y%m%d}"), "write {now:%Y%m%d}"),
+        ('[[task]]\nname = "t"\ncommand = ["${UNSET_NAME}"]', "UNSET_NAME is not set"),
+        ('include = "${UNSET_NAME}/*.toml"', "UNSET_NAME is not set"),
         (f"```toml\n{FLOW}```\n", "a Markdown fence"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_newcomers_mistake_gets_its_cure(pump, text, message):
     result = pump("check", text)
@@ -120,6 +123,21 @@ def test_path_takes_a_whole_url(pump, tmp_path, arguments, path):
     masks = "[[flow.mask]]\naccept = '/get$'\nfilename = '{query[file]}'\n[[flow.mask]]\naccept = '//host/'"
     result = pump("check", FLOW + masks, "--json", "--path", *arguments)
     assert json.loads(result.stdout)["path"] == (path and f"{tmp_path}/data/{path}")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "options", "message"),
+    [
+        ("cleanup", 'age = "3d"', "the options are max_age, MaxAge, and this task has age"),
+        ("cleanup:DataCleaner", 'MaxAge = "@age"', '"3 days" is not a duration'),
+        ("rename", "Pattern = '(a)', Replacement = '\\2'", "invalid group reference"),
+    ],
+    ids=range(3),
+)
+def test_wrong_options_of_a_built_in_plugin_are_found(pump, plugin, options, message):
+    task = f'[[task]]\nname = "t"\nplugin = "{plugin}"\nmatch = "."\noptions = {{ {options} }}\n'
+    result = pump("check", 'vars = { age = "3 days" }\n' + FLOW + task)
+    assert (result.exit_code, message in result.stderr) == (2, True)
 
 
 def test_a_misspelt_command_gets_a_suggestion(pump):

@@ -1,6 +1,10 @@
+import json
+import signal
+
 import pytest
 
 from pump import Pump, Settings, SettingsError
+from tests.support.process import PumpProcess
 
 
 def flow(name, more=""):
@@ -96,3 +100,20 @@ async def test_a_reload_sees_added_and_removed_files(load, tmp_path):
         (tmp_path / "feeds/c.toml").write_text(flow("c"))
         assert sorted(await pump.reload()) == ["b", "c"]
         assert list((await pump.status()).flows) == ["a", "c"]
+
+
+def test_instances_see_included_files_and_their_reload(tmp_path, database):
+    (tmp_path / "feeds").mkdir()
+    (tmp_path / "feeds/a.toml").write_text(flow("a"))
+
+    def flows():
+        pumps = json.loads(pump.command("status", "--json").stdout)["pumps"]
+        return [each["flows"] for each in pumps]
+
+    with PumpProcess(
+        tmp_path, f'journal = "{database.url}"\ninstances = 2\ninclude = "feeds/*.toml"'
+    ) as pump:
+        pump.eventually(lambda: flows() == [["a"]] * 2)
+        (tmp_path / "feeds/b.toml").write_text(flow("b"))
+        pump.signal(signal.SIGHUP)
+        pump.eventually(lambda: flows() == [["a", "b"]] * 2)
