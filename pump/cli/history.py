@@ -38,6 +38,8 @@ def why(settings: Settings, text: str, flow: str | None, limit: int, as_json: bo
         total = f"{'' if found.complete else 'at least '}{found.total:,}"
         advice = "the dead and waiting first, then the latest. Narrow the text, or raise --limit"
         click.echo(f"\nThese are {limit} of {total}: {advice}.", err=True)
+    if not stories and text in settings.in_order:
+        raise PumpError(f'No file matches "{text}". For that task or set, see `pump runs`.')
     if all(story.url == DAMAGED for story in stories):
         raise PumpError(
             f'Nothing in the history matches "{hide_secrets(text)}". '
