@@ -9,13 +9,11 @@ from pump.background import in_thread
 from pump.config.sets import FileSet
 from pump.config.settings import Settings
 from pump.config.tasks import Task
-from pump.config.triggers import Key, agree
+from pump.config.triggers import Key, agree, describe
 from pump.item import WorkItem
 from pump.journal.database import Database, Transaction
 from pump.journal.workflow import jobs, sets
 from pump.journal.workflow.jobs import Job
-
-_CLEANUP = ("cleanup", "cleanup:DataCleaner")
 
 Resolver = Callable[[str], str]
 # A file's path, and the path at which it landed. The two are the same unless a task has renamed it.
@@ -81,16 +79,13 @@ class _Workflow:
         # Those of items are left out, since their items have the same files.
         for job in jobs.select(transaction, "state IN ('open', 'held', 'dead') AND item = 0"):
             task = settings.tasks.get(job.task)
-            if not (task and task.plugin in _CLEANUP):
+            if not (task and task.cleans_up):
                 self._jobs.append((job, task))
         for name, keys in self._keys.items():
             following = set(settings.downstream(name))
-            # A job that has files of its own needs no others.
-            keys += [
-                (job.order.key, f"job {job.id}")
-                for job, _ in self._jobs
-                if job.task in following and not job.order.paths
-            ]
+            # Even a job for one file counts for the whole key, since what follows it may read them all.
+            by_key = {describe(job.order.key): job for job, _ in self._jobs if job.task in following}
+            keys += [(job.order.key, f"job {job.id}") for job in by_key.values()]
 
     @functools.cached_property
     def _files(self) -> dict[str, str]:
