@@ -37,18 +37,24 @@ class FtpClient:
         source = files.parse(url)
         policy.check(source)
         before: Stat | None = None
+        offer: str | None = None
 
         async def look(session: FtpSession) -> None:
-            nonlocal before
-            before = await _stat(session, source, source.path)
+            """Ask for the data connection's port in the same round trip."""
+            nonlocal before, offer
+            passive = [self._dialect.passive] if self._dialect.passive else []
+            size, mtime, *offers = await session.ask_all(source, [*_stat_commands(source.path), *passive])
+            before, offer = Stat(parse_size(size), parse_time(mtime)), offers[0] if offers else None
 
         async with self._session(policy, look) as session, _naming_missing_files():
-            before = before or await _stat(session, source, source.path)
+            if before is None:
+                await look(session)
+            assert before
             version = files.version_of(*before)
             offset = files.resume_at(sink, version)
             if offset and await session.ask_all(source, ["REST 0"], expected="3") == [None]:
                 offset = 0  # this server cannot resume
-            async with session.transfer(source, f"RETR {source.path}", offset) as data:
+            async with session.transfer(source, f"RETR {source.path}", offset, offer) as data:
                 await sink.start(offset=offset, version=version, mtime=before.mtime)
                 files.expect(sink, before.size, announced=size)
                 while chunk := await data.read():
@@ -184,8 +190,12 @@ class FtpClient:
         return session
 
 
+def _stat_commands(path: str) -> list[str]:
+    return [f"SIZE {path}", f"MDTM {path}"]
+
+
 async def _stat(session: FtpSession, about: Endpoint, path: str) -> Stat:
-    size, mtime = await session.ask_all(about, [f"SIZE {path}", f"MDTM {path}"])
+    size, mtime = await session.ask_all(about, _stat_commands(path))
     return Stat(parse_size(size), parse_time(mtime))
 
 

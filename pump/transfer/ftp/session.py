@@ -16,11 +16,13 @@ from pump.config.remote import Remote
 from pump.errors import BusyError, CutError, LoginError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
+from pump.transfer.ftp.channel import Channel
 
 T = TypeVar("T")
 
 CHUNK = 256 * 2**10
 PIPELINE = 64
+MOST_LINES = 10_000  # of one reply
 IMPLICIT_TLS_PORT = 990
 EPSV_TIMEOUT = 5.0  # for the first data connection, which a firewall may drop in silence
 _AT_ITS_LIMIT = re.compile(r"too many|maximum|limit", re.IGNORECASE)
@@ -50,7 +52,7 @@ class _NoPortError(TransientError):
 class FtpSession:
     """One logged-in FTP connection.
 
-    aioftp speaks Latin-1 here, which stands for the bytes themselves: a name need not be UTF-8.
+    Its text is Latin-1, which stands for the bytes themselves: a name need not be UTF-8.
     """
 
     def __init__(self, server: Endpoint, remote: Remote, dialect: Dialect) -> None:
@@ -58,7 +60,8 @@ class FtpSession:
         self.last_reply = ""  # with all its lines
         self._server = server
         self._remote = remote
-        self._ftp = aioftp.BaseClient(encoding="latin-1")
+        self._control: Channel | None = None
+        self._clock = asyncio.get_running_loop().time
         self.address = ""
         self.in_step = False  # whether the next reply will be the next command's
 
@@ -68,9 +71,8 @@ class FtpSession:
         addresses = await network.resolve(server.host, policy, remote.timeout)
         try:
             await network.reach(addresses, session._log_in, remote.timeout)
-        except aioftp.StatusCodeError as error:
-            code = error.received_codes[-1]
-            said = f"{code}{error.info[-1]}"
+        except RefusedError as error:
+            code, said = error.code, f"{error.code} {error.text}"
             busy = code == "421" or _AT_ITS_LIMIT.search(said)
             kind = BusyError if busy else LoginError if code == "530" else UnavailableError
             raise kind(f"cannot log in to {server}: the server says {said!r}") from None
@@ -80,33 +82,40 @@ class FtpSession:
         return session
 
     async def _log_in(self, address: str) -> None:
-        server, ftp = self._server, self._ftp
+        server = self._server
         user, password = self._remote.login(server)
-        user, password = _encode(user or "anonymous"), _encode(password or "anonymous@")
         self.address = address
         try:
-            await ftp.connect(address, server.port)
+            self._control = control = await Channel.open(address, server.port)
             secure = server.scheme == "ftps"
             if secure and server.port == IMPLICIT_TLS_PORT:
-                await ftp.stream.start_tls(tls.context(self._remote), server.host)
-            await ftp.command(None, "220", "120")
+                await control.start_tls(tls.context(self._remote), server.host)
+            while await self._login_step(None, "220", "120") == "120":
+                pass
             if secure and server.port != IMPLICIT_TLS_PORT:
-                await ftp.command("AUTH TLS", "234")
-                await ftp.stream.start_tls(tls.context(self._remote), server.host)
-            code, _ = await ftp.command(f"USER {user}", ("230", "331"))
-            if code == "331":
-                await ftp.command(f"PASS {password}", ("230", "202"), censor_after=len("PASS "))
+                await self._login_step("AUTH TLS", "234")
+                await control.start_tls(tls.context(self._remote), server.host)
+            if await self._login_step(f"USER {user or 'anonymous'}", "230", "331") == "331":
+                await self._login_step(f"PASS {password or 'anonymous@'}", "230", "202")
             for command in ("PBSZ 0", "PROT P", "TYPE I") if secure else ("TYPE I",):
-                await ftp.command(command, "2xx")
-            ftp.stream.throttles.clear()  # they limit nothing, and their accounts cost more than a reply
+                await self._login_step(command, "2")
         except BaseException:
             self.abort()
             raise
 
+    async def _login_step(self, command: str | None, *expected: str) -> str:
+        """Return the reply's code. The connection's own errors pass through."""
+        if command:
+            self._send([command])
+        code, lines = await self._read_reply()
+        if not code.startswith(expected):
+            raise RefusedError(self._server, code, lines[-1].strip())
+        return code
+
     def abort(self) -> None:
         self.in_step = False
-        with contextlib.suppress(ConnectionError):  # never connected
-            self._ftp.stream.writer.transport.abort()
+        if self._control:
+            self._control.transport.abort()
 
     async def command(self, about: Endpoint, command: str, expected: str = "2") -> str:
         """The text of the reply, whose code must start with `expected`."""
@@ -132,26 +141,30 @@ class FtpSession:
 
     @contextlib.asynccontextmanager
     async def transfer(
-        self, about: Endpoint, command: str, offset: int = 0
+        self, about: Endpoint, command: str, offset: int = 0, offer: str | None = None
     ) -> AsyncIterator["DataConnection"]:
-        """Run a command that needs a data connection. It has worked only if the server says so at the end."""
-        reader, writer = await self._connect_for_data(about)
+        """Run a command that needs a data connection. It has worked only if the server says so at the end.
+
+        `offer` is the reply to the dialect's passive command, if that has just been sent.
+        """
+        assert self._control
+        data = await self._connect_for_data(about, offer)
         try:
             if offset:
                 await self.command(about, f"REST {offset}", "3")
             await self.command(about, command, "1")
             self.in_step = False
-            if secured := self._ftp.stream.writer.get_extra_info("ssl_object"):
+            if secured := self._control.transport.get_extra_info("ssl_object"):
                 # Servers shake hands only after the command, and want the control connection's TLS session.
                 context = aioftp.SSLSessionBoundContext(
                     secured.context.protocol, secured.context, secured.session
                 )
-                await self.call(about, writer.start_tls(context, server_hostname=self._server.host))
-            yield DataConnection(self, about, reader, writer)
-            writer.close()
+                await self._call(about, data.start_tls(context, self._server.host))
+            yield DataConnection(self, about, data)
+            data.transport.close()
             await self._finish(about)
         finally:
-            writer.transport.abort()
+            data.transport.abort()
 
     async def _finish(self, about: Endpoint) -> None:
         try:
@@ -159,33 +172,35 @@ class FtpSession:
         except RefusedError as error:
             raise (CutError(str(error)) if error.code == "426" else error) from None
 
-    async def _connect_for_data(self, about: Endpoint) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """Try EPSV and then PASV, or the one that has worked before."""
+    async def _connect_for_data(self, about: Endpoint, offer: str | None) -> Channel:
+        """Try EPSV and then PASV, or the one that has worked before.
+
+        Always connect to the control connection's address: the one in a PASV reply could be anybody's.
+        """
         dialect = self.dialect
         if dialect.passive is None:
             with contextlib.suppress(OSError, _NoPortError):
-                port = await self._passive_port(about, "EPSV")
+                port = await self._passive_port(about, "EPSV", None)
                 async with asyncio.timeout(min(EPSV_TIMEOUT, self._remote.timeout)):
-                    streams = await self._connect(port)
+                    data = await Channel.open(self.address, port)
                 dialect.passive = "EPSV"
-                return streams
+                return data
+            offer = None
         command = dialect.passive or "PASV"
         try:
-            streams = await self.call(about, self._connect(await self._passive_port(about, command)))
+            port = await self._passive_port(about, command, offer)
+            data = await self._call(about, Channel.open(self.address, port))
         except TransientError:
             dialect.passive = None
             raise
         dialect.passive = command
-        return streams
+        return data
 
-    def _connect(self, port: int) -> Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
-        """Always to the control connection's address: the one in a PASV reply could be anybody's."""
-        return asyncio.open_connection(self.address, port, limit=CHUNK)
-
-    async def _passive_port(self, about: Endpoint, command: str) -> int:
-        parse = self._ftp.parse_epsv_response if command == "EPSV" else self._ftp.parse_pasv_response
+    async def _passive_port(self, about: Endpoint, command: str, offer: str | None) -> int:
+        client = aioftp.BaseClient
+        parse = client.parse_epsv_response if command == "EPSV" else client.parse_pasv_response
         try:
-            port: int = parse(await self.command(about, command))[1]
+            port: int = parse(offer or await self.command(about, command))[1]
         except (ValueError, IndexError):
             port = 0
         except RefusedError as error:
@@ -196,14 +211,18 @@ class FtpSession:
 
     def _send(self, commands: list[str]) -> None:
         """There are few enough not to wait for room, and the wait for their replies has the deadline."""
-        lines = "".join(f"{_encode(command)}\r\n" for command in commands)
+        assert self._control
+        lines = b"".join(map(_encode, commands))
         self.in_step = False
-        if not self._ftp.stream.writer.is_closing():  # else reading the reply tells
-            self._ftp.stream.writer.write(lines.encode("latin-1"))
+        if not self._control.transport.is_closing():  # else reading the reply tells
+            self._control.transport.write(lines)
 
     async def _reply(self, about: Endpoint, expected: str) -> str:
-        code, lines = await self.call(about, self._ftp.parse_response())
-        text: str = lines[-1].strip()
+        try:
+            code, lines = await self._read_reply()
+        except (OSError, ValueError) as error:
+            raise self.cut(about, error) from None
+        text = lines[-1].strip()
         self.last_reply = " ".join(lines)
         if code == "421":
             raise BusyError(f"{self._server} is closing the connection: {text!r}")
@@ -212,41 +231,59 @@ class FtpSession:
             raise RefusedError(about, code, text)
         return text
 
-    async def call(self, about: Endpoint, call: Awaitable[T]) -> T:
+    async def _read_reply(self) -> tuple[str, list[str]]:
+        """A reply's code, and its lines without that. After "211-", it goes on up to "211 "."""
+        assert self._control
+        deadline, code, lines = self.deadline(), "", list[str]()
+        while len(lines) < MOST_LINES:
+            line = (await self._control.read_line(deadline)).decode("latin-1").rstrip()
+            if not code and len(line) >= 3 and line[:3].isdecimal():
+                code = line[:3]
+            has_code = bool(code) and line.startswith(code)
+            lines.append(line[3:].removeprefix("-") if has_code else line)
+            if has_code and line[3:4] != "-":
+                return code, lines
+        raise ValueError("the server's reply has no end")
+
+    async def _call(self, about: Endpoint, call: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self._remote.timeout):
                 return await call
-        except (OSError, ValueError, aioftp.StatusCodeError) as error:
-            self.abort()
-            raise CutError(f"{about}: {network.reason(error)}") from None
+        except (OSError, ValueError) as error:
+            raise self.cut(about, error) from None
+
+    def deadline(self) -> float:
+        return self._clock() + self._remote.timeout
+
+    def cut(self, about: Endpoint, error: Exception) -> CutError:
+        """End the session, since one of its connections has failed. Return the error to raise."""
+        self.abort()
+        return CutError(f"{about}: {network.reason(error)}")
 
 
 class DataConnection:
     """A data connection, with a deadline on each piece."""
 
-    def __init__(
-        self, session: FtpSession, about: Endpoint, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    def __init__(self, session: FtpSession, about: Endpoint, channel: Channel) -> None:
         self._session = session
         self._about = about
-        self._reader = reader
-        self._writer = writer
+        self._channel = channel
 
     async def read(self) -> bytes:
-        return await self._session.call(self._about, self._reader.read(4 * CHUNK))
+        try:
+            return await self._channel.read(self._session.deadline())
+        except OSError as error:
+            raise self._session.cut(self._about, error) from None
 
     async def write(self, chunk: bytes) -> None:
-        for start in range(0, len(chunk), CHUNK):
-            await self._session.call(self._about, self._write(chunk[start : start + CHUNK]))
-
-    async def _write(self, piece: bytes) -> None:
-        if self._writer.is_closing():  # uvloop would raise RuntimeError
-            raise ConnectionResetError
-        self._writer.write(piece)
-        await self._writer.drain()
+        try:
+            for start in range(0, len(chunk), CHUNK):
+                await self._channel.write(chunk[start : start + CHUNK], self._session.deadline())
+        except OSError as error:
+            raise self._session.cut(self._about, error) from None
 
 
-def _encode(text: str) -> str:
+def _encode(text: str) -> bytes:
     if "\r" in text or "\n" in text:
         raise PermanentError("FTP cannot carry a name or a password that holds a line break")
-    return os.fsencode(text).decode("latin-1")
+    return os.fsencode(text) + b"\r\n"
