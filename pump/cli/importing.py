@@ -54,8 +54,9 @@ def import_command(
         return _print(convert(paths[0], component, version))
     group = Group(configurations(paths), component, version, folder or Path.cwd())
     if folder:
-        files = group.files()
-        _write(folder, list(files.items()), group.logins.passwords if copy_passwords else {})
+        passwords = group.logins.passwords if copy_passwords else {}
+        files = group.files(passwords)
+        _write(folder, list(files.items()), passwords)
         click.echo(f"Wrote {folder / next(reversed(files))} and {len(files) - 1} more.")
         click.echo("The top of each says what is left to do.")
     else:

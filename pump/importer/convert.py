@@ -53,7 +53,7 @@ def convert(file: Path, component: str | None = None, version: int | None = None
     keep_removals_apart([(config, conversion.tables, conversion.models)])
     check_remotes(logins, file)
     top = {"plugins": conversion.plugins, "housekeeping": conversion.housekeeping}
-    return conversion.text(top | {"remote": logins.remotes, "flow": conversion.tables}, logins.notes)
+    return conversion.text(top | {"remote": logins.remotes, "flow": conversion.tables}, logins.notes())
 
 
 def flow_name(file: Path) -> str:

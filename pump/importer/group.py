@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pump.config.types import parse_duration
@@ -124,15 +124,18 @@ class Group:
 
     def text(self) -> str:
         """Return one settings file with every flow that can run."""
-        return "\n".join([self._main(self._top()), *map(_part, self.ready.values())])
+        return "\n".join([self._main(self._top(), self.logins.notes()), *map(_part, self.ready.values())])
 
-    def files(self) -> dict[str, str]:
-        """Return a file for each configuration, and last the one that includes those that can run."""
+    def files(self, password_files: Collection[str]) -> dict[str, str]:
+        """Return a file for each configuration, and last the one that includes those that can run.
+
+        `password_files` are those that will be written beside them.
+        """
         top = {"include": tuple(f"{name}.toml" for name in self.ready)} | self._top()
         waiting = ", ".join(f"{name}.toml" for name in self._all if name not in self.ready)
         more = [f"when they are fit to run, add these to `include`: {waiting}"] if waiting else []
         parts = {f"{name}.toml": _part(each) for name, each in self._all.items()}
-        return parts | {f"{MAIN}.toml": self._main(top, more)}
+        return parts | {f"{MAIN}.toml": self._main(top, more + self.logins.notes(password_files))}
 
     def _top(self) -> Table:
         every = self._all.values()
@@ -147,14 +150,14 @@ class Group:
             "remote": self.logins.remotes,
         }
 
-    def _main(self, top: Table, more: Sequence[str] = ()) -> str:
+    def _main(self, top: Table, to_do: list[str]) -> str:
         body = "\n".join(table_lines(top)).lstrip()
         disabled = [str(each.config.file) for each in self._all.values() if each.config.is_disabled]
         lines = [
             *comment("Imported from Sarracenia. The notes on each configuration are above its flows."),
             *notes.section("Left out:", self.left_out),
             *notes.section("Left out, since Sarracenia has them disabled:", disabled),
-            *notes.section(notes.TO_DO, [*more, *self.logins.notes, *unset_variables(body)]),
+            *notes.section(notes.TO_DO, to_do + unset_variables(body)),
         ]
         return "\n".join([*lines, *(("", body) if body else ()), ""])
 

@@ -85,17 +85,21 @@ class Logins:
             elif url.scheme in registry.BROKERS.built_in:
                 self._known.append(url)
             elif url.scheme in registry.TRANSFERS.built_in:
-                self._add_options(line, self._remote(line, url), " ".join(words))
+                self._add_options(line, url, " ".join(words))
             else:
                 line.note(f"pump has no {url.scheme}:// transfers")
 
-    @property
-    def notes(self) -> list[str]:
-        keys = {"password_file": "password", "token_file": "token"}
-        files = [(keys[key], each["url"], each[key]) for each in self.remotes for key in keys if key in each]
-        return [
-            *(note for line in self._lines for note in notes_of(line)),
-            *(f"the {what} for {url} is read from {file}, beside the settings" for what, url, file in files),
+    def notes(self, written: Collection[str] = ()) -> list[str]:
+        """Say what is left to do, if these of the password files are written already."""
+        files = (
+            (what, remote["url"], remote.get(f"{what}_file"))
+            for remote in self.remotes
+            for what in ("password", "token")
+        )
+        return [note for line in self._lines for note in notes_of(line)] + [
+            f"if a flow uses {url}, put its {what} in {file}, beside the settings"
+            for what, url, file in files
+            if file and file not in written
         ]
 
     @property
@@ -105,6 +109,8 @@ class Logins:
     def login(self, line: ConfigLine) -> Url:
         """A broker's URL, with the user that sr3 would log in as."""
         url = url_of(line, registry.BROKERS.built_in)
+        if line.version == 2 and url.path.strip("/"):  # there, the slash is part of the virtual host's name
+            url = url._replace(path=f"/%2F{url.path[1:]}")
         if url.user:
             return url
         if url.scheme.startswith("amqp"):
@@ -158,14 +164,17 @@ class Logins:
         if url.password:
             self.passwords[name] = unquote(url.password)
 
-    def _add_options(self, line: ConfigLine, remote: Table, options: str) -> None:
+    def _add_options(self, line: ConfigLine, url: Url, options: str) -> None:
+        remote = self._remote(line, url)
         for option in filter(None, map(str.strip, options.split(","))):
             name, _, value = map(str.strip, option.partition("="))
             if name in ("ssh_keyfile", "s3_endpoint"):
                 remote["key" if name == "ssh_keyfile" else "endpoint"] = re.sub(r"\$(\w+)", r"${\1}", value)
             elif name in ("bearer_token", "bt"):
-                remote["token_file"] = file = _file_name(remote["url"], "token")
-                self.passwords[file] = option.partition("=")[2].strip()
+                prefix = str(url).rstrip("/")  # a server may want another token for each path
+                file = _file_name(prefix, "token")
+                self._remotes.setdefault(prefix, {"url": prefix})["token_file"] = file
+                self.passwords[file] = value
             elif name == "s3_session_token":
                 line.note(f"set `session_token` in the [[remote]] for {remote['url']}")
             elif name in ("tls", "prot_p", "implicit_ftps"):

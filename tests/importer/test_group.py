@@ -51,13 +51,22 @@ def test_a_tree_is_printed_as_one_file(home, tree):
     (file := home.path / "all.toml").write_text(pump("import", tree).stdout)
     assert set(checked(file)) == NAMES
     assert "SECRET" not in file.read_text()
+    assert "put its password in amqps-me@example.org.password" in file.read_text()
 
 
 def test_passwords_are_copied_on_request_for_their_owner_alone(home, tree):
     assert "SECRET" not in pump("import", tree, "--to", home.path / "out", "--copy-passwords").output
+    assert "To do" not in (home.path / "out/pump.toml").read_text()
     api, broker = Settings.load(home.path / "out/pump.toml").remote
     assert (broker.login(broker.url), api.token_file.read_text()) == (("me", "SECRET#"), "SECRET==")
     assert {file.stat().st_mode & 0o777 for file in (broker.password_file, api.token_file)} == {0o600}
+
+
+def test_each_path_of_a_server_keeps_its_own_token(home, tree):
+    home.write("credentials.conf", "https://api.example.org/a/ bt=one\nhttps://api.example.org/b/ bt=two")
+    pump("import", tree, "--to", home.path / "out", "--copy-passwords")
+    remotes = Settings.load(home.path / "out/pump.toml").remote[:2]
+    assert {each.url.path: each.token_file.read_text() for each in remotes} == {"/a": "one", "/b": "two"}
 
 
 def test_what_cannot_run_is_named_and_holds_up_nothing_else(home, tree):

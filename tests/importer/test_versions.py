@@ -69,6 +69,12 @@ def test_values_are_read_as_version_2_reads_them(home):
     assert flow["operations"] == ["create", "remove", "rename"]
 
 
+@pytest.mark.parametrize(("tree", "path"), [("sarra", "//feeds"), ("sr3", "/feeds")])
+def test_a_virtual_host_keeps_its_slash_in_version_2(home, tree, path):
+    home.convert(f"broker amqp://a/feeds\n{MASKS}", tree=tree)
+    assert home.settings.flow[0].source[0].url.path == path
+
+
 def test_a_random_queue_name_is_found_in_version_2s_cache(home):
     home.write("../../.cache/sarra/subscribe/case/sr_subscribe.case.anonymous.qname", "q_anonymous.12.34")
     assert home.convert(BROKER + MASKS, tree="sarra")["source"][0]["queue"] == "q_anonymous.12.34"
