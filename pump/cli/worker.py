@@ -12,6 +12,7 @@ from pump.cli.common import settings_argument
 from pump.config.nowcast import LOCALHOST
 from pump.config.settings import Settings
 from pump.config.tasks import Task
+from pump.config.types import suggest
 from pump.errors import PumpError, SettingsError, explain, printable
 from pump.journal.workflow.job_admin import JobView
 from pump.last_line import with_last_line
@@ -46,6 +47,9 @@ def worker(settings: Settings, module: str, args: tuple[str, ...], host: str, wa
     elif host != LOCALHOST:
         raise SettingsError("--host is for a worker of the message registry, without --debug")
     else:
+        if system and not name and "." not in module:
+            hint = suggest(module, system.workers)
+            click.echo(printable(f'"{module}" is not in the message registry{hint}'), err=True)
         declared = (task for task in settings.task if task.worker == module and not task.host)
         _become(settings, next(declared, None) or settings.tasks.get(name or "") or _task(module), launch)
 

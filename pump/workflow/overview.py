@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from pump.config.nowcast import DECIDER
 from pump.config.sets import FileSet
 from pump.config.tasks import Task
 from pump.config.triggers import Key, agree, comparable, describe
@@ -197,8 +198,12 @@ class _Overview:
             return replace(step, detail=f"for {', '.join(words)}")
         if task.schedule:
             return replace(step, detail=f'for its schedule, "{task.schedule}"')
-        in_a_flow = flows_of(task, self._chain.settings.flow)
-        return replace(step, detail="for a file" if in_a_flow else "to be started by hand")
+        settings = self._chain.settings
+        if flows_of(task, settings.flow):
+            return replace(step, detail="for a file")
+        if settings.system and task.name in (*settings.system.workers, DECIDER):
+            return replace(step, detail="for a message" if task.name == DECIDER else "to be launched")
+        return replace(step, detail="to be started by hand")
 
     def _is_unlikely(self, entry: tuple[str, str], key: Key) -> bool:
         """Whether an outcome does not come for this key when all goes well."""
