@@ -8,6 +8,9 @@ rig.finish()                         # the promise holds, pump still works, and 
 import json
 import subprocess
 
+from click.testing import CliRunner
+
+from pump.cli import main
 from tests.support.checker import LEDGER, Checker
 from tests.support.feed import Feed, v02, v03
 from tests.support.process import PUMP, PumpProcess
@@ -100,7 +103,13 @@ class Rig:
 
     def unfinished(self):
         """The waiting and dead items."""
-        return json.loads(self.command("retry", "list", "--json"))
+        words = ["retry", "list", "--json"]
+        if self._wrapper:  # the state directory may be in its mount namespace
+            return json.loads(self.command(*words))
+        # Tests poll this, and a new process for each look would take most of their time.
+        result = CliRunner().invoke(main, [*words, str(self.pump.settings)], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
 
     def settle(self, timeout=60):
         self.checker.settle(self.pump.eventually, timeout)
