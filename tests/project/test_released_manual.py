@@ -7,6 +7,7 @@ git archive --output manual-0.1.0.tar.gz 6c3f4e0 README.md 'docs/*.md' settings
 import contextlib
 import gzip
 import json
+import os
 import re
 import runpy
 import shlex
@@ -299,6 +300,8 @@ def test_a_running_pump_is_watched_and_steered(home, vhost, nginx, stack):
     pump.wait_for_log("delivered http")
 
     assert "observations" in pump_command("pump status settings.toml")
+    with Process([*PUMP, "top", "settings.toml"], home / "top.log", os.environ | {"FORCE_COLOR": "1"}) as top:
+        top.wait_for_log("observations")
     status = json.loads(pump_command("pump status settings.toml --json"))
     assert set(status) >= {"running", "healthy", "state", "pumps", "absent", "sets", "jobs"}
     table = re.search(r"(?s)\| Keys \| Hold \|.*?\n\n", FILES["docs/operating.md"])[0]
