@@ -10,6 +10,7 @@ from pump.config import outline
 from pump.config.document import Document
 from pump.errors import InUseError, PumpError
 from pump.journal import open_local_journal
+from pump.journal.engines.sqlite import require_version
 from pump.monitor.saved_status import add_workflow, saved_flows
 from pump.monitor.status import Status
 from pump.service import control
@@ -27,11 +28,13 @@ async def read_status(file: str, within: float) -> Status:
                 return status
 
     from pump.config.settings import Settings
-    from pump.service.commands import status as command
 
     settings = Settings.from_document(document)
     async with asyncio.timeout(within):
-        status = await control.run_command(settings, command.read_status)
+        if not (status := await _by_outline(settings.state, outline.Outline.of(settings))):
+            from pump.service.commands import status as command
+
+            status = await control.run_command(settings, command.read_status)
     outline.save(document, settings)
     return status
 
@@ -41,6 +44,7 @@ async def _by_outline(state: Path, known: outline.Outline) -> Status | None:
     if connection := await control.connect(state):
         return msgspec.convert(await control.ask(connection, control.Request("read_status", {})), Status)
     if not known.shared:
+        require_version()
         with contextlib.suppress(InUseError):
             async with open_local_journal(state) as journal:
                 status = await saved_flows(journal, known.flows)

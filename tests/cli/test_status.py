@@ -1,13 +1,17 @@
+import asyncio
 import json
 import subprocess
 import sys
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
 from pump import Pump, Settings
 from pump.background import in_thread
 from pump.cli import main
+from pump.service.commands.status import read_status
+from pump.service.control import run_command
 from tests.support.waiting import eventually_async
 
 SETTINGS = """
@@ -71,9 +75,10 @@ async def test_a_running_pump_gives_a_line_for_each_healthy_flow_without_pydanti
 
 def test_a_stopped_pump_gives_the_same_status_without_pydantic(file):
     assert pump("sets", file, "--backfill", "date=20270101").exit_code == 0
+    expected = msgspec.to_builtins(asyncio.run(run_command(Settings.load(file), read_status)))
     first, again = json.loads(pump("status", file, "--json").stdout), probe("status", file, "--json")
     assert (again.returncode, again.stderr) == (1, "False\n")
-    assert json.loads(again.stdout) | {"time": 0} == first | {"time": 0}
+    assert json.loads(again.stdout) | {"time": 0} == first | {"time": 0} == expected | {"time": 0}
     assert [each["required"] for each in first["sets"]] == [2]
 
 
