@@ -36,6 +36,7 @@ async def test_only_the_remote_decides_on_keys_and_server(scripted, connect, mon
         (answer(403, b"<Code>AccessDenied</Code>"), RefusedError),
         (answer(500), ServerError),
         (answer(503, b"<Code>SlowDown</Code>"), BusyError),
+        (answer(400, b"<Code>AuthorizationHeaderMalformed</Code>"), UnavailableError),
         (answer(301), UnavailableError),
     ],
 )

@@ -4,22 +4,22 @@ import asyncio
 import hashlib
 import os
 import tracemalloc
+from urllib.parse import parse_qsl, quote
 
 import pytest
 from aiohttp import web
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.utils import percent_encode
 
 from pump import Kind, logins
-from pump.aws import Keys
 from pump.config.endpoint import Endpoint
 from pump.errors import BusyError, CutError, ServerError, TransientError
 from pump.flow.steps.outgoing import OutgoingFile
 from pump.transfer import Clients
 from pump.transfer.limits.controller import Controller
 from pump.transfer.s3 import parts
-from pump.transfer.s3.signature import canonical_query, signed_headers
 from tests.servers.base import HOST, free_port
 from tests.sources.support import Site, write
 from tests.support.waiting import eventually_async
@@ -79,18 +79,29 @@ async def send(clients, path):
         file.close()
 
 
-def test_the_signature_is_that_of_amazons_own_library():
-    keys, path, body = Keys("id", "secret", "token"), "/bucket/%C3%A9%20a%2Bb", b"body"
-    query = canonical_query({"uploadId": "a/b+c=", "partNumber": "1"})
-    own = signed_headers(
-        keys, "eu-west-1", "PUT", "s3.invalid:9", path, query, hashlib.sha256(body).hexdigest(), 0
-    )
-    headers = {name: value for name, value in own.items() if name != "Authorization"}
-    request = AWSRequest("PUT", f"https://s3.invalid:9{path}?{query}", headers, body)
-    request.context["timestamp"] = "19700101T000000Z"
-    signer = S3SigV4Auth(Credentials(*keys), "s3", "eu-west-1")
-    text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert own["Authorization"].endswith(f"Signature={signer.signature(text, request)}")
+@pytest.mark.parametrize(
+    "key", ["a b+c", "a%20b%", "~a*(b)!", "é/日本", "a&b;c=d?e#f", "X:Y@Z,$'", " a./..b "]
+)
+async def test_the_path_and_signature_that_arrive_are_those_of_amazons_own_library(scripted, connect, key):
+    server = await scripted(answer(204), answer(200, b"<ListBucketResult/>"))
+    keys = {"access_key": "id", "secret_key": "secret", "session_token": "token"}
+    clients = connect({"url": "s3://bucket", "endpoint": server.url, "region": "eu-west-1", **keys})
+    client, url = clients.get(Endpoint.parse(URL)), f"s3://bucket/{quote(key)}"
+    await client.remove(url)
+    await client.find(url)
+    queries = {}, {"prefix": key, "max-keys": "1", "encoding-type": "url", "list-type": "2"}
+    paths = f"bucket/{percent_encode(key, safe='/~')}", "bucket"
+    for sent, path, query in zip(server.requests, paths, queries, strict=True):
+        first, *lines = sent.strip().split("\r\n")
+        (method, target, _), headers = first.split(), dict(line.split(": ", 1) for line in lines)
+        assert target.partition("?")[0] == f"/{path}"
+        assert dict(parse_qsl(target.partition("?")[2])) == query
+        signed = {name: value for name, value in headers.items() if name.startswith(("x-amz-", "Host"))}
+        request = AWSRequest(method, server.url + path, signed, params=query)
+        request.context["timestamp"] = headers["x-amz-date"]
+        signer = S3SigV4Auth(Credentials(*keys.values()), "s3", "eu-west-1")
+        text = signer.string_to_sign(request, signer.canonical_request(request))
+        assert headers["Authorization"].endswith(f"Signature={signer.signature(text, request)}")
 
 
 async def test_each_part_counts_against_the_rate_and_none_is_kept_in_memory(
@@ -135,6 +146,14 @@ async def test_an_error_that_comes_with_status_200_fails_the_upload(server, conn
     with pytest.raises(ServerError, match="InternalError"):
         await send(connect(server.remote), write(tmp_path / "a", bytes(150)))
     assert server.requests[-1] == "DELETE"
+
+
+async def test_only_the_part_that_gets_a_500_is_sent_again(server, connect, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART", 100)
+    monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.01)
+    server.refuse = lambda request: len(server.requests) == 2 and error(500, "InternalError")
+    await send(connect(server.remote), write(tmp_path / "a", bytes(150)))
+    assert (server.requests, set(server.digests)) == (["POST", "PUT", "PUT", "PUT", "POST"], {1, 2})
 
 
 async def test_an_upload_that_the_server_does_not_take_meets_a_deadline(

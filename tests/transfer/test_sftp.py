@@ -5,13 +5,15 @@ import asyncssh
 import pytest
 
 from pump.config.endpoint import Endpoint
-from pump.errors import CutError, PermanentError, UnavailableError
+from pump.errors import CutError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.testing.contracts.transfers import MemorySink, fetch
 from pump.transfer import network
 from pump.transfer.ranges import ChangedError
+from pump.transfer.ssh import SftpSession
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
+from tests.transfer.support import chunks
 
 PASSWORD = "p/a?s#s@%3F"
 
@@ -170,3 +172,48 @@ async def test_ranges_come_from_one_version(openssh, remote, connect):
     os.utime(openssh.directory / "a", (2000, 2000))
     with pytest.raises(ChangedError):
         await client.fetch_range(url, keep, UrlPolicy(), 0, 5, pinned=found)
+
+
+async def test_a_small_file_is_closed_though_nobody_waits_for_that(serve, connect, home):
+    closed = []
+
+    class Noting(asyncssh.SFTPServer):
+        def close(self, file):
+            closed.append(super().close(file))
+
+    clients = connect(remote := await serve(Noting))
+    for _ in range(3):
+        assert await fetch(clients, f"{remote['url']}{home}/a") == b"a"
+    await eventually_async(lambda: len(closed) == 3)
+
+
+async def test_a_small_file_that_changes_during_its_one_read_fails(serve, connect, home):
+    class Changing(asyncssh.SFTPServer):
+        def read(self, *arguments):
+            os.utime(home / "a", (1000, 1000))
+            return super().read(*arguments)
+
+    remote = await serve(Changing)
+    with pytest.raises(TransientError, match="changed while"):
+        await fetch(connect(remote), f"{remote['url']}{home}/a")
+
+
+async def test_the_last_requests_of_an_upload_go_together_until_one_fails(serve, connect, home, monkeypatch):
+    class FullOnce(asyncssh.SFTPServer):
+        def write(self, *arguments):
+            if len(waits) == 5:
+                raise asyncssh.SFTPFailure("full")
+            return super().write(*arguments)
+
+    waits, call = [], SftpSession.call
+    monkeypatch.setattr(SftpSession, "call", lambda *each: waits.append(None) or call(*each))
+    remote = await serve(FullOnce)
+    client, url = connect(remote).get(Endpoint.parse(remote["url"])), f"{remote['url']}{home}/b"
+    await client.upload(url, chunks(b"one"), mtime=1000)
+    assert len(waits) == 3
+    with pytest.raises(TransientError, match="full"):
+        await client.upload(url, chunks(b"two"), mtime=2000)
+    assert ((home / "b").read_bytes(), (home / "b").stat().st_mtime) == (b"one", 1000)
+    waits.clear()
+    await client.upload(url, chunks(b"three"), mtime=3000)
+    assert (len(waits), (home / "b").read_bytes()) == (7, b"three")

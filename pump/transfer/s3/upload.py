@@ -9,6 +9,7 @@ from xml.sax.saxutils import escape
 from pump.background import at_most
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, NotFoundError, PumpError, ServerError, TransientError
+from pump.retry import backoff
 from pump.transfer.base import Fence
 from pump.transfer.limits.ticket import Deferred
 from pump.transfer.s3.bucket import Bucket, RefusedError, document, error_code, key_of
@@ -16,6 +17,7 @@ from pump.transfer.s3.parts import SMALL, Part, parts_of
 from pump.transfer.throttle import current_slot
 
 PARTS_AT_ONCE = 4
+PART_TRIES = 3
 TIME_TO_ABORT = 3
 
 
@@ -121,6 +123,14 @@ class ObjectUpload:
         return [task.result() for task in sending]
 
     async def _put_part(self, part: Part, query: dict[str, str]) -> str:
+        """Among thousands of parts a few get a 5xx, which must not cost all the others."""
+        for failures in range(1, PART_TRIES):
+            with contextlib.suppress(ServerError):
+                return await self._put_where_free(part, query)
+            await asyncio.sleep(backoff(failures))
+        return await self._put_where_free(part, query)
+
+    async def _put_where_free(self, part: Part, query: dict[str, str]) -> str:
         """Use a further connection if the upload's own is busy, and the remote has one to spare."""
         slot = current_slot()
         if slot and self._own_connection.locked() and (spare := slot.throttle.spare()):

@@ -1,4 +1,4 @@
-"""SFTP. A small file costs three round trips, and many files are under way on one connection."""
+"""SFTP. A small file takes two round trips to fetch and three to send, and many share one connection."""
 
 from pump.transfer.sftp.client import SftpClient
 

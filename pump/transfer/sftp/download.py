@@ -15,6 +15,7 @@ from pump.transfer.ranges import ChangedError, NoRangesError, check_range
 from pump.transfer.sftp.requests import (
     SMALLEST_STEP,
     RequestSize,
+    abandon,
     as_stat,
     close,
     optional,
@@ -30,8 +31,8 @@ async def download(
 ) -> None:
     """Read an open file to its end, and close it."""
     first = min(SMALLEST_STEP, session.sftp.limits.max_read_len)
-    of_handle, chunk = await session.call(
-        source, asyncio.gather(optional(file.stat()), _read(file, first, 0))
+    of_handle, chunk, after_first = await session.call(
+        source, asyncio.gather(optional(file.stat()), _read(file, first, 0), optional(file.stat()))
     )
 
     def stat() -> Awaitable[SFTPAttrs | None]:
@@ -46,6 +47,9 @@ async def download(
     if chunk and not offset:
         await sink.write(chunk)
         offset = len(chunk)
+        if offset == before.size and offset < first and as_stat(after_first) == before:
+            await abandon(file)  # it has all come, unchanged, so the answer would tell nothing
+            return
     file.read_len = session.sftp.limits.max_read_len  # from here on, a read is many requests at once
     step = RequestSize()
     while chunk and offset != before.size:

@@ -51,6 +51,13 @@ async def close(file: SFTPClientFile) -> None:
         await file.close()
 
 
+async def abandon(file: SFTPClientFile) -> None:
+    """Close a file, and do not wait for the answer."""
+    with contextlib.suppress(OSError, asyncssh.Error):
+        async with asyncio.timeout(0):  # long enough to send the request
+            await close(file)
+
+
 @contextlib.asynccontextmanager
 async def closing(
     session: SftpSession, about: Endpoint, file: SFTPClientFile
@@ -63,9 +70,7 @@ async def closing(
             await session.call(about, close(file))
         raise
     except asyncio.CancelledError:
-        with contextlib.suppress(OSError, asyncssh.Error):
-            async with asyncio.timeout(0):  # long enough to send the request
-                await close(file)
+        await abandon(file)
         raise
 
 
