@@ -154,7 +154,7 @@ class Landing:
 
     async def _next_group(self) -> list[StagedChange]:
         if not self._waiting:
-            return [await self._written.get(), *ready(self._written, GROUP - 1)]
+            return [await self._written.get(), *ready(self._written, self._flow.batch - 1)]
         room = self._flow.batch - len(self._waiting)  # those that wait count, or they would pile up
         if not (room and self._written.qsize()):
             await wait_for(self._claims.settled, LOCK_RETRY_INTERVAL)
