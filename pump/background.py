@@ -20,23 +20,30 @@ THREAD_IDLE_TIMEOUT = 10.0
 
 
 @contextlib.asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """A task group that raises the first error itself, not a group of errors."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+        return
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    raise first  # outside the handler, so that the group does not become its context
+
+
+@contextlib.asynccontextmanager
 async def running(coroutine: Coroutine[Any, Any, T], name: str) -> AsyncIterator[asyncio.Task[T]]:
     """Run a task beside the block, and cancel it when the block ends.
 
     If the task fails, the block is cancelled at once, and the task's own error is raised, not a group.
     The asyncio task that enters the block must also be the one that leaves it.
     """
-    try:
-        async with asyncio.TaskGroup() as group:
-            task = group.create_task(coroutine, name=name)
-            try:
-                yield task
-            finally:
-                task.cancel()
-        return
-    except BaseExceptionGroup as errors:
-        first = errors.exceptions[0]
-    raise first  # outside the handler, so that the group does not become its context
+    async with task_group() as group:
+        task = group.create_task(coroutine, name=name)
+        try:
+            yield task
+        finally:
+            task.cancel()
 
 
 @contextlib.asynccontextmanager

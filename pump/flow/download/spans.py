@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pump.background import task_group
 from pump.config.endpoint import Endpoint, redact
 from pump.errors import CutError, TransientError, UnavailableError
 from pump.flow.origins.requests import Origin, OriginRequest
@@ -139,14 +140,9 @@ class SpanReader:
                 await self._keep_requesting(gaps)
 
         waiting = iter(groups)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in groups[:AT_ONCE]:
-                    tasks.create_task(work(), name="ranges")
-            return
-        except ExceptionGroup as errors:
-            first = errors.exceptions[0]
-        raise first
+        async with task_group() as tasks:
+            for _ in groups[:AT_ONCE]:
+                tasks.create_task(work(), name="ranges")
 
     async def _keep_requesting(self, gaps: list[_Gap]) -> None:
         """Ask again if the request met the server's limit, so that the file's other ranges are not lost."""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from pump.background import running, wait_for
+from pump.background import task_group, wait_for
 from pump.errors import CutError, Interrupted, PermanentError, TransientError
 from pump.flow.download.download import Download
 from pump.flow.download.partial import CHUNK
@@ -57,7 +57,7 @@ class Transfer:
         self._may_split = may_be_large and url.startswith(_SPLITS)
         self._is_answered = False
         self._pieces: Pieces | None = None  # while the file is split
-        self._is_large: asyncio.Event | None = None  # set once enough has come to think of splitting
+        self._widener: asyncio.Task[None] | None = None  # once enough has come to think of splitting
         self._own: Piece | None = None  # the plain request's piece
 
     async def run(self) -> None:
@@ -125,8 +125,8 @@ class Transfer:
             else:
                 self._progress.add(len(chunk))
                 await self._download.add(chunk)
-            if self._is_large and self._download.offset >= CHUNK:
-                self._is_large.set()
+            if self._may_split and not self._widener and self._download.offset >= CHUNK:
+                self._widener = self._group.create_task(self._widen(), name="further connections")
             await self._throttle.spend(len(chunk))
         finally:
             self._request.resume_timer()
@@ -146,42 +146,43 @@ class Transfer:
 
     async def _fetch_widening(self) -> None:
         bandwidth = self._throttle.bandwidth
-        self._widening, self._released = (
-            Widening(bandwidth.per_second if bandwidth else None),
-            asyncio.Event(),
-        )
-        self._is_large = asyncio.Event()
-        async with running(self._widen(self._is_large), "further connections"):
-            await self._fetch_plainly()
-            if not (pieces := self._pieces):
-                return
-            if self._own:
-                raise TransientError(
-                    f"wrong size: the file ended after {self.offset} of {self._pinned.size} bytes"
-                )
-            await self._download.spill()
-            while pieces.missing:
-                if pieces.free:
-                    async with self._throttle:
-                        await self._fetch_piece()
-                else:
-                    await wait_for(self._released, None)
+        self._widening = Widening(bandwidth.per_second if bandwidth else None)
+        async with task_group() as self._group:
+            try:
+                await self._fetch_plainly()
+                if not self._pieces:
+                    return
+                await self._fetch_the_rest(self._pieces)
+            finally:
+                if self._widener:
+                    self._widener.cancel()
+                    self._widener = None
         await self._download.rewind()
         await self._download.refuse_page()
 
-    async def _widen(self, is_large: asyncio.Event) -> None:
+    async def _fetch_the_rest(self, pieces: Pieces) -> None:
+        """Take pieces once the plain request has ended, until all have come."""
+        if self._own:
+            raise TransientError(
+                f"wrong size: the file ended after {self.offset} of {self._pinned.size} bytes"
+            )
+        await self._download.spill()
+        while pieces.missing:
+            if pieces.free:
+                async with self._throttle:
+                    await self._fetch_piece()
+            else:
+                await wait_for(self._released, None)
+
+    async def _widen(self) -> None:
         """Watch the speed, and keep as many connections at work as pay."""
-        await is_large.wait()
         await asyncio.sleep(FIRST_LOOK)
-        try:
-            async with asyncio.TaskGroup() as group:
-                while True:
-                    for _ in range(self._lacking()):
-                        if self._throttle.spare() and (self._pieces or self._split()).free:
-                            group.create_task(self._work_beside(), name="further connection")
-                    await asyncio.sleep(FIRST_LOOK / 2)
-        except ExceptionGroup as errors:  # such as a full disk
-            raise errors.exceptions[0] from None
+        async with task_group() as group:
+            while True:
+                for _ in range(self._lacking()):
+                    if self._throttle.spare() and (self._pieces or self._split()).free:
+                        group.create_task(self._work_beside(), name="further connection")
+                await asyncio.sleep(FIRST_LOOK / 2)
 
     def _lacking(self) -> int:
         """How many more connections the file should have now."""
@@ -195,7 +196,7 @@ class Transfer:
     def _split(self) -> Pieces:
         download = self._download
         assert download.pinned
-        self._pinned = download.pinned
+        self._pinned, self._released = download.pinned, asyncio.Event()
         self._pieces = Pieces(self._pinned.size, with_span(download.file.spans, 0, download.offset))
         self._progress.received = self._pinned.size - self._pieces.missing
         self._own = self._pieces.take(self._piece_size(), at=download.offset)
