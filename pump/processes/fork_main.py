@@ -9,4 +9,5 @@ from importlib.machinery import SourceFileLoader
 
 if __name__ == "__main__":
     __file__ = os.path.join(os.path.dirname(__file__), "fork_server.py")
-    exec(SourceFileLoader(__name__, __file__).get_code(__name__) or "")
+    _code = SourceFileLoader(__name__, __file__).get_code(__name__)  # kept, for the same reason
+    exec(_code or "")

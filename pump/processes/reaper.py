@@ -6,14 +6,20 @@ It reads "+GROUP" and "-GROUP" lines. Its input ends when pump does, however tha
 import contextlib
 import os
 import signal
-import sys
+import time
+
+PAUSE = 0.02  # lets the lines of many short jobs gather, rather than waking for each
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager sends it to all at once
     groups: set[int] = set()
-    for line in sys.stdin:
-        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+    rest = b""
+    while data := os.read(0, 65_536):
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            (groups.add if line.startswith(b"+") else groups.discard)(int(line[1:]))
+        time.sleep(PAUSE)
     for group in groups:
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)

@@ -50,6 +50,7 @@ class Runner:
         self._replaced: set[int] = set()  # a claim has seen the end of these, and has filled their places
         self._waiters: dict[int, _Waiter] = {}  # by run
         self._watchers: list[asyncio.Event] = []
+        self._between_claims = asyncio.Event()
         self._stopping = False
 
     def reconfigure(self, chain: TaskGraph) -> None:
@@ -116,7 +117,11 @@ class Runner:
             due.sort(key=lambda job: (-chain.active[job.task].priority, job.due, job.id))
             return jobs.claim(transaction, chain.database.owner, due[: max(room, 0)], now), lost
 
-        claimed, lost = await chain.commit(work)
+        self._between_claims.clear()
+        try:
+            claimed, lost = await chain.commit(work)
+        finally:
+            self._between_claims.set()
         self._replaced.update(self._ending.intersection(lost) if claimed else ())
         self._abort(lost)
         return claimed
@@ -135,7 +140,9 @@ class Runner:
             self._ending.add(job.id)
             # A service manager's SIGTERM reaches the jobs too, and is no fault of theirs.
             if not (self._stopping and result.outcome == CRASH):
-                self.wake.set()  # so that the next job's claim shares the commit of this one's end
+                # So that the next job's claim shares the commit of this one's end.
+                await self._between_claims.wait()
+                self.wake.set()
                 await attempt.settle(result)
 
     def _gone(self, job: Job, _task: object) -> None:
