@@ -515,7 +515,7 @@ async def test_a_plugins_exception_or_odd_code_is_never_success(site):
             await start(site, f"t{number}")
         jobs = await site.run_command(latest_jobs, task=None, limit=9)
     assert [job.outcome for job in reversed(jobs)] == list(codes.values())
-    assert "ZeroDivisionError" in jobs[0].error
+    assert "ZeroDivisionError" in jobs[0].last_line
 
 
 async def test_the_built_in_rename_does_not_take_its_own_results(site):
