@@ -211,7 +211,7 @@ async def test_a_task_that_does_not_import_fails_only_its_own_jobs(site):
         await start(site, "plots")
         [alarm] = await site.sees(Kind.ALARM)
     assert 'task "plots": cannot import "plots"' in alarm.detail
-    assert "absent_library" in site.seen(Kind.JOB_DEAD)[0].detail
+    assert "absent_library" in site.seen(Kind.JOB_DEAD)[0].last_line
 
 
 def steps_of(transaction, work):

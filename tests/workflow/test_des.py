@@ -102,9 +102,9 @@ async def test_a_java_code_is_kept_whole_and_an_exception_is_a_crash(site, jars)
     async with site.running(task("a", *lines, "ok_exit_codes = [1]")):
         await start(site, "a", code="256")
         await start(site, "a", code="x")
-    wide, thrown = (event.detail for event in site.seen(Kind.JOB_DEAD))
-    assert wide == "exit code 256"
-    assert "NumberFormatException" in thrown
+    wide, thrown = site.seen(Kind.JOB_DEAD)
+    assert wide.detail == "exit code 256"
+    assert "NumberFormatException" in thrown.last_line
     assert site.notes[0].endswith("|null")
 
 
