@@ -145,9 +145,17 @@ def _what_a_fork_breaks() -> tuple[int, int]:
     return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
 
-def _first_unsafe(packages: dict[str, list[str]], own: set[str]) -> str | None:
+def _scratch_file(directory: str) -> int:
+    """One with no name. Conda's Pythons lack `memfd_create`, and `tempfile` would add to each fork."""
+    path = os.path.join(directory, f"scratch-{os.urandom(8).hex()}")
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
+def _first_unsafe(packages: dict[str, list[str]], own: set[str], scratch: str) -> str | None:
     """Try the imports in a fork. None may leave a thread or an open file, or import the user's code."""
-    with open(os.memfd_create("trial"), "w+") as progress:
+    with open(_scratch_file(scratch), "w+") as progress:
         if not (pid := os.fork()):
             try:
                 signal.set_wakeup_fd(-1)
@@ -218,8 +226,8 @@ class Server:
                 request: dict[str, Any] = json.loads(lines.readline())
             if stale := _times(self._installed) != self._installed:
                 status.sendall(f"{STALE}\n".encode())
-            warm = not stale and self._prepare(request["name"])
-            report = None if warm else os.memfd_create("profile")
+            warm = not stale and self._prepare(request["name"], request["scratch"])
+            report = None if warm else _scratch_file(request["scratch"])
             if not (pid := os.fork()):
                 return self._become(request, status, descriptors, report)
             self._jobs[pid] = Job(status, request["name"], report)
@@ -229,7 +237,7 @@ class Server:
             os.close(descriptor)
         return None
 
-    def _prepare(self, name: str) -> bool:
+    def _prepare(self, name: str, scratch: str) -> bool:
         """Import a module's libraries, and return whether its job can be a fork."""
         profile = self._profiles.get(name)
         if not profile or not profile.forks or _times(profile.times) != profile.times:
@@ -238,7 +246,7 @@ class Server:
         for library in (each for each in profile.libraries if each not in sys.modules):
             packages.setdefault(_package(library), []).append(library)
         profile.libraries.clear()
-        while packages and (unsafe := _first_unsafe(packages, self._own)):
+        while packages and (unsafe := _first_unsafe(packages, self._own, scratch)):
             del packages[unsafe]
         for names in packages.values():
             _import(names)

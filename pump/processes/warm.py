@@ -110,7 +110,9 @@ class _Server:
 class WarmPool:
     """Keeps one fork server for each Python, environment and directory."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path) -> None:
+        """`scratch` is a directory for the servers' temporary files."""
+        self._scratch = os.path.abspath(scratch)
         self._servers: dict[object, _Server] = {}
 
     def close(self) -> None:
@@ -136,7 +138,13 @@ class WarmPool:
         """
         python, words = arguments[: arguments.index("-m")], arguments[arguments.index("-m") + 1 :]
         indexes = {variable: pass_fds.index(descriptor) for variable, descriptor in variables.items()}
-        request = {"name": name, "options": python[1:], "arguments": words, "variables": indexes}
+        request = {
+            "name": name,
+            "options": python[1:],
+            "arguments": words,
+            "variables": indexes,
+            "scratch": self._scratch,
+        }
         key = (*python, cwd, *env.items())
         if key in self._servers and self._servers[key].process.has_ended:
             self._retire(key, self._servers[key])

@@ -90,7 +90,7 @@ class Launcher:
     def __init__(self, state: Path) -> None:
         self.locks = JobLocks(state / "jobs")
         self._reaper = Reaper()
-        self._warm = WarmPool()
+        self._warm = WarmPool(state / "jobs")
         self._pipes: set[int] = set()
 
     def close(self) -> None:

@@ -84,6 +84,14 @@ async def test_what_a_fork_would_change_is_imported_by_each_job(site, library, f
     assert site.notes == [COLD] * 2
 
 
+async def test_a_python_that_was_built_for_an_old_c_library_will_do(site):
+    """As conda's are."""
+    site.write("site-packages/sitecustomize.py", "import os\nvars(os).pop('memfd_create', None)")
+    async with site.running(prepare(site)):
+        await run(site, 2)
+    assert site.notes == [COLD, WARM]
+
+
 async def hang(site):
     site.write("hang")
     await site.run_command(start_task, name="a", key={"date": "20250131"}, files=[], alone=False, again=False)
