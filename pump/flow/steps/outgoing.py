@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import stat
-from typing import BinaryIO
+from collections.abc import Callable
 
 from pump.announcement import Checksum
 from pump.background import in_thread
@@ -34,13 +35,13 @@ class OutgoingFile(Rereadable):
             self._status = os.fstat(self._file.fileno())
             self.size, self.mtime = self._status.st_size, self._status.st_mtime
             if self.size <= min(SMALL, self._step):
-                content = self._read(self.size + 1)
+                content = self._file.read(self.size + 1)
                 if len(content) == self.size:
+                    self._add(content)
                     self._check()
                     self._content = content
                 else:  # its size says nothing, or it is changing
                     self._file.seek(0)
-                    self._digest = hashlib.new(expected.method) if expected else None
             on_failure.pop_all()
 
     def close(self) -> None:
@@ -52,7 +53,7 @@ class OutgoingFile(Rereadable):
     async def __anext__(self) -> bytes:
         if self._content is not None:
             chunk, self._content = self._content, b""
-        elif not (chunk := await in_thread(self._read, self._step)):
+        elif not (chunk := await _filled(self._next_size(), self._read_into)):
             await in_thread(self._check)
         if not chunk:
             raise StopAsyncIteration
@@ -60,16 +61,23 @@ class OutgoingFile(Rereadable):
         return chunk
 
     async def read_again(self, offset: int, size: int) -> bytes:
-        chunk = await in_thread(os.pread, self._file.fileno(), size, offset)
+        chunk = await _filled(size, lambda buffer: os.preadv(self._file.fileno(), [buffer], offset))
         if len(chunk) != size:
             raise self._changed()
         return chunk
 
-    def _read(self, size: int) -> bytes:
-        chunk = self._file.read(size)
+    def _next_size(self) -> int:
+        """How much to ask for. At the expected end, little will do to see whether there is more."""
+        return min(self._step, max(self.size - self._file.tell(), SMALL))
+
+    def _read_into(self, buffer: memoryview) -> int:
+        size = self._file.readinto(buffer)
+        self._add(buffer[:size])
+        return size
+
+    def _add(self, chunk: bytes | memoryview) -> None:
         if self._digest:
             self._digest.update(chunk)
-        return chunk
 
     def _check(self) -> None:
         now, before = os.fstat(self._file.fileno()), self._status
@@ -82,7 +90,13 @@ class OutgoingFile(Rereadable):
         return TransientError(f"{self._file.name} changed while it was being sent")
 
 
-def _open(path: str) -> BinaryIO:
+async def _filled(size: int, read_into: Callable[[memoryview], int]) -> bytes:
+    """Read on a thread, into memory of this one's: glibc would keep what each of many threads has freed."""
+    buffer = memoryview(bytearray(size))
+    return bytes(buffer[: await in_thread(read_into, buffer)])
+
+
+def _open(path: str) -> io.FileIO:
     try:
         if stat.S_ISREG(os.lstat(path).st_mode):
             return open(path, "rb", buffering=0, opener=_open_no_link)

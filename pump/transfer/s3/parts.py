@@ -8,7 +8,7 @@ from pump.transfer.files import Rereadable
 
 PART = 8 * 2**20
 MOST_PARTS = 10_000
-PIECE = 256 * 2**10  # is sent at once
+PIECE = 128 * 2**10  # is sent at once
 SMALL = 64 * 2**10  # so little is quicker to hash and to keep than to hand to a thread
 
 
@@ -59,7 +59,9 @@ async def parts_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[Part]:
             if part.size == size:
                 yield part
                 part = Part(source, offset := offset + size)
-            await part.add(piece := chunk[done : done + size - part.size])
-            done += len(piece)
+            end = min(len(chunk), done + size - part.size)
+            await part.add(chunk[done:end])
+            done = end
+        del chunk  # or it would stay while the last part is sent
     part.is_last = True
     yield part
