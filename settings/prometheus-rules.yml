@@ -70,6 +70,12 @@ groups:
         annotations:
           summary: "On {{ $labels.instance }}, a job has failed for good or a set has missed its deadline"
 
+      - alert: PumpRunLate
+        expr: pump_late_runs > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "On {{ $labels.instance }}, a run is past its deadline: `pump runs` says what it waits for"
+
       - alert: PumpReloadRefused
         expr: pump_last_reload_successful == 0
         labels: { severity: warning }

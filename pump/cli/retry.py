@@ -106,9 +106,12 @@ def _next_try(item: ListedItem) -> str:
 @_selecting
 def now(settings: Settings, selection: Selection) -> None:
     """Try them again at once, dead ones too."""
-    click.echo(
-        f"{count(asyncio.run(run_command(settings, revive_items, selection=selection)), 'item')} made due."
-    )
+    revived = asyncio.run(run_command(settings, revive_items, selection=selection))
+    click.echo(f"{count(revived, _noun(selection))} made due.")
+
+
+def _noun(selection: Selection) -> str:
+    return "job" if selection.task else "item"
 
 
 @retry.command()
@@ -119,7 +122,7 @@ def drop(settings: Settings, selection: Selection, everything: bool, dry_run: bo
     """Forget them for good: the dead ones, unless ids, --waiting or --all say otherwise."""
     if not (everything or selection.ids or selection.state):
         selection = msgspec.structs.replace(selection, state="dead")
-    noun = f"{selection.state} item" if selection.state else "item"
+    noun = f"{selection.state or ''} {_noun(selection)}".lstrip()
     if dry_run:
         total, _ = asyncio.run(run_command(settings, count_items, selection=selection))
         click.echo(f"{count(total, noun)} would be dropped.")
