@@ -15,6 +15,7 @@ from pump.routing.origins import Trust
 from pump.sources import SourceContext, sources_of
 from pump.sources.broker import sessions
 from pump.testing.contracts.brokers import bodies, numbered, publish, receive
+from pump.transfer import Clients
 from tests.brokers.conftest import broker_at
 from tests.support.waiting import eventually_async
 
@@ -39,7 +40,12 @@ class Flow:
         events = Events()
         events.emit = self.events.append
         flow = pump.Flow(name="obs", download=False, batch=10).model_copy(update={"source": siblings})
-        common = {"remotes": Remotes(), "clients": None, "store": lambda _: self, "journal_id": "j1"}
+        common = {
+            "remotes": Remotes(),
+            "clients": Clients(Remotes()),
+            "store": lambda _: self,
+            "journal_id": "j1",
+        }
         return sources_of(SourceContext(flow=flow, events=events, instance=instance, **common))
 
     def source(self, url, instance=0, **table):
