@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 REMEMBERED = 1000
 LOW_CEILING = {"ftp": 16, "ftps": 16, "file": 16}  # each of their transfers is a login, or a thread
+WIDE_START = ("file", "sftp")  # their requests need no connection of their own
 
 
 class Clients:
@@ -87,7 +88,7 @@ class Clients:
 
     def _make_controller(self, endpoint: Endpoint, remote: Remote) -> Controller:
         given = remote.connections
-        first = USUAL if given or endpoint.scheme == "file" else FIRST
+        first = USUAL if given or endpoint.scheme in WIDE_START else FIRST
         rate, provider = Rate(remote.rate or 0.0), provider_of(endpoint.host)
         if provider and not remote.rate:
             rate = self._published.setdefault(provider, Rate(provider.per_minute / 60 / self._instances))
