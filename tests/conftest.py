@@ -7,6 +7,7 @@ process, and a test takes a private part of it. The modules in `tests/servers` s
 import contextlib
 import functools
 import importlib.metadata
+import logging
 import os
 
 import pytest
@@ -48,6 +49,15 @@ def pytest_itemcollected(item):
     # A contract suite asks for its back end's fixture only when it runs, so its parameter counts too.
     if "rabbitmq" in item.fixturenames or "amqp" in item.nodeid:
         item.add_marker("rabbitmq")
+
+
+@pytest.fixture(autouse=True)
+def log_level():
+    """A command that runs in the test's process sets pump's log level, which later tests must not inherit."""
+    logger = logging.getLogger("pump")
+    level = logger.level
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture
