@@ -1,5 +1,6 @@
 """The settings file as a whole."""
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -188,7 +189,8 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
         entries = self._document.entries["remote"] if self._document else []
         for remote, entry in zip(self.remote, entries, strict=False):
             other, file = first.setdefault(str(remote.url).rstrip("/"), (remote, entry.file))
-            if file != entry.file and other != remote.model_copy(update={"url": other.url}):
+            url = dataclasses.replace(remote.url, path=other.url.path)  # but for a slash, it is the same
+            if file != entry.file and other != remote.model_copy(update={"url": url}):
                 yield f"the remote {remote.url} is not the same in {file} and {entry.file}: keep one"
 
     def _own_files_within_reach(self) -> Iterator[str]:

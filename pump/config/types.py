@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
+    VERSION,
     AfterValidator,
     BaseModel,
     BeforeValidator,
@@ -31,13 +32,16 @@ from pump.config.quantities import parse_duration as parse_duration
 from pump.config.quantities import parse_size as parse_size
 from pump.config.template import Template
 
+# Before 2.14, a model that two threads are the first to use may validate as its base class does.
+DEFER_BUILD = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
+
 
 class Model(BaseModel):
     """A table of the settings file: frozen, and strict about its keys."""
 
     # Every command pays for what is done here. So a model is built only once it is used, and the
     # docstrings of its keys are read only by `tables.meanings`.
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=DEFER_BUILD)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -100,6 +104,13 @@ def compile_pattern(value: object) -> re.Pattern[str]:
         raise ValueError(f"'{value}' is not a regular expression: {error}{hint}") from None
 
 
+def _with_unit(value: object) -> object:
+    """For a limit that deletes files: 3 may be meant as days, and "3M" as months."""
+    if isinstance(value, int | float | str) and re.fullmatch(r"[\d.\s]+M?\s*", str(value)):
+        raise ValueError(f'"{value}" needs a unit that leaves no doubt, as in "90d", "5min" or "500GB"')
+    return value
+
+
 def _name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
         raise ValueError(f'"{name}" is not a name: use up to 64 letters, digits, "_", "-" and "."')
@@ -151,6 +162,7 @@ AS_TEXT = PlainSerializer(str)
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple | set) else [value])
 # For a choice of words.
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+WITH_UNIT = BeforeValidator(_with_unit)
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Period = Annotated[Duration, Field(gt=0)]

@@ -117,3 +117,11 @@ def test_instances_see_included_files_and_their_reload(tmp_path, database):
         (tmp_path / "feeds/b.toml").write_text(flow("b"))
         pump.signal(signal.SIGHUP)
         pump.eventually(lambda: flows() == [["a", "b"]] * 2)
+
+
+def test_files_may_not_differ_in_the_password_within_a_remotes_url(load):
+    with pytest.raises(SettingsError, match="is not the same in") as raised:
+        load(
+            'include = "a.toml"\nremote.url = "sftp://u:first@host"', a='remote.url = "sftp://u:second@host/"'
+        )
+    assert "first" not in str(raised.value) and "second" not in str(raised.value)
