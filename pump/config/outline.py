@@ -1,11 +1,10 @@
-"""The little that a status needs of the settings. It is saved, since validating them takes far longer."""
+"""The little that a stopped pump's status needs of the settings. It is saved, as validating them is slow."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -45,13 +44,13 @@ class Outline(msgspec.Struct, frozen=True):
         )
 
 
-def saved(document: Document) -> tuple[Path, Outline] | None:
-    """The state directory and the outline in it, if that is of exactly these settings."""
+def saved(document: Document) -> Outline | None:
+    """The outline in the state directory, if that is of exactly these settings."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         state = document.path_of("state")
         digest, outline = msgspec.json.decode((state / FILE).read_bytes(), type=tuple[str, Outline])
         if digest == _digest(document) and not document.mistakes:
-            return state, outline
+            return outline
     return None
 
 

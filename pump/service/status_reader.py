@@ -19,19 +19,24 @@ from pump.service import control
 async def read_status(file: str, within: float) -> Status:
     """Raise TimeoutError if pump does not answer in time, and SettingsError if the settings are wrong.
 
-    Settings that have not changed since the last call are not validated again.
+    A running pump answers whatever the file now holds. For a stopped one, the settings are validated,
+    unless they are the same as at the last call.
     """
     document = Document(file)
-    if known := outline.saved(document):
+    if isinstance(document.table["state"], str) and "\0" not in document.table["state"]:
+        state = document.path_of("state")
         async with asyncio.timeout(within):
-            if status := await _by_outline(*known):
+            if connection := await control.connect(state):
+                reply = await control.ask(connection, control.Request("read_status", {}))
+                return msgspec.convert(reply, Status)
+            if (known := outline.saved(document)) and (status := await _from_journal(state, known)):
                 return status
 
     from pump.config.settings import Settings
 
     settings = Settings.from_document(document)
     async with asyncio.timeout(within):
-        if not (status := await _by_outline(settings.state, outline.Outline.of(settings))):
+        if not (status := await _from_journal(settings.state, outline.Outline.of(settings))):
             from pump.service.commands import status as command
 
             status = await control.run_command(settings, command.read_status)
@@ -39,10 +44,8 @@ async def read_status(file: str, within: float) -> Status:
     return status
 
 
-async def _by_outline(state: Path, known: outline.Outline) -> Status | None:
+async def _from_journal(state: Path, known: outline.Outline) -> Status | None:
     """None if the journal is on a server, whose login is in the settings, or a pump is just starting."""
-    if connection := await control.connect(state):
-        return msgspec.convert(await control.ask(connection, control.Request("read_status", {})), Status)
     if not known.shared:
         require_version()
         with contextlib.suppress(InUseError):

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from pump import Pump, Settings
+from pump import Pump, PumpError, Settings
 from pump.background import in_thread
 from pump.cli import main
 from pump.service.commands.status import read_status
@@ -71,6 +71,15 @@ async def test_a_running_pump_gives_a_line_for_each_healthy_flow_without_pydanti
         again = await in_thread(probe, "status", file)
     assert (again.returncode, again.stderr) == (0, "False\n")
     assert len(again.stdout.splitlines()) == 3 + 30
+
+
+async def test_a_running_pump_tells_of_an_edit_that_it_has_refused(file):
+    async with Pump(Settings.load(file)) as running:
+        with open(file, "a") as stream:
+            stream.write('\n[[remote]]\nurl = "https://host"\nmiror = "${ONLY_THE_SERVICE_HAS_THIS}"')
+        with pytest.raises(PumpError):
+            await running.reload()
+        assert "It has refused an edit of its settings" in (await in_thread(pump, "status", file)).stdout
 
 
 def test_a_stopped_pump_gives_the_same_status_without_pydantic(file):
