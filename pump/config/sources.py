@@ -82,6 +82,10 @@ class WatchSettings(SourceSettings):
     def base_url(self) -> str:
         return f"file://{self.watch}"
 
+    def namespace(self, flow: str) -> str:
+        """Where the journal has what this watch has announced."""
+        return f"watch {flow} {self.watch}"
+
 
 class PollSettings(SourceSettings):
     """A remote directory that is listed again and again."""
