@@ -200,7 +200,7 @@ class WatchLister:
 
 def open_watch(settings: WatchSettings, context: SourceContext) -> DirectorySource:
     flow, alarms = context.flow, Alarms(context.flow, context.events)
-    store = context.store(f"watch {flow.name} {settings.watch}")
+    store = context.store(settings.namespace(flow.name))
     return DirectorySource(
         WatchLister(settings, flow, outputs_in(flow, settings.url), store, alarms), flow, store, alarms
     )
