@@ -11,6 +11,7 @@ from pump.config.types import suggest
 from pump.errors import SettingsError
 from pump.hooks.protocol import ITEM_METHODS, METHODS, method_of
 from pump.hooks.sr3 import loading
+from pump.hooks.sr3.refusals import refusals
 from pump.plugins import find
 
 _LIKENESS = 0.85  # `on_strat` is this much like `on_start`, and `on_setup` is not like `on_stop`
@@ -54,7 +55,11 @@ def _import(settings: HookSettings) -> object:
 def _mistakes(hook: object, settings: HookSettings) -> list[str]:
     if settings.sr3:
         assert isinstance(hook, type)
-        mistakes = [*loading.refusals(hook), *_misspelt_methods(hook), *_callback_constructor(hook)]
+        mistakes = [
+            *dict.fromkeys(refusals(hook, settings.options)),
+            *_misspelt_methods(hook),
+            *_callback_constructor(hook),
+        ]
         return [f'the sr3 callback "{settings.sr3}" {mistake}' for mistake in mistakes]
     if isinstance(hook, type) and _is_callback(hook, settings.options):
         table = f'{{ sr3 = "{hook.__module__}.{hook.__name__}" }}'

@@ -5,20 +5,21 @@ No callback is imported here: an import must not run anyone's code.
 
 import ast
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from pump.config.endpoint import redact
-from pump.hooks.sr3.loading import REFUSED_METHODS, module_and_class
+from pump.hooks.sr3.loading import PACKAGE, module_and_class
+from pump.hooks.sr3.refusals import REFUSED_METHODS, refused_module, refused_uses
 from pump.importer.lines import OPTION_NAME, VARIABLE, ConfigLine
 from pump.importer.masks import is_filled_for_each_file
 from pump.importer.options import KNOWN, NO_EQUIVALENT, PLUGINS
 from pump.importer.reader import Sr3Config, from_environment
 from pump.importer.writer import Table
 
-_PACKAGE = "sarracenia.flowcb."
 _BUILT_IN = re.compile(
     r"log|retry|report|v2wrapper|(gather|post)\.message|gather\.file|housekeeping\.\w+|nodupe\.(disk|redis)"
     r"|poll|scheduled\.poll|work\.add_inline"
@@ -47,20 +48,24 @@ _PORTED = {
     "file_age": "work.age",
     "msg_2localfile": "accept.tolocalfile.ToLocalFile",
     "msg_delete": "filter.deleteflowfiles.DeleteFlowFiles",
-    "msg_download_baseurl": "accept.downloadbaseurl.DownloadBaseUrl",
     "msg_fdelay": "filter.fdelay",
     "msg_hour_tree": "accept.hourtree.HourTree",
     "msg_http_to_https": "accept.httptohttps.HttpToHttps",
     "msg_print_lag": "accept.printlag.PrintLag",
+    "msg_rename4jicc": "accept.rename4jicc.Rename4Jicc",
     "msg_rename_dmf": "accept.renamedmf.RenameDMF",
     "msg_rename_whatfn": "accept.renamewhatfn.RenameWhatFn",
     "msg_replace_new_dir": "accept.pathreplace",
     "msg_speedo": "accept.speedo.Speedo",
     "msg_WMO_type_suffix": "accept.wmotypesuffix.WmoTypeSuffix",
 }
-_RENAMED = {"msg_fdelay": "fdelay", "msg_replace_new_dir": "pathReplace"}
+_RENAMED = {"msg_replace_new_dir": "pathReplace"}
 
-_ALSO_PASSED = ("baseDir", "delete_source", "delete_destination", "logEvents")
+# sr3's own options that callbacks read, and that no key of a flow holds.
+_ALSO_PASSED = frozenset(
+    {"baseDir", "delete_source", "delete_destination", "logEvents", "logMessageDump", "source", "timeout"}
+    | {"fileSizeMax", "hostname", "inlineByteMax", "permDefault", "permDirDefault", "timezone"}
+)
 _SECRET = re.compile(
     r"passw|pass$|pwd|secret|token|credential|(api|access|private)_?key|^key$", re.IGNORECASE
 )
@@ -86,14 +91,14 @@ def _callback(config: Sr3Config, line: ConfigLine) -> str | None:
         return _plugin(config, line)
     name = line.word()
     module, class_name = module_and_class(from_environment(name))
-    if file := _source_file(module, [config.home / "plugins"]):
-        if not (refused := sorted(_methods(file, class_name) & REFUSED_METHODS.keys())):
-            return name
-        config.lacks(line, f"pump cannot call its {refused[0]}: {REFUSED_METHODS[refused[0]]}")
+    own, in_sr3 = _source_file(module, [config.home / "plugins"]), module.removeprefix(f"{PACKAGE}.")
+    if not own and _is_replaced(config, line, in_sr3):
         return None
-    if _is_replaced(config, line, module.removeprefix(_PACKAGE)):
+    file = own or _source_file(in_sr3, _sr3_folders())
+    if file and (refusal := _refusal(file, class_name, config.options.keys())):
+        config.lacks(line, refusal)
         return None
-    if "${" not in module and not _is_installed(module):
+    if not (file or "${" in module or _is_installed(module)):
         config.needs.append(f"pump will not start until it can import the callback {name}")
     return name
 
@@ -107,11 +112,16 @@ def _is_replaced(config: Sr3Config, line: ConfigLine, module: str) -> bool:
     elif module == "work.delete":
         if "delete_source" not in config.options:  # which is on by default
             line.note(NO_EQUIVALENT["delete_source"])
-    elif advice := next((advice for kind, advice in _NOT_RUN.items() if re.fullmatch(kind, module)), None):
+    elif advice := _instead_of(module):
         config.lacks(line, f"pump does not run this callback: {advice}")
     else:
         return False
     return True
+
+
+def _instead_of(module: str) -> str | None:
+    found = (advice for kind, advice in _NOT_RUN.items() if re.fullmatch(kind, module))
+    return next(found, None) or refused_module(f"{PACKAGE}.{module}")
 
 
 def _plugin(config: Sr3Config, line: ConfigLine) -> str | None:
@@ -138,18 +148,29 @@ def _source_file(module: str, folders: Iterable[Path]) -> Path | None:
 def _is_installed(module: str) -> bool:
     """Whether pump could import it. Only a top-level name can be looked up without running any code."""
     top = module.partition(".")[0]
+    return bool(top.isidentifier() and find_spec(top))
+
+
+def _sr3_folders() -> list[Path]:
     sr3 = find_spec("sarracenia")
-    folders = [Path(folder, "flowcb") for folder in (sr3 and sr3.submodule_search_locations) or ()]
-    return bool(_source_file(module, folders) or (top.isidentifier() and find_spec(top)))
+    return [Path(folder, "flowcb") for folder in (sr3 and sr3.submodule_search_locations) or ()]
 
 
-def _methods(file: Path, class_name: str) -> set[str]:
+def _refusal(file: Path, class_name: str, options: Collection[str]) -> str | None:
+    """Say why pump would refuse a class, as far as its own source tells."""
     try:
-        tree = ast.parse(file.read_bytes())
+        with warnings.catch_warnings(action="ignore"):  # about the callback's code
+            tree = ast.parse(file.read_bytes())
+            classes = [
+                each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == class_name
+            ]
+            code = compile(ast.Module([*classes], []), file, "exec")
     except (OSError, SyntaxError, ValueError):
-        return set()  # `pump check` imports it, and says what is wrong
-    classes = (node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == class_name)
-    return {node.name for each in classes for node in each.body if isinstance(node, ast.FunctionDef)}
+        return None  # `pump check` imports it, and says what is wrong
+    methods = {node.name for each in classes for node in each.body if isinstance(node, ast.FunctionDef)}
+    if refused := min(methods & REFUSED_METHODS.keys(), default=None):
+        return f"pump cannot call its {refused}: {REFUSED_METHODS[refused]}"
+    return next((f"it {use}" for use in refused_uses(code, options)), None)
 
 
 def _options(config: Sr3Config, callback: str) -> Table:
@@ -162,7 +183,9 @@ def _options(config: Sr3Config, callback: str) -> Table:
             values.setdefault(name, []).append(_value(config, line, name, line.words))
             line.used = True
         elif line.option in _ALSO_PASSED and line.words:
-            values[line.option] = [" ".join(line.words)]
+            values[line.option] = [_value(config, line, line.option, line.words)]
+            if line.value == "off" and not line.option.startswith(("delete", "log")):
+                del values[line.option]  # which is no size, mode or name
     for line in config.lines_of("set"):
         target, _, name = "".join(line.words[:1]).rpartition(".")
         if target == callback:

@@ -1,15 +1,18 @@
 """sr3's flow callbacks. These need no sr3, as pump does not: tests/peers has those that do."""
 
 import copy
+import os
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pump import Kind, PumpError, SettingsError
 from pump.errors import PermanentError
 from pump.hooks.sr3.options import Options
+from pump.hooks.sr3.working_directory import detach_working_directory
 from tests.support.feed import listing
 from tests.support.waiting import eventually_async
 
@@ -170,6 +173,64 @@ async def test_a_flow_that_does_not_download_gives_the_path_on_a_shared_disk(wor
     world.post("data/alerts/a.json")
     await world.pump(hooks=hook, download=False, directory="/", max_messages=1).run()
     assert [(message["new_dir"], message["new_file"]) for message in seen] == [("/data/alerts", "a.json")]
+
+
+async def test_after_work_runs_in_the_files_directory_and_pump_stays_where_it_is(world, callback):
+    with ThreadPoolExecutor(1) as thread:
+        if not thread.submit(detach_working_directory).result():
+            pytest.skip("this system gives no thread a working directory of its own")
+    before, seen = os.getcwd(), []
+
+    def after_work(self, worklist):
+        os.rename(name := worklist.ok[0]["new_file"], f"{name}.done")
+        seen.append(os.readlink(f"/proc/{os.getpid()}/cwd"))
+
+    for name in "a/1", "b/2":
+        world.post(name)
+    hook = callback(after_work=after_work, on_stop=lambda self: seen.append(os.getcwd()))
+    async with world.pump(hooks=hook):
+        await world.until(count=2)
+    assert listing(world.data) == {"a/1.done", "b/2.done"}
+    assert seen == [before] * 3
+
+
+async def test_a_message_has_the_keys_that_sr3_adds_and_they_are_not_republished(world, callback):
+    def after_work(self, worklist):
+        [message] = worklist.ok
+        seen.extend(message[key] for key in ("source", "new_path", "partstr"))
+        seen.append("rename" in message)
+
+    seen = []
+    world.post("a")
+    hook = callback(options={"source": "radar"}, after_work=after_work)
+    await world.pump(hooks=hook, publish=world.output, max_messages=1).run()
+    assert seen == ["radar", str(world.data / "a"), "1,7,1,0,0", False]
+    assert world.republished()[0].extra == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("masks", lambda self, worklist: [self.o.masks for _ in worklist.ok]),
+        ("credentials", lambda self, worklist: self.o.credentials.get("x")),
+        ("variableExpansion", lambda self, worklist: self.o.variableExpansion("x")),
+        ("putContentInline", lambda self, worklist: worklist.ok[0].putContentInline()),
+    ],
+)
+async def test_a_callback_that_uses_what_pump_lacks_is_refused_by_name(world, callback, name, method):
+    with pytest.raises(SettingsError, match=f'uses sr3\'s "{name}"'):
+        await world.pump(hooks=callback(after_work=method)).run()
+
+
+async def test_a_name_of_the_callbacks_own_is_not_taken_for_sr3s(world, callback):
+    def after_work(self, worklist):
+        self.masks = self.o.masks if hasattr(self.o, "masks") else []
+        self.publishers = [self.o.credentials]
+        return self.publishers
+
+    world.post("a")
+    async with world.pump(hooks=callback(options={"credentials": "file"}, after_work=after_work)):
+        await world.until()
 
 
 async def test_a_pump_does_not_start_with_what_it_cannot_honour(world, callback):

@@ -23,6 +23,18 @@ def test_callbacks_become_hooks_in_sr3s_order_with_their_options(home):
     assert "To do" not in home.notes
 
 
+def test_a_callback_gets_those_of_sr3s_own_options_that_no_key_holds(home):
+    lines = "timeout 10\npermDirDefault 750\npermDefault off\nsource me\nbaseDir /a/${YYYY}"
+    home.convert(f"{START}{lines}\ncallback accept.speedo")
+    expected = {"timeout": "10", "permDirDefault": "750", "source": "me", "baseDir": "/a/${YYYY}"}
+    assert home.settings.flow[0].hooks[0].options == expected
+
+
+def test_a_delay_keeps_the_one_name_that_sr3s_callback_obeys(home):
+    flow = home.convert(f"{START}accept .*\nmsg_fdelay 3600\nplugin msg_fdelay", tree="sarra")
+    assert flow["hooks"] == [{"sr3": "filter.fdelay", "options": {"msg_fdelay": "3600"}}]
+
+
 def test_the_trees_plugins_are_the_settings_plugins(home):
     file = home.write("plugins/mine.py", "class Mine:\n    def after_work(self, worklist): ...")
     assert home.convert(f"{START}callback mine")["hooks"] == [{"sr3": "mine"}]
@@ -63,6 +75,9 @@ def test_a_hook_keeps_its_path_when_nothing_is_downloaded(home, lines, directory
         ("plugin load", "plugin load: pump does not run version 2 plugins"),
         ("callback send.email", "callback send.email: pump does not run this callback"),
         ("callback fetcher", "callback fetcher: pump cannot call its download"),
+        ("callback accept.key_filter", 'it uses sr3\'s "masks"'),
+        ("callback filter.wmo00_split", 'it uses sr3\'s "fromFileData"'),
+        ("callback accept.distbydir", "pump does not run this callback"),
     ],
 )
 def test_what_pump_does_not_run_is_named_and_no_file_is_discarded_unread(home, line, note):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.feed import Collector, Feed, listing
+from tests.support.feed import Collector, Feed, listing, publish, v02
 from tests.support.process import PumpProcess
 from tests.support.sr3 import Sr3
 
@@ -109,3 +109,24 @@ publish = {{ url = "{vhost.url}", exchange = "xs_ours", base_url = "{BASE_URL}" 
     expected, found = map(outcome, places, (subscriber, pump), posted)
     assert set(expected["files"]) == {"sorted/a/SACN01.txt", "sorted/ISMN02.bufr", "kept/HTXA.grib"}
     assert found == expected
+
+
+def test_sr3s_callbacks_that_read_version_2s_keys_hold_no_file_back(tmp_path, stack, vhost, nginx):
+    """The names are those that sr3 3.3.1 gives, which logs a KeyError from most of these and goes on."""
+    names = ["log", "accept.speedo", "accept.save", "accept.toclusters.ToClusters"]
+    names += ["accept.renamewhatfn.RenameWhatFn"]
+    options = f'{{ msgSaveFile = "{tmp_path}/saved", msgToClusters = "ALL" }}'
+    hooks = ", ".join(f'{{ sr3 = "{name}", options = {options} }}' for name in names)
+    settings = f"""
+[[flow]]
+name = "files"
+directory = "data"
+hooks = [{hooks}]
+source = {{ url = "{vhost.url}", exchange = "xpublic", topics = "v02.post.#" }}
+"""
+    pump = stack.enter_context(PumpProcess(tmp_path, settings))
+    pump.eventually(lambda: ": connected" in pump.log)
+    publish(
+        vhost, [v02(Feed(nginx.directory, nginx.url, vhost).write("a/SACN31:ucar:x", b"text"), nginx.url)]
+    )
+    pump.eventually(lambda: listing(tmp_path / "data") == {"a/SACN31"})

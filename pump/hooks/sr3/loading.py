@@ -1,34 +1,11 @@
-"""Finding an sr3 callback by its name, and telling whether pump can run it."""
+"""Finding an sr3 callback by its name."""
 
 import importlib.util
-from collections.abc import Iterator
 
 from pump.errors import SettingsError
-from pump.hooks.protocol import METHODS
 from pump.plugins import find
 
-_BUILT_IN = "sarracenia.flowcb"
-_SOURCE = "pump gets its announcements from a [[flow.source]]"
-# Entry points that take the place of a part of sr3 itself, and what does that job in pump.
-REFUSED_METHODS = {
-    "gather": _SOURCE,
-    "poll": _SOURCE,
-    "do_poll": _SOURCE,
-    "ack": "pump acknowledges a message once it is in the journal",
-    "after_gather": "nothing runs before the masks, so use after_accept",
-    "destfn": "use a mask's filename, or set new_file in after_accept",
-    "download": "pump downloads by itself",
-    "send": "use a [[flow.send]]",
-    "post": "use a [[flow.publish]]",
-    "report": "pump sends no reports",
-}
-# Those of sr3's own callbacks that work on its internals.
-_REFUSED_MODULES = {
-    "nodupe": 'use the flow\'s "duplicates"',
-    "retry": "pump retries by itself",
-    "housekeeping": "it would restart pump's process",
-    "v2wrapper": "version 2 plugins must be rewritten as hooks",
-}
+PACKAGE = "sarracenia.flowcb"
 
 
 def module_and_class(name: str) -> tuple[str, str]:
@@ -42,8 +19,8 @@ def module_and_class(name: str) -> tuple[str, str]:
 def find_callback(name: str) -> type:
     """Import a callback, or else sr3's own of that name. Raise SettingsError."""
     module, last = module_and_class(name)
-    if not _exists(module) and _exists(f"{_BUILT_IN}.{module}"):
-        module = f"{_BUILT_IN}.{module}"
+    if not _exists(module) and _exists(f"{PACKAGE}.{module}"):
+        module = f"{PACKAGE}.{module}"
     try:
         found = find(f"{module}:{last}")
     except SettingsError as error:
@@ -63,16 +40,3 @@ def _exists(module: str) -> bool:
 
 def derives_from_flowcb(hook: type) -> bool:
     return any(base.__name__ == "FlowCB" for base in hook.__mro__)
-
-
-def refusals(callback: type) -> Iterator[str]:
-    """Say what there is in a callback that pump cannot honour."""
-    for module, reason in _REFUSED_MODULES.items():
-        if f"{callback.__module__}.".startswith(f"{_BUILT_IN}.{module}."):
-            yield f"works only within sr3: {reason}"
-            return
-    refused = [name for name in REFUSED_METHODS if callable(getattr(callback, name, None))]
-    for name in refused:
-        yield f'has the entry point "{name}", which pump cannot call: {REFUSED_METHODS[name]}'
-    if not (refused or any(callable(getattr(callback, name, None)) for name in METHODS)):
-        yield f"has none of these entry points: {', '.join(METHODS)}"

@@ -39,6 +39,20 @@ class Sr3Message(dict[str, Any]):
     content: bytes | None = None  # if it came inline
     local_file = ""
 
+    def __missing__(self, key: str) -> str:
+        """Make up the keys of version 2 that several of sr3's own callbacks still read.
+
+        sr3 logs their KeyError and delivers the file, which pump would hold back.
+        """
+        match key:
+            case "rename":
+                return str(self["relPath"])
+            case "partstr":
+                return f"1,{self.get('size', 0)},1,0,0"
+            case "topic":
+                return ".".join(["v02.post" if self["_format"] == "v02" else "v03", *self["subtopic"]])
+        raise KeyError(key)
+
     def copyDict(self, other: Mapping[str, Any] | None) -> None:
         self.update(other or {})
 
@@ -68,9 +82,6 @@ class Sr3Message(dict[str, Any]):
     def updatePaths(self, options: object, new_dir: str | None = None, new_file: str | None = None) -> None:
         self["new_dir"], self["new_file"] = new_dir or self["new_dir"], new_file or self["new_file"]
         self.update(_posted_path(_path_of(self), options))
-
-    def putContentInline(self, options: object = None) -> None:
-        raise PermanentError("putContentInline() has no effect in pump: set inline in [[flow.publish]]")
 
     def getContent(self, options: object = None) -> bytes:
         """Return the file's bytes, if they are here. A download of its own would pass by pump's checks."""
@@ -109,8 +120,10 @@ class Translation:
         public: dict[str, Any] = announcement.extra | msgspec.json.decode(encode(known, "v03", ()).body)
         path = item.location or item.nominal_path or item.source_path or f"/{item.rel_path}"
         directory, name = posixpath.split(path)
+        is_v02 = announcement.topic[:1] == ("v02",)
+        implied = {"source": _source(options), **({"to_clusters": "ALL"} if is_v02 else {})}
         private = {
-            "_format": "v03",
+            "_format": "v02" if is_v02 else "v03",
             "exchange": getattr(options, "exchange", None) or "",
             "local_offset": 0,
             "subtopic": _subtopic(announcement),
@@ -123,15 +136,16 @@ class Translation:
         }
         if item.attempts:
             private["_isRetry"] = item.attempts
-        fields = public | private
+        fields = implied | public | private
         if not self._before_work:  # from here on, sr3's message describes the local copy
             for key in ("baseUrl", "relPath", "subtopic"):
                 if fields[key] != fields[f"new_{key}"]:
                     fields[f"old_{key}"], fields[key] = fields[key], fields[f"new_{key}"]
             if item.location:
+                fields["new_path"] = path
                 fields.pop("retrievePath", None)
                 fields.setdefault("report", _report(DOWNLOADED, "Download successful"))
-        return fields | {_PRIVATE: fields.keys() - announcement.extra.keys() - RESERVED}
+        return fields | {_PRIVATE: fields.keys() - announcement.extra.keys() - implied.keys() - RESERVED}
 
     def take_place(self, message: Mapping[str, Any]) -> bool:
         """Give the item the path that the message now has, and return whether that is a new one."""
@@ -209,6 +223,11 @@ def _posted_path(path: str, options: object) -> dict[str, Any]:
     base = (getattr(options, "post_baseDir", None) or "").rstrip("/")
     below = path.removeprefix(f"{base}/").lstrip("/")
     return {"new_relPath": below, "new_subtopic": below.split("/")[:-1]}
+
+
+def _source(options: Any) -> str:
+    """Return the name that sr3 gives to the origin of a message that names none."""
+    return str(options.source or (options.broker and options.broker.url.username) or "anonymous")
 
 
 def _subtopic(announcement: Announcement) -> list[str]:

@@ -1,5 +1,6 @@
 """Calling an sr3 callback, and reading an item's fate from the worklist that it leaves."""
 
+import contextlib
 import logging
 import os
 import weakref
@@ -13,6 +14,7 @@ from pump.errors import PermanentError, Reject, TransientError
 from pump.hooks.runner import HookRunner
 from pump.hooks.sr3.message import CALL, DOWNLOADED, Translation
 from pump.hooks.sr3.options import Options
+from pump.hooks.sr3.working_directory import detach_working_directory
 from pump.item import LAND, WorkItem
 
 logger = logging.getLogger("pump")
@@ -45,6 +47,12 @@ class CallbackRunner(HookRunner):
 
     def _make(self, hook: type) -> object:
         Path(self._usual["cfg_run_dir"]).mkdir(parents=True, exist_ok=True)
+        self._can_chdir = detach_working_directory()
+        if not self._can_chdir and self.method("after_work"):
+            logger.warning(
+                "%s: %s: its working directory cannot be new_dir here, so it must open files by whole paths",
+                *(self._usual["config"], self.name),
+            )
         self._sr3_options = Options(self._usual, self._given)
         return hook(self._sr3_options)
 
@@ -65,7 +73,8 @@ class CallbackRunner(HookRunner):
         given = weakref.ref(message := translation.message())
         (worklist.incoming if accepting else worklist.ok).append(message)
         del message  # so that `given` tells whether the callback holds it
-        await self.call(method_name, timeout, worklist)
+        directory = os.path.dirname(item.location) if item.landed and self._can_chdir else ""
+        await self._call(_call_in, timeout, directory, self.method(method_name), worklist)
 
         def own(messages: Messages) -> Messages:
             """Those of earlier calls are left out: their items are retried."""
@@ -88,6 +97,12 @@ class CallbackRunner(HookRunner):
         translation.take_changes(onward[0], publishes=self._publishes)
         if accepting and item.location and not own(worklist.incoming):
             await _count_as_landed(item)
+
+
+def _call_in(directory: str, method: Callable[[Worklist], object], worklist: Worklist) -> object:
+    """Call an entry point with this as its working directory, if there is one."""
+    with contextlib.chdir(directory) if os.path.isdir(directory) else contextlib.nullcontext():
+        return method(worklist)
 
 
 async def _count_as_landed(item: WorkItem) -> None:
