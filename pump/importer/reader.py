@@ -121,6 +121,8 @@ def read(file: Path, component: str | None = None, version: int | None = None) -
     component = component or (FOLDERS[folder.name] if in_tree else None)
     if component == "report":
         raise SettingsError(f"{file}: pump neither sends nor reads reports: use `pump status` or /metrics")
+    if doubt and in_tree and home.name == TREES[3] and Sr3Config(file, "", home, 3, role="").state_folders:
+        version, doubt = 3, ""  # sr3 has run it, whatever it has kept from version 2
     config = _read(file, component or "flow", home, version)
     if component is None or component == "flow":
         role = _role(config)

@@ -100,3 +100,12 @@ def test_a_components_defaults_and_wildcard_includes_are_read(home):
 def test_outputs_have_version_2s_exchange_and_format(home, component, lines, output):
     [publish] = home.convert(f"broker amqp://me@a\n{lines}", component, "sarra")["publish"]
     assert (publish["exchange"], publish["format"], publish["topic_prefix"]) == output
+
+
+def test_a_file_that_sr3_has_run_is_sr3s_though_it_has_kept_its_old_queue(home):
+    (home.path / ".cache/sr3/subscribe/case").mkdir(parents=True)
+    flow = home.convert(
+        "broker amqps://example.org/\nqueue_name q_anonymous.sr_subscribe.obs\nsubtopic obs.#"
+    )
+    assert flow["source"][0]["topics"] == ["v03.obs.#"]
+    assert "version 2" not in home.notes
