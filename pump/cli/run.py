@@ -96,8 +96,9 @@ async def _serve(pump: Pump, log: logs.Log, drain: bool, pipe: int | None) -> No
     def listen() -> None:
         """On a thread, so that even a pump whose loop is blocked ends with its supervisor."""
         with contextlib.suppress(RuntimeError), open(0, "rb", buffering=0, closefd=False) as supervisor:
-            for order in supervisor:
-                loop.call_soon_threadsafe(orders.put_nowait, order)
+            with contextlib.suppress(ConnectionResetError):  # it ended with some of the log unread
+                for order in supervisor:
+                    loop.call_soon_threadsafe(orders.put_nowait, order)
             loop.call_soon_threadsafe(pump.stop)
         _exit_soon()
 
