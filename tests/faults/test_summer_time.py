@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from pump.config.triggers import TaskOrSet
+from pump.config.task_or_set import TaskOrSet
 from pump.cron import times_after
 
 
