@@ -16,7 +16,6 @@ import uvloop
 from pump.background import running, wait_for
 from pump.cli import logs
 from pump.cli.common import file_argument
-from pump.cli.steer import unfinished
 from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.events import Events
@@ -24,6 +23,7 @@ from pump.service import heartbeat
 from pump.service.preflight import load, preflight
 from pump.service.pump import Instance, Pump
 from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
+from pump.service.unfinished import unfinished
 
 STOP_LIMIT = 9.0  # within the 10 s that container engines wait
 # Not the hard limit, up to 2**30: tasks inherit it, and some programs close every possible descriptor.

@@ -8,10 +8,9 @@ import click
 from pump.cli.common import count, flow_option, settings_argument
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
-from pump.service.commands.status import read_status
 from pump.service.commands.steering import accept_mounts, begin_drain, set_paused
-from pump.service.commands.workflow import list_jobs
 from pump.service.control import is_running, run_command
+from pump.service.unfinished import unfinished
 
 
 def _targeting(function: Callable[..., None]) -> Callable[..., None]:
@@ -77,14 +76,3 @@ async def _left_at_the_end(settings: Settings) -> int:
     while await is_running(settings.state):
         await asyncio.sleep(0.1)
     return await unfinished(settings)
-
-
-async def unfinished(settings: Settings) -> int:
-    """Items, and the jobs that no item stands for."""
-    flows, jobs = (
-        (await run_command(settings, read_status)).flows,
-        await run_command(settings, list_jobs, limit=100_000),
-    )
-    return sum(flow.waiting for flow in flows.values()) + sum(
-        j.state == "waiting" and not j.item for j in jobs
-    )

@@ -20,7 +20,7 @@ from pydantic import (
 
 from pump.config import loader
 from pump.config.template import Template
-from pump.config.types import LocalPath, Model, base_directory, suggest
+from pump.config.types import DEFER_BUILD, LocalPath, Model, base_directory, suggest
 from pump.config.yaml_file import VARIABLE, read_config
 from pump.errors import SettingsError, missing_extra
 
@@ -42,7 +42,7 @@ class _Part(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         hide_input_in_errors=True,
-        defer_build=True,
+        defer_build=DEFER_BUILD,
         alias_generator=lambda name: name.replace("_", " "),
     )
 

@@ -19,7 +19,7 @@ def _reason(item: ListedItem, flow: FlowStatus, status: Status) -> str:
     if not status.running:
         return "pump is not running"
     if item.running:
-        return "it is under way"
+        return "it is under way" + _progress(item, flow)
     if flow.state in (State.PAUSED, State.STOPPED):
         return (
             f"its flow is {flow.reason or flow.state}"
@@ -35,6 +35,14 @@ def _reason(item: ListedItem, flow: FlowStatus, status: Status) -> str:
     if item.next_try and (wait := item.next_try - status.time) > 0:
         return f"its next attempt is in {format_duration(max(1, round(wait)))}"
     return "it is in the queue, behind other files"
+
+
+def _progress(item: ListedItem, flow: FlowStatus) -> str:
+    for transfer in flow.transfers:
+        if transfer.item == item.id:
+            whole = "" if transfer.size is None else f" of {transfer.size:,}"
+            return f": {transfer.received:,}{whole} bytes so far"
+    return ""
 
 
 def _held_by_servers(item: ListedItem, flow: FlowStatus) -> str:

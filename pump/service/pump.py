@@ -19,6 +19,7 @@ from pump.service.control import CommandContext
 from pump.service.lifecycle import opened
 from pump.service.preflight import preflight_on_loop
 from pump.service.runtime import Runtime
+from pump.service.unfinished import unfinished
 
 _INSIDE = ContextVar["Pump"]("pump")  # set in a pump's own tasks and threads, and so in its hooks
 
@@ -47,6 +48,7 @@ class Pump:
         self._task: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._stopping = False
+        self._left_by_drain = 0
 
     async def run(self) -> None:
         """Return after `stop`, or when every flow has done its `max_messages`. Cancelling also stops it."""
@@ -92,6 +94,7 @@ class Pump:
         runtime.drain(even_if_paused=even_if_paused)
         if wait and not inside and self._file_iterator is None:
             await self._until_ended()
+            self._left_by_drain = await unfinished(self.settings)
 
     async def _until_ended(self) -> None:
         """Wait for the end of the run, and raise the error that ended it, if any."""
@@ -116,8 +119,8 @@ class Pump:
 
     @property
     def left(self) -> int:
-        """After a run with `max_messages`: how many of its items, and of the jobs after them, are left."""
-        return self._runtime.left if self._runtime else 0
+        """How many items and jobs are left, after `drain` has waited or after a run with `max_messages`."""
+        return self._left_by_drain or (self._runtime.left if self._runtime else 0)
 
     async def announce(self, *announcements: Announcement | str, flow: str | None = None) -> list[Event]:
         """Give a flow announcements, or just URLs. Return the verdict on each, once it is in the journal."""

@@ -101,7 +101,7 @@ async def test_a_drain_empties_the_queue_tries_each_item_and_ends(world):
     await pump.drain()
     await run
     assert not missing(files, world.data)
-    assert world.of_kind(Kind.RETRY)
+    assert world.of_kind(Kind.RETRY) and pump.left == 1
 
 
 async def test_a_reload_under_load_touches_only_what_changed_and_loses_nothing(world, hooks, tmp_path):
