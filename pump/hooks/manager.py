@@ -12,15 +12,18 @@ from pump.errors import PumpError, Reject
 from pump.events import Event, Events, Kind
 from pump.hooks.checks import check_hook, find_hook
 from pump.hooks.runner import HookRunner, name_of
+from pump.hooks.sr3.content import ContentReader
 from pump.hooks.sr3.options import flow_options, usual_options
 from pump.hooks.sr3.runner import CallbackRunner
+from pump.transfer import Clients
 
 
 def hook_keys(flow: Flow) -> list[Hashable]:
     """Return a key for each of a flow's hooks. It changes when the hook would be made differently."""
     entries = [HookSettings.of(entry) for entry in flow.hooks]
+    for_callbacks = repr((flow_options(flow), flow.origins, flow.hook_timeout)) if entries else ""
     return [
-        (flow.name, entry, entries[:place].count(entry), entry.sr3 and repr(flow_options(flow)))
+        (flow.name, entry, entries[:place].count(entry), entry.sr3 and for_callbacks)
         for place, entry in enumerate(entries)
     ]
 
@@ -28,7 +31,10 @@ def hook_keys(flow: Flow) -> list[Hashable]:
 class HookManager:
     """The hooks that have been started, each under a key, so that a reload leaves them as they are."""
 
-    def __init__(self, events: Events, housekeeping: Callable[[], float]) -> None:
+    def __init__(
+        self, events: Events, housekeeping: Callable[[], float], clients: Callable[[], Clients]
+    ) -> None:
+        self._clients = clients
         self._events = events
         self._interval = housekeeping
         self.background = asyncio.TaskGroup()  # to be entered before the first `get`, and left after `stop`
@@ -54,9 +60,8 @@ class HookManager:
         for key, entry in zip(hook_keys(flow), map(HookSettings.of, flow.hooks), strict=True):
             found = find_hook(entry)
             if entry.sr3 and isinstance(found, type):
-                new: HookRunner = CallbackRunner(
-                    found, usual_options(flow, settings, instance), entry.options
-                )
+                usual, reader = usual_options(flow, settings, instance), ContentReader(flow, self._clients)
+                new: HookRunner = CallbackRunner(found, usual, entry.options, reader)
             else:
                 new = HookRunner(found, entry.options)
             hooks.append(await self._start(key, new, flow.name, flow.hook_timeout))

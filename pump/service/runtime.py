@@ -61,7 +61,9 @@ class Runtime:
         self.monitor_url: str | None = None
         self.pauses = Pauses()
         self._file_iterator = file_iterator
-        self._hooks = HookManager(events, lambda: self.context.settings.housekeeping)
+        self._hooks = HookManager(
+            events, lambda: self.context.settings.housekeeping, lambda: self.context.clients
+        )
         self._common: list[HookRunner] = []
         self._clients = [self.context.clients]  # earlier ones too: flows that a reload spared have them
         self._group = asyncio.TaskGroup()

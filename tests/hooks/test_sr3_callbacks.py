@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pickle
 import subprocess
 import sys
 from collections import Counter
@@ -192,6 +193,28 @@ async def test_after_work_runs_in_the_files_directory_and_pump_stays_where_it_is
         await world.until(count=2)
     assert listing(world.data) == {"a/1.done", "b/2.done"}
     assert seen == [before] * 3
+
+
+@pytest.mark.parametrize("download", [True, False])
+async def test_get_content_fetches_the_announced_file(world, callback, download):
+    def after_accept(self, worklist):
+        seen.append(pickle.loads(pickle.dumps(worklist.incoming[0])).getContent(self.o))
+
+    seen = []
+    world.post("a", b"announced")
+    world.data.mkdir()
+    (world.data / "a").write_text("an older one")
+    await world.pump(hooks=callback(after_accept=after_accept), download=download, max_messages=1).run()
+    assert seen == [b"announced"]
+
+
+async def test_get_content_keeps_to_the_origins(world, callback):
+    (world.directory / "private").write_text("not for a feed")
+    world.post("private", baseUrl=f"file://{world.directory}/")
+    hook = callback(after_accept=lambda self, worklist: worklist.incoming[0].getContent())
+    await world.pump(hooks=hook, download=False, directory=world.directory / "d", max_messages=1).run()
+    [dead] = world.of_kind(Kind.DEAD)
+    assert (dead.step, "origins" in dead.detail) == ("after_accept Callback", True)
 
 
 async def test_a_message_has_the_keys_that_sr3_adds_and_they_are_not_republished(world, callback):

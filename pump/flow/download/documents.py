@@ -10,20 +10,16 @@ from pump.errors import PermanentError, TransientError
 from pump.flow.origins.requests import Origin, OriginRequest
 from pump.routing.origins import UrlPolicy
 from pump.transfer import Clients
+from pump.transfer.memory import MemorySink
 
 MAX_LINK_ANSWER = 2**20
 
 
-class _Document:
-    """A `Sink` that keeps a body of limited size in memory."""
-
-    offset = 0
-    version = None
+class _Document(MemorySink):
+    """A `MemorySink` that tells the origin's circuit breaker of each response."""
 
     def __init__(self, url: str, limit: int, request: OriginRequest) -> None:
-        self.content = bytearray()
-        self._url = url
-        self._limit = limit
+        super().__init__(url, limit)
         self._request = request
 
     async def start(
@@ -31,14 +27,9 @@ class _Document:
     ) -> None:
         self._request.on_response()
 
-    def expect(self, size: int) -> None:
-        if size > self._limit:
-            raise PermanentError(f"{redact(self._url)} is larger than the limit of {self._limit:,} bytes")
-
     async def write(self, chunk: bytes) -> None:
         self._request.on_response()
-        self.expect(len(self.content) + len(chunk))
-        self.content += chunk
+        await super().write(chunk)
 
 
 async def read_document(clients: Clients, origin: Origin, url: str, policy: UrlPolicy, limit: int) -> bytes:

@@ -17,8 +17,10 @@ from pump.announcement.times import compact
 from pump.errors import PermanentError
 from pump.fs.hashing import hash_file
 from pump.hooks.item import copied
+from pump.hooks.sr3.content import READER
 from pump.item import WorkItem, pack
-from pump.routing.masks import path_within
+from pump.routing.masks import contain, path_within
+from pump.routing.origins import Trust
 
 CALL = "_pump_call"  # the key that tells which call a message, or a copy of it, was made for
 DOWNLOADED = 201  # the code in the report of a file that has landed
@@ -38,6 +40,8 @@ class Sr3Message(dict[str, Any]):
 
     content: bytes | None = None  # if it came inline
     local_file = ""
+    url = ""
+    trust = Trust.PUBLIC
 
     def __missing__(self, key: str) -> str:
         """Make up the keys of version 2 that several of sr3's own callbacks still read.
@@ -84,12 +88,15 @@ class Sr3Message(dict[str, Any]):
         self.update(_posted_path(_path_of(self), options))
 
     def getContent(self, options: object = None) -> bytes:
-        """Return the file's bytes, if they are here. A download of its own would pass by pump's checks."""
+        """Return the file's bytes: from the local file, the message, `baseDir` or else its server."""
         if self.local_file:
             return Path(self.local_file).read_bytes()
-        if self.content is None:
-            raise PermanentError("getContent() needs the file, which is not here: call it in after_work")
-        return self.content
+        if self.content is not None:
+            return self.content
+        base = getattr(options, "baseDir", None)
+        if base and os.path.isfile(path := contain(base, self.get("old_relPath", self["relPath"]))):
+            return Path(path).read_bytes()
+        return READER.get().read(self.url, self.trust)
 
 
 class Translation:
@@ -107,10 +114,8 @@ class Translation:
         item = self._item
         message = Sr3Message(copied(self.fields))
         message.content = item.announcement.content
-        if item.location:
-            message.local_file = item.location if item.landed else ""
-        elif message.content is None:
-            message.local_file = item.source_path or item.nominal_path
+        message.local_file = item.location if item.location and item.landed else item.source_path
+        message.url, message.trust = item.fetch_url or item.url, item.link.trust
         return message
 
     def _fields(self, options: object) -> dict[str, Any]:

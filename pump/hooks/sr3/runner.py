@@ -12,6 +12,7 @@ from typing import Any
 from pump.background import in_thread
 from pump.errors import PermanentError, Reject, TransientError
 from pump.hooks.runner import HookRunner
+from pump.hooks.sr3.content import READER, ContentReader
 from pump.hooks.sr3.message import CALL, DOWNLOADED, Translation
 from pump.hooks.sr3.options import Options
 from pump.hooks.sr3.working_directory import detach_working_directory
@@ -39,14 +40,18 @@ class CallbackRunner(HookRunner):
     Many callbacks give up on a batch at its first failure, and leave the rest where it looks done.
     """
 
-    def __init__(self, callback: type, usual: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, callback: type, usual: Mapping[str, Any], given: Mapping[str, Any], reader: ContentReader
+    ) -> None:
         super().__init__(callback)
         self._usual = usual
         self._given = given
+        self._reader = reader
         self._publishes = usual["post_broker"] is not None
 
     def _make(self, hook: type) -> object:
         Path(self._usual["cfg_run_dir"]).mkdir(parents=True, exist_ok=True)
+        READER.set(self._reader)
         self._can_chdir = detach_working_directory()
         if not self._can_chdir and self.method("after_work"):
             logger.warning(
