@@ -1,4 +1,4 @@
-"""With `duplicates_by`, another copy takes the place of a first one that is not delivered."""
+"""With `duplicates_by`, another copy takes the place of a first one that is lost or overwritten."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from pump.journal.items.admission import Candidate, Verdict
 
 
 class Spares:
-    """Drops the spare copies of what a flow has delivered, and admits those that are needed after all."""
+    """Notes which contents a flow has delivered, and admits the spare copies that are needed after all."""
 
     def __init__(self, flow: Flow, context: Context, scheduler: OriginScheduler) -> None:
         self._flow = flow
@@ -43,7 +43,7 @@ class Spares:
             for item, verdict in judged:
                 self._scheduler.notify(item.link.origin)
                 if verdict.kind is Kind.ACCEPTED:
-                    event = item.event(Kind.ACCEPTED, "the first copy of this content was not delivered")
+                    event = item.event(Kind.ACCEPTED, "its first copy was not delivered, or is replaced")
                     self._events.emit(msgspec.structs.replace(event, item=verdict.item, source="the journal"))
         return found
 

@@ -109,3 +109,54 @@ async def test_a_spare_outlasts_a_restart_without_the_setting_and_takes_over_fro
 def test_settings_with_which_it_cannot_work_are_refused(site, key):
     with pytest.raises(SettingsError, match="duplicates_by"):
         site.configure(f'FLOW\nduplicates_by = "name"\n{key}')
+
+
+async def test_a_file_is_brought_up_to_date_though_its_new_content_is_known(site):
+    async with site.running('FLOW\nduplicates_by = "content"'):
+        for count, (name, content) in enumerate((("latest", "1"), ("second", "2")), start=1):
+            await announce(site, name, content)
+            await site.sees(Kind.DELIVERED, count)
+        assert await announce(site, "latest", "2") is ACCEPTED
+        await site.sees(Kind.DELIVERED, 3)
+        await announce(site, "latest", "3")
+        await site.sees(Kind.DELIVERED, 4)
+        assert await announce(site, "third", "2") is DUPLICATE
+    assert present(site) == {"latest": "3", "second": "2"}
+
+
+async def test_a_first_copy_that_has_been_overwritten_stands_for_no_other(site):
+    async with site.running('FLOW\nduplicates_by = "content"'):
+        for count, content in enumerate("12", start=1):
+            await announce(site, "latest", content)
+            await site.sees(Kind.DELIVERED, count)
+        assert await announce(site, "first", "1") is ACCEPTED
+        await site.sees(Kind.DELIVERED, 3)
+    assert present(site) == {"latest": "2", "first": "1"}
+
+
+@pytest.mark.parametrize("by", ["name", "content"])
+async def test_each_version_of_a_file_that_two_directories_have_is_delivered_once(site, by):
+    async with site.running(f'FLOW\nduplicates_by = "{by}"'):
+        for count, content in enumerate("12", start=1):
+            await announce(site, "a/latest", content)
+            await site.sees(Kind.DELIVERED, count)
+        assert [await announce(site, "b/latest", content) for content in "12"] == [DUPLICATE, DUPLICATE]
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+async def test_another_copy_is_fetched_when_the_first_is_overwritten(site, request, engine):
+    top = f'journal = "{request.getfixturevalue("database").url}"\n' if engine == "postgresql" else ""
+    async with site.running(top + 'FLOW\nduplicates_by = "content"'):
+        await announce(site, "latest", "1")
+        await site.sees(Kind.DELIVERED)
+        assert await announce(site, "first", "1") is DUPLICATE
+    async with site.running():
+        await announce(site, "latest", "2")
+        await site.sees(Kind.DELIVERED, 3)
+    assert present(site) == {"latest": "2", "first": "1"}
+
+
+@pytest.mark.parametrize("by", ["name", "content"])
+async def test_an_empty_file_is_no_copy_of_another(site, by):
+    async with site.running(f'FLOW\nduplicates_by = "{by}"'):
+        assert [await announce(site, name, "") for name in ("00/done", "06/done")] == [ACCEPTED, ACCEPTED]

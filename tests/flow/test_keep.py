@@ -6,6 +6,7 @@ import asyncio
 import gzip
 import hashlib
 import os
+import shutil
 import time
 
 import pytest
@@ -237,6 +238,8 @@ async def test_each_mask_has_its_own_keep_and_an_edited_one_gets_the_longest(sit
     async with site.running(masks("long")):
         await land(site, "long", "short")
     site.configure(masks("lon[g]"))
+    assert await sweep(site) == {}  # the new pattern might take either
+    site.configure(masks("long"))
     assert await sweep(site) == {"short": Fate.DELETED}
     site.configure('FLOW\nmask = [{ accept = "a", keep = "1ms" }, { accept = "lon[g]" }]')
     assert await sweep(site) == {}
@@ -245,7 +248,7 @@ async def test_each_mask_has_its_own_keep_and_an_edited_one_gets_the_longest(sit
 
 
 async def test_keep_size_deletes_the_oldest_and_counts_each_path_once(site, top):
-    flow = top + 'FLOW\nkeep_size = 30\noperations = ["create", "remove"]'
+    flow = top + 'FLOW\nkeep_size = "30B"\noperations = ["create", "remove"]'
     async with site.running(flow) as pump:
         await land(site, "a", "b", "c", "a", "removed", content="0123456789")
         removal = Announcement(
@@ -265,7 +268,7 @@ async def test_keep_size_deletes_the_oldest_and_counts_each_path_once(site, top)
 async def test_passes_at_the_same_time_delete_no_more_than_one_would(site, database, monkeypatch):
     monkeypatch.setattr("pump.flow.keep.sweep.GROUP", 3)
     monkeypatch.setattr("pump.flow.keep.sweep.PAGE", 7)
-    async with site.running(f'journal = "{database.url}"\nFLOW\nkeep_size = 10'):
+    async with site.running(f'journal = "{database.url}"\nFLOW\nkeep_size = "10B"'):
         await site.deliver(*map(str, range(50)))
         await site.sees(Kind.DELIVERED, 50)
     passes = await asyncio.gather(*(sweep(site) for _ in range(3)))
@@ -318,7 +321,7 @@ STALL = """
 async def test_nothing_is_deleted_or_forgotten_while_the_disk_is_away(site, monkeypatch):
     table = site.write("mountinfo", f"1 0 8:1 / {site.data}/disk rw - ext4 /dev/sda1 rw\n")
     monkeypatch.setattr("pump.fs.mounts.MOUNT_TABLE", str(table))
-    async with site.running("FLOW\nkeep_size = 1"):
+    async with site.running('FLOW\nkeep_size = "1B"'):
         await land(site, "disk/old", "new")
     mounted = table.read_text()
     table.write_text("")
@@ -429,3 +432,55 @@ async def test_why_says_that_a_task_has_passed_a_file_by(site):
     assert [(line.kind, line.text) for line in story.events if line.step] == [
         (Kind.PASSED_BY, "task t: its match is not found in x.dat")
     ]
+
+
+async def test_a_new_mask_with_a_longer_keep_saves_the_files_that_are_there(site):
+    async with site.running(NOW + 'mask = [{ accept = "first" }, { accept = "." }]'):
+        await land(site, "first", "analysis")
+    masks = 'mask = [{ accept = "first" }, { accept = "analysis", keep = "1h" }, { accept = "." }]'
+    site.configure(NOW + masks)
+    assert await sweep(site) == {"first": Fate.DELETED}
+
+
+async def test_a_copy_of_the_settings_and_their_state_deletes_nothing_of_the_original(site, tmp_path_factory):
+    async with site.running('FLOW\nkeep = "1h"'):
+        await land(site, "x")
+    site.configure(NOW)
+    copy = shutil.copytree(site.directory, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+    site.settings = type(site.settings).load(copy / site.file.name)
+    assert list((await sweep(site)).values()) == [Fate.FORGOTTEN]
+    assert present(site) == ["x"]
+
+
+async def test_a_clock_that_steps_forward_makes_no_file_older(site, monkeypatch):
+    def step(clock, by):
+        real = getattr(time, clock)
+        monkeypatch.setattr(time, clock, lambda *which: real(*which) + by)
+
+    async with site.running('FLOW\nkeep = "1h"'):
+        await land(site, "x")
+        step("time", 86_400)
+        assert await sweep(site) == {}
+        step("time", 3700)
+        step("clock_gettime", 3700)
+        assert await sweep(site) == {"x": Fate.DELETED}
+
+
+async def test_a_file_stays_until_a_flow_that_watches_for_it_has_seen_it(site, top):
+    def settings(settle):
+        other = f'name = "other"\ndirectory = "copy"\nsource = {{ watch = "data", settle = "{settle}" }}'
+        return f"{top}{NOW}[[flow]]\n{other}"
+
+    site.data.mkdir()
+    async with site.running(settings("1h")) as pump:
+        await land(site, "x", "gone")
+        (site.data / "gone").unlink()
+        assert await sweep(site) == {"x": Fate.NEEDED, "gone": Fate.FORGOTTEN}
+        await pump.reload(site.configure(settings("10ms")))
+        await site.sees(Kind.DELIVERED, 3)
+
+        async def deleted():
+            return await sweep(site) == {"x": Fate.DELETED}
+
+        await eventually_async(deleted)
+    assert os.listdir(site.directory / "copy") == ["x"]

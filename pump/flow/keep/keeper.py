@@ -6,6 +6,7 @@ from pump.config.flow import Flow
 from pump.config.settings import Settings
 from pump.events import Event, Kind
 from pump.flow.context import Context
+from pump.flow.keep.ages import AGES
 from pump.flow.keep.limits import Limits
 from pump.flow.keep.sweep import Decision, Fate, Sweep
 from pump.fs.mounts import Mounts
@@ -34,6 +35,7 @@ class Keeper:
         self._last_pass_wanted = self._last_pass_done = False
 
     async def run(self) -> None:
+        AGES.cutoff(0)  # it sees only the steps that come after a first look at the clock
         self._passes.soon()
         await self._passes.run()
 

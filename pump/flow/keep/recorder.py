@@ -11,7 +11,7 @@ from pump.config.endpoint import redact
 from pump.config.flow import Flow
 from pump.errors import PermanentError
 from pump.flow.download.relocation import as_masks_saw
-from pump.flow.keep.limits import NO_MASK, Limits, mask_key
+from pump.flow.keep.limits import NO_MASK, Limits, mask_keys
 from pump.fs.deletion import plain_file
 from pump.item import FileStat, WorkItem
 from pump.journal import kept
@@ -28,7 +28,7 @@ class Recorder:
     def __init__(self, flow: Flow, database: Database) -> None:
         self._database = database
         self._masks = Masks(flow)
-        self._keys = {id(mask): mask_key(mask) for mask in flow.masks if mask.accept}
+        self._keys = {id(mask): key for mask, key in mask_keys(flow)}
         limits = Limits.of(flow)
         self._limited = {key for key in (*self._keys.values(), NO_MASK) if limits.size or limits.period(key)}
 

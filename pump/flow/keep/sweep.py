@@ -14,7 +14,9 @@ from pump.config.settings import Settings
 from pump.config.types import format_duration
 from pump.errors import DirectoryError, PermanentError, explain
 from pump.events import Event, Kind
+from pump.flow.keep.ages import AGES
 from pump.flow.keep.limits import Limits
+from pump.flow.keep.watchers import unseen
 from pump.fs import atomic, tree
 from pump.fs.deletion import plain_file, remove_empty_directories
 from pump.fs.mounts import Mounts
@@ -80,10 +82,11 @@ class Sweep:
         self._written_off = 0
 
     async def run(self) -> None:
-        limits, now = self._limits, time.time()
+        limits = self._limits
         for mask in await self._database.run(partial(kept.sizes, flow=limits.flow)):
             if keep := limits.period(mask):
-                due = partial(kept.arrived_before, flow=limits.flow, mask=mask, before=now - keep, limit=PAGE)
+                before = AGES.cutoff(keep)
+                due = partial(kept.arrived_before, flow=limits.flow, mask=mask, before=before, limit=PAGE)
                 await self._sweep(due, f"older than keep = {format_duration(keep)}")
         if limits.size:
             await self._sweep(self._too_many, "the oldest beyond keep_size")
@@ -103,8 +106,12 @@ class Sweep:
         after = kept.START
         while page := await self._database.run(partial(due, after=after), lock=kept.LOCK):
             after = page[-1].position
-            names = [(row.file.path, row.file.landed_path) for row in page if row.file]
-            users = await needs.needed(self._database, self._settings, names)
+            files = [row.file for row in page if row.file]
+            # In this order, since a file passes from a watch to an item.
+            users = await unseen(self._database, self._settings.flow, files)
+            users |= await needs.needed(
+                self._database, self._settings, [(f.path, f.landed_path) for f in files]
+            )
             free = []
             for row in page:
                 if row.file and (user := users.get(row.file.path)):
@@ -165,13 +172,15 @@ class Sweep:
         return fates
 
     def _delete_file(self, file: LocalFile, deadline: float) -> tuple[Fate, str]:
+        if not self._limits.cover(file.path):
+            return Fate.FORGOTTEN, "it is not in the flow's present directories"
         directory = os.path.dirname(file.path)
         self._mounts.check(directory)
         try:
             found = plain_file(file.path) if tree.confine(file.root, directory) else None
         except PermanentError as error:  # a link leads out of the root
             return Fate.FORGOTTEN, str(error)
-        if found is None and not os.path.isdir(file.root) and file.root in self._limits.roots:
+        if found is None and not os.path.isdir(file.root):
             return Fate.FAILED, f"{file.root} is not there"
         if found is None and not os.path.lexists(file.path):
             return Fate.FORGOTTEN, _GONE

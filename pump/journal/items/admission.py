@@ -68,7 +68,7 @@ def admit(
         for key, packed, rank, item in rows
         if (mark := unpack_fingerprint(packed))
     }
-    copies = Copies(transaction, flow, [item for item, _ in candidates], now)
+    copies = Copies(transaction, flow, [item for item, _ in candidates], now, keep_until)
     verdicts, accepted, duplicates = [], [], []
     for number, (item, due) in zip(new_ids(transaction, len(candidates)), candidates, strict=True):
         kind, version = Kind.ACCEPTED, Version(item.fingerprint, item.rank, number)
@@ -103,7 +103,7 @@ def admit(
         " mark = excluded.mark, rank = excluded.rank, item = excluded.item, keep_until = excluded.keep_until",
         [(key, pack(mark), rank, item, keep_until) for key, (mark, rank, item) in known.items()],
     )
-    copies.save(keep_until)
+    copies.save()
     _help_unfinished(transaction, flow, duplicates, now)
     return verdicts
 
