@@ -16,6 +16,7 @@ from pump.config.sources import SourceSettings, WatchSettings, source_model
 from pump.config.types import (
     ANY_CASE,
     ONE_OR_MORE,
+    WITH_UNIT,
     Duration,
     Name,
     Period,
@@ -78,7 +79,7 @@ class Flow(Placement):
     """Where each file is announced onward."""
     discard: bool = False
     """Delete the local copy once every step has run on it. The origin's file is not touched."""
-    keep_size: Annotated[Size, Field(gt=0)] | None = None
+    keep_size: Annotated[Size, Field(gt=0), WITH_UNIT] | None = None
     """Delete the oldest files that pump has landed while together they are larger than this."""
     delete_at_origin: bool = False
     """Delete each watched or polled file once every step is done. `remember` is then 0 by default."""

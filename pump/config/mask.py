@@ -7,7 +7,7 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from pump.config.pattern import Pattern, TimedPattern
 from pump.config.template import Template
-from pump.config.types import ONE_OR_MORE, Model, PathTemplate, Period, TextTemplate
+from pump.config.types import ONE_OR_MORE, WITH_UNIT, Model, PathTemplate, Period, TextTemplate
 
 # What `directory` and `filename` may use, besides the groups of the mask's pattern.
 FIELDS = frozenset(
@@ -54,7 +54,7 @@ class Placement(Model):
     """The index's URL, from `{url}`, `{stem}` or `{name}`. Default: `{url}.idx`, or else `{stem}.index`."""
     unpack: bool = False
     """Unpack `.gz`, `.bz2` and `.xz` files once they are verified. They land without that suffix."""
-    keep: Period | None = None
+    keep: Annotated[Period, WITH_UNIT] | None = None
     """Delete each file that pump has landed this long after its arrival, once nothing needs it."""
 
     @field_validator("index")
