@@ -1,7 +1,6 @@
 """Whatever a release has left in a journal, this one can read and finish."""
 
 import asyncio
-import hashlib
 import signal
 import sqlite3
 import subprocess
@@ -13,25 +12,30 @@ import psycopg
 import pytest
 
 from pump import Kind, Pump, PumpError, Settings
-from pump.journal import open_journal
+from pump.journal import kept, open_journal
 from pump.journal.items.admin import Selection
+from pump.journal.workflow import deadlines
+from pump.service.commands.console import read_audit
 from pump.service.commands.history import file_histories
-from pump.service.commands.retries import list_items, revive_items
+from pump.service.commands.retries import drop_items, list_items, revive_items
 from pump.service.commands.status import read_status
 from pump.service.commands.workflow import list_sets, read_checklist
 from pump.service.control import run_command
-from tests.journal.released import at_home, install, scripts
-from tests.journal.released.__main__ import announcement
+from tests.journal.released import HERE, at_home, digest, empty_tables, install, notices_to
+from tests.journal.released.__main__ import OF_RUNNING_PUMPS, announcement, complete, in_dataset
 from tests.servers.base import PROJECT
 from tests.support.waiting import eventually_async
 
 # For each released format, the SHA-256 of its migration files.
-FROZEN = {1: "6e21d6e112a2d088184c8d696ef4f37ab0e0b4b02cb86679939013beafe24b1a"}
+FROZEN = {
+    1: "6e21d6e112a2d088184c8d696ef4f37ab0e0b4b02cb86679939013beafe24b1a",
+    2: "ed98c104ba7283389561decc58d74aa96dc67091e63d639813214ad3153e383c",
+}
 
 
 @pytest.mark.parametrize("number", FROZEN)
 def test_a_released_migration_is_never_edited(number):
-    assert hashlib.sha256(b"".join(map(Path.read_bytes, scripts(number)))).hexdigest() == FROZEN[number]
+    assert digest(number) == FROZEN[number]
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -41,14 +45,18 @@ def database_url(request):
 
 @pytest.fixture(params=FROZEN)
 def released(request, tmp_path, database_url):
-    with at_home(tmp_path, database_url) as settings:
+    with at_home(tmp_path, database_url, request.param) as settings:
         install(request.param, settings, database_url)
         yield settings
 
 
 async def unfinished(settings):
     listed = await run_command(settings, list_items, selection=Selection(), limit=100)
-    return {(each.url.rpartition("/")[2], each.state, each.step, each.attempts > 0) for each in listed}
+    return {
+        (each.url.rpartition("/")[2], each.state, each.step, each.attempts > 0)
+        for each in listed
+        if each.flow != "later"
+    }
 
 
 async def test_each_record_of_a_released_journal_is_read(released):
@@ -83,7 +91,7 @@ async def test_the_work_in_a_released_journal_is_finished(released):
         return await unfinished(released) == {("refused", "dead", "admit", True)}
 
     async with Pump(released) as pump:
-        [verdict] = await pump.announce(announcement("20250131_01"))
+        [verdict] = await pump.announce(announcement("20250131_01"), flow="feed")
         assert verdict.kind is Kind.DUPLICATE
         assert await run_command(released, revive_items, selection=Selection()) >= 3
         await eventually_async(only_the_refusal_is_left)
@@ -92,6 +100,49 @@ async def test_the_work_in_a_released_journal_is_finished(released):
         name: name for name in ("retried", "20250131_02", "landed", "dead")
     }
     assert [Path(name).exists() for name in ("converted-20250131", "waited", "mended")] == [True, True, False]
+
+
+since_format_2 = pytest.mark.parametrize("released", list(FROZEN)[1:], indirect=True)
+
+
+@pytest.mark.parametrize("number", list(FROZEN)[1:])
+def test_a_released_journal_has_rows_in_every_table(number):
+    with closing(sqlite3.connect(f"file:{HERE}/format-{number}.sqlite?immutable=1", uri=True)) as journal:
+        assert empty_tables(journal) == OF_RUNNING_PUMPS
+
+
+@since_format_2
+async def test_the_records_that_came_with_format_2_are_read(released):
+    trail = await run_command(released, read_audit, limit=100, offset=0)
+    assert {entry.action for entry in trail.entries} == {"start task", "set paused", "drop items"}
+    async with open_journal(released) as journal:
+        run = journal.database.run
+        [file] = await run(lambda transaction: kept.oldest(transaction, "later", kept.START, 10))
+        assert (Path(file.file.path).name, file.size) == ("kept", 4)
+        found = await run(lambda transaction: deadlines.find(transaction, "open", ["joined"]))
+        assert {deadline.key["date"] for deadline in found} >= {"20250130", "20250131"}
+
+
+@since_format_2
+async def test_the_work_that_came_with_format_2_goes_on(released):
+    """A join is completed, a notice is sent, and a spare stands in for a first copy that is dropped."""
+    Path("sent").mkdir()
+    Path("origin/spare").write_text("twin")
+    notices = []
+
+    async def send(notice):
+        notices.append((notice.kind, notice.name))
+
+    assert await run_command(released, drop_items, selection=Selection(name="original")) == 1
+    with notices_to(send):
+        async with Pump(released) as pump:
+            [verdict] = await pump.announce(in_dataset(), flow="later")
+            assert verdict.kind is Kind.DUPLICATE
+            await complete(released, "second", date="20250131")
+            await eventually_async(Path("joined-20250131").exists)
+            await eventually_async(lambda: ("job_dead", "fragile") in notices)
+            await eventually_async(Path("sent/spare").exists)
+    assert Path("sent/spare").read_text() == "twin"
 
 
 def query(settings, database_url, sql):
