@@ -12,7 +12,7 @@ from pump.config.tasks import Task
 from pump.config.triggers import Key, agree, describe
 from pump.item import WorkItem
 from pump.journal.database import Database, Transaction
-from pump.journal.workflow import jobs, sets
+from pump.journal.workflow import jobs, joins, sets
 from pump.journal.workflow.jobs import Job
 
 Resolver = Callable[[str], str]
@@ -62,7 +62,7 @@ def _paths_of(item: WorkItem) -> Iterator[str]:
 
 
 class _Workflow:
-    """The open sets and the jobs that may yet run, as one transaction saw them."""
+    """The open sets, the waiting joins and the jobs that may yet run, as one transaction saw them."""
 
     def __init__(self, settings: Settings, real: Resolver, transaction: Transaction) -> None:
         self._settings = settings
@@ -86,6 +86,10 @@ class _Workflow:
             # Even a job for one file counts for the whole key, since what follows it may read them all.
             by_key = {describe(job.order.key): job for job, _ in self._jobs if job.task in following}
             keys += [(job.order.key, f"job {job.id}") for job in by_key.values()]
+            for task in settings.task:
+                if task.name in following and task.active and not task.cleans_up:
+                    waiting = joins.waiting(transaction, settings, task, {name, *following})
+                    keys += [(key, f'a coming run of "{task.name}"') for key in waiting]
 
     @functools.cached_property
     def _files(self) -> dict[str, str]:

@@ -484,3 +484,31 @@ async def test_a_file_stays_until_a_flow_that_watches_for_it_has_seen_it(site, t
 
         await eventually_async(deleted)
     assert os.listdir(site.directory / "copy") == ["x"]
+
+
+@pytest.mark.parametrize("first", ["weather:complete", "crop:success"])
+async def test_the_members_of_a_complete_set_stay_while_a_join_waits_for_more(site, first):
+    def file_set(name):
+        match = f"(?P<run>\\d+)_(?P<n>{name})"
+        return f"[[set]]\nname = '{name}'\nmatch = '{match}'\nkey = 'run'\nmembers.n = ['{name}']\n"
+
+    tasks = f"""
+        [[task]]
+        name = "crop"
+        after = "weather:complete"
+        command = ["true"]
+        [[task]]
+        name = "model"
+        after = ["{first}", "rivers:complete"]
+        when = {{ run = ["00", "06"] }}
+        command = ["true"]
+    """
+    async with site.running(NOW + file_set("weather") + file_set("rivers") + tasks):
+        await land(site, "00_weather", "06_weather", "12_weather")
+        await site.sees(Kind.JOB_DONE, 3)
+        await sweep(site)
+        assert present(site) == ["00_weather", "06_weather"]
+        await land(site, "00_rivers")
+        await site.sees(Kind.JOB_DONE, 4)
+        await sweep(site)
+    assert present(site) == ["06_weather"]
