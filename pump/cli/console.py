@@ -44,7 +44,7 @@ def console(settings: Settings, lifetime: float, only_token: bool, revoke: bool)
     if not asyncio.run(is_running(settings.state)):
         raise PumpError(f"no pump is running on the state directory {settings.state}")
     user = Operator.of_this_process().user
-    token = logins.issue(settings.state, logins.Login(user, time.time() + lifetime))
+    token = logins.issue(settings.state, logins.ConsoleLogin(user, time.time() + lifetime))
     click.echo(token if only_token else f"{asyncio.run(run_command(settings, console_url))}#login={token}")
     click.echo(f"It logs you in as {user} for {format_duration(lifetime)}. Keep it to yourself.", err=True)
 

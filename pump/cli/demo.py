@@ -72,7 +72,9 @@ async def _show(settings: Settings, display: Display, console: Console) -> None:
 
 def _invite(settings: Settings, console: Console) -> None:
     settings.state.mkdir(mode=0o700, parents=True)
-    token = logins.issue(settings.state, logins.Login(Operator.of_this_process().user, time.time() + 86_400))
+    token = logins.issue(
+        settings.state, logins.ConsoleLogin(Operator.of_this_process().user, time.time() + 86_400)
+    )
     console.print("This link logs you in to the console, which has dead files to retry and a task to rerun:")
     console.print(f"http://{settings.monitor}/#login={token}", soft_wrap=True, markup=False)
     console.print(f"Try also: pump top {settings.file}\n")

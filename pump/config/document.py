@@ -18,7 +18,7 @@ DEEPEST = 32
 _ABOUT = re.compile(r'(flow|task|set) "([^"]+)"')
 
 
-class Entry(NamedTuple):
+class Definition(NamedTuple):
     """Where a flow, task, set or remote is written."""
 
     file: str  # as it is shown
@@ -34,7 +34,7 @@ class Document:
         self.file = str(file)
         self.path = Path(os.path.abspath(file))
         self.included: list[Path] = []
-        self.entries: dict[str, list[Entry]] = {kind: [] for kind in LISTS}
+        self.entries: dict[str, list[Definition]] = {kind: [] for kind in LISTS}
         self.mistakes: list[str] = []
         self.unfilled: set[str] = set()  # the places that lack a variable, whose values mean nothing
         self.complete = True  # whether it has every flow, task and set that was meant
@@ -100,7 +100,7 @@ class Document:
             for index, each in enumerate(_listed(table.get(kind, []))):
                 moved = kind == "task" and directory != self.path.parent
                 self.table.setdefault(kind, []).append(_run_from(directory, each) if moved else each)
-                self.entries[kind].append(Entry(file, table, (kind, index), directory))
+                self.entries[kind].append(Definition(file, table, (kind, index), directory))
         for other in self._matches(table.get("include", []), chain):
             try:
                 inner = self._read(other)

@@ -11,7 +11,7 @@ from pump.config.types import AS_TEXT, Model, url_of
 _Value = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 
 
-class Placement(Model):
+class JobPlacement(Model):
     """The keys of a task that say where its jobs run."""
 
     host: Annotated[Endpoint, url_of("ssh"), AS_TEXT] | None = None

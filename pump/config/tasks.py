@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pump.config.pattern import Pattern
-from pump.config.placement import Placement
+from pump.config.placement import JobPlacement
 from pump.config.task_or_set import TaskOrSet, Values
 from pump.config.template import Template
 from pump.config.triggers import Key, combinations, comparable, expand
@@ -76,7 +76,7 @@ def _pairs(entries: Sequence[str]) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys((entry.partition(":")[0], entry.partition(":")[2]) for entry in entries))
 
 
-class Task(TaskOrSet, Placement):
+class Task(TaskOrSet, JobPlacement):
     """A named command, script, plugin, Java class or worker. Give exactly one of those five keys."""
 
     command: Words = ()

@@ -29,7 +29,7 @@ from pump.monitor.charts import ChartWriter
 from pump.monitor.counters import Counters
 from pump.monitor.flow_health import FlowHealth
 from pump.monitor.history import History
-from pump.monitor.renames import Renames
+from pump.monitor.renames import RenameTracker
 from pump.monitor.status import (
     NAMESPACE,
     SAVE_INTERVAL,
@@ -96,7 +96,7 @@ class Monitor:
         self._counted_at = 0.0
         self._changed = asyncio.Event()  # set when the other pumps should not wait for the next snapshot
         self._in_a_job: set[str] = set()  # flows
-        self._renames = Renames(journal, self._key)
+        self._renames = RenameTracker(journal, self._key)
         self._recount = Periodic(self._ask_journal, self._interval)
         self._refreshers = [self._recount, Periodic(self._ask_sources, self._interval)]
 

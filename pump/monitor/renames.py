@@ -46,7 +46,7 @@ class _SavedNames(msgspec.Struct, frozen=True):
     tasks: Names = Names()
 
 
-class Renames:
+class RenameTracker:
     """Hands the items of a renamed flow, and the jobs of a renamed task, to the new name.
 
     A pump compares only with its own earlier settings: two hosts may well have alike flows under two names.

@@ -43,18 +43,23 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Channel(NamedTuple):
+class NoticeChannel(NamedTuple):
     """One way of sending a notice, such as an email address or a webhook."""
 
     name: str  # fit to be shown
     send: Callable[[Notice], Awaitable[None]]
 
 
-def channels_of(settings: Settings, recipients: Recipients) -> dict[bytes, Channel]:
+def channels_of(settings: Settings, recipients: Recipients) -> dict[bytes, NoticeChannel]:
     remotes = Remotes(settings.remote)
-    mail = {digest(to): Channel(to, partial(_mail, settings.notices, remotes, to)) for to in recipients.email}
+    mail = {
+        digest(to): NoticeChannel(to, partial(_mail, settings.notices, remotes, to))
+        for to in recipients.email
+    }
     urls = [url.get_secret_value() for url in recipients.webhook]
-    return mail | {digest(u): Channel(Endpoint.parse(u).server, partial(_post, remotes, u)) for u in urls}
+    return mail | {
+        digest(u): NoticeChannel(Endpoint.parse(u).server, partial(_post, remotes, u)) for u in urls
+    }
 
 
 async def _mail(settings: Notices, remotes: Remotes, to: str, notice: Notice) -> None:

@@ -175,7 +175,7 @@ def _first_unsafe(packages: dict[str, list[str]], own: set[str], scratch: str) -
         return [next(iter(packages)), *progress.read().split()][-1]
 
 
-class Job(NamedTuple):
+class ForkedJob(NamedTuple):
     """A running fork."""
 
     status: socket.socket
@@ -194,7 +194,7 @@ class Server:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._woken, self._wake = socket.socketpair()
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, ForkedJob] = {}
         self._profiles: dict[str, Profile] = {}
         self._own: set[str] = set()
         self._installed = _times(_library_directories())
@@ -230,7 +230,7 @@ class Server:
             report = None if warm else _scratch_file(request["scratch"])
             if not (pid := os.fork()):
                 return self._become(request, status, descriptors, report)
-            self._jobs[pid] = Job(status, request["name"], report)
+            self._jobs[pid] = ForkedJob(status, request["name"], report)
         except (OSError, ValueError):  # pump has given the job up, or hears that it could not be started
             status.close()
         for descriptor in descriptors:

@@ -23,7 +23,7 @@ class Span(NamedTuple):
     end: int
 
 
-class Record(NamedTuple):
+class IndexLine(NamedTuple):
     """One line of an index. The fields of one message each have a line, with the same offset."""
 
     offset: int
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
     unmatched: list[str]  # the patterns that chose nothing
 
 
-def parse_index(content: bytes) -> list[Record]:
+def parse_index(content: bytes) -> list[IndexLine]:
     """Read an index in wgrib2's or ECMWF's format. One that is damaged may be being written."""
     records = []
     for number, line in enumerate(content.decode("utf-8-sig", errors="replace").split("\n"), start=1):
@@ -57,21 +57,21 @@ def parse_index(content: bytes) -> list[Record]:
     return records
 
 
-def _wgrib2_record(line: str) -> Record:
+def _wgrib2_record(line: str) -> IndexLine:
     number, offset, _ = line.split(":", 2)
     float(number)
-    return Record(int(offset), None, (line,) if line[-1] == ":" else (line, f"{line}:"))
+    return IndexLine(int(offset), None, (line,) if line[-1] == ":" else (line, f"{line}:"))
 
 
-def _ecmwf_record(line: str) -> Record:
+def _ecmwf_record(line: str) -> IndexLine:
     keys = msgspec.json.decode(line)
     offset, length = keys["_offset"], keys["_length"]
     if not (isinstance(offset, int) and isinstance(length, int)):
         raise ValueError
-    return Record(offset, length, (f":{':'.join(str(keys[k]) for k in _ECMWF_KEYS if k in keys)}:", line))
+    return IndexLine(offset, length, (f":{':'.join(str(keys[k]) for k in _ECMWF_KEYS if k in keys)}:", line))
 
 
-def select(records: Sequence[Record], patterns: Sequence[TimedPattern]) -> Selection:
+def select(records: Sequence[IndexLine], patterns: Sequence[TimedPattern]) -> Selection:
     """Choose each message that has a field which a pattern matches, once."""
     offsets = sorted({record.offset for record in records})
     ends = dict(itertools.pairwise(offsets))

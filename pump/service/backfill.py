@@ -12,7 +12,7 @@ from pump.config.triggers import Key, describe
 from pump.config.types import suggest
 from pump.errors import PumpError, SettingsError, printable
 from pump.service.commands.backfill import (
-    Progress,
+    BackfillProgress,
     backfill_files,
     backfill_key,
     files_progress,
@@ -90,7 +90,7 @@ class Backfill:
                 )
 
 
-async def _end(ask: Callable[[], Awaitable[Progress]]) -> list[str]:
+async def _end(ask: Callable[[], Awaitable[BackfillProgress]]) -> list[str]:
     pause = 0.02
     while (progress := await ask()).busy:
         await asyncio.sleep(pause := min(pause * 1.5, 1.0))

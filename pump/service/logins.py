@@ -20,7 +20,7 @@ HEADER = "X-Pump-Token"  # not Authorization, which a proxy in front may use for
 _KEY_SIZE = 32
 
 
-class Login(msgspec.Struct, frozen=True, array_like=True):
+class ConsoleLogin(msgspec.Struct, frozen=True, array_like=True):
     """Who is logged in, and until when."""
 
     user: str
@@ -52,18 +52,18 @@ def revoke(state: Path) -> None:
     ensure_key(state)
 
 
-def issue(state: Path, login: Login) -> str:
+def issue(state: Path, login: ConsoleLogin) -> str:
     claim = base64.urlsafe_b64encode(msgspec.json.encode(login)).decode()
     return f"{claim}.{_signature(ensure_key(state), claim)}"
 
 
-def verify(state: Path, token: str, now: float) -> Login | None:
+def verify(state: Path, token: str, now: float) -> ConsoleLogin | None:
     claim, _, signature = token.partition(".")
     if not (token.isascii() and (key := _read_key(state))):
         return None
     if not hmac.compare_digest(signature, _signature(key, claim)):
         return None
-    login = msgspec.json.decode(base64.urlsafe_b64decode(claim), type=Login)
+    login = msgspec.json.decode(base64.urlsafe_b64decode(claim), type=ConsoleLogin)
     return login if now < login.expires else None
 
 

@@ -20,7 +20,7 @@ from pump.errors import PermanentError, TransientError, UnavailableError
 from pump.routing.origins import Trust, UrlPolicy
 from pump.sources.base import Feed, SourceContext
 from pump.sources.mapped import Arrival, mapper_of
-from pump.sources.pages import Link, PageRequest, is_plain
+from pump.sources.pages import PageLink, PageRequest, is_plain
 from pump.transfer.http.client import HttpClient
 from pump.transfer.throttle import within
 
@@ -149,7 +149,7 @@ class CatalogueFeed:
         self._seen |= dict.fromkeys(found.keys() & self._seen.keys(), time.time())
         self._ready = [(key, arrival) for key, arrival in found.items() if key not in self._seen]
 
-    def _after(self, last: PageRequest, page: str, link: Link) -> PageRequest:
+    def _after(self, last: PageRequest, page: str, link: PageLink) -> PageRequest:
         url = self._follow(page, link.href)
         if link.is_post and link.merge and last.body is None and "?" in last.url and "?" not in url:
             # The next page would be of a search without its terms, and so of the whole catalogue.

@@ -14,7 +14,7 @@ from pump.config.flow import Flow
 from pump.config.maps import CatalogueSettings, Map
 from pump.errors import PermanentError
 from pump.routing.versions import digest
-from pump.sources.pages import Link, read_link
+from pump.sources.pages import PageLink, read_link
 
 Arrival = Message | Announcement
 MappedSource = BrokerSettings | CatalogueSettings
@@ -25,7 +25,7 @@ class Page(NamedTuple):
 
     records: int
     found: dict[str, Arrival]  # by a digest that is the same whenever that version of the file is listed
-    next: Link | None
+    next: PageLink | None
 
 
 class Mapper:

@@ -38,7 +38,7 @@ class PageRequest(msgspec.Struct, frozen=True):
         return self.headers if self.body is None else self.headers | {"content-type": "application/json"}
 
 
-class Link(msgspec.Struct, frozen=True):
+class PageLink(msgspec.Struct, frozen=True):
     """A link to the next page, with the keys that STAC's API gives it."""
 
     href: str
@@ -66,13 +66,13 @@ class Link(msgspec.Struct, frozen=True):
         return PageRequest(url, kept.headers | self.plain_headers, body)
 
 
-def read_link(expression: "Expression", document: Any) -> Link | None:
+def read_link(expression: "Expression", document: Any) -> PageLink | None:
     """Raise PermanentError if what the expression finds in a page cannot be followed."""
     found = expression.search(document)
     if found is None:
         return None
     try:
-        link = Link(found) if isinstance(found, str) else msgspec.convert(found, Link)
+        link = PageLink(found) if isinstance(found, str) else msgspec.convert(found, PageLink)
     except msgspec.ValidationError as error:
         raise expression.misfit(f"gives neither a URL nor a link: {error}") from None
     if not link.is_post and (link.method or "GET").upper() != "GET":

@@ -225,7 +225,7 @@ class Attempt:
         decision = None
         if task.worker == DECIDER_MODULE and result.outcome == SUCCESS:
             decision, result = (
-                msgspec.convert(result.payload, nowcast.Decision),
+                msgspec.convert(result.payload, nowcast.AfterResult),
                 replace(result, payload=None),
             )
         result = replace(result, error=hide_secrets(result.error), output=hide_secrets(result.output))

@@ -42,7 +42,7 @@ class Launch(msgspec.Struct, frozen=True):
         return shlex.join([self.module, *self.args]) + ("" if self.host == LOCALHOST else f" on {self.host}")
 
 
-class Decision(msgspec.Struct, frozen=True):
+class AfterResult(msgspec.Struct, frozen=True):
     """What an `after_*` function has returned."""
 
     launches: list[Launch]
@@ -125,7 +125,7 @@ def hear_ending(transaction: Transaction, chain: TaskGraph, task: Task, job: Job
             chain.announce(transaction, Outcome(name, outcome, _key(job), run=job.run), job.root)
 
 
-def carry_out(transaction: Transaction, chain: TaskGraph, job: Job, decision: Decision) -> list[Event]:
+def carry_out(transaction: Transaction, chain: TaskGraph, job: Job, decision: AfterResult) -> list[Event]:
     """Launch or hold the workers of a decision. Return the alarms, whose notices are filed."""
     stored = decode(list[_Race], kv.get(transaction, *_RACES) or msgspec.msgpack.encode([]))
     races = stored if isinstance(stored, list) else []
@@ -149,7 +149,7 @@ def carry_out(transaction: Transaction, chain: TaskGraph, job: Job, decision: De
     return alarms
 
 
-def _after_races(races: list[_Race], source: str, decision: Decision) -> tuple[list[Launch], list[_Race]]:
+def _after_races(races: list[_Race], source: str, decision: AfterResult) -> tuple[list[Launch], list[_Race]]:
     """Update the open sets. Return what may start now, and the sets that the decision's own replaces."""
     dropped = [race for race in races if set(race.waiting) & set(decision.race) - {source}]
     races[:] = [race for race in races if race not in dropped]

@@ -17,7 +17,7 @@ from pump.journal import cursors
 from pump.journal.database import Transaction
 from pump.journal.workflow import deadlines, outcomes, runs, sets
 from pump.journal.workflow.jobs import JobState
-from pump.journal.workflow.runs import JobRow
+from pump.journal.workflow.runs import RunJob
 from pump.workflow.graph import TaskGraph, is_trouble, join_cursor
 
 StepState = Literal[
@@ -162,7 +162,7 @@ class _Overview:
         late = any(each.task == task.name and agree(each.key, step.key) for each in self._late)
         return replace(step, deadline=deadline.due, late=late)
 
-    def _run(self, task: Task, rows: Sequence[JobRow]) -> StepView:
+    def _run(self, task: Task, rows: Sequence[RunJob]) -> StepView:
         states = Counter(map(_state, rows))
         state = next(each for each in _PRECEDENCE if states[each])
         counts = ", ".join(f"{count:,} {each}" for each, count in states.items()) if len(rows) > 1 else ""
@@ -225,7 +225,7 @@ def _name(key: Key) -> str:
     return describe(comparable(key))
 
 
-def _state(row: JobRow) -> StepState:
+def _state(row: RunJob) -> StepState:
     match row.state:
         case JobState.OPEN:
             return "running" if row.running else "queued"

@@ -18,7 +18,7 @@ from pump.journal.ids import new_ids
 from pump.journal.workflow import deadlines, outcomes, runs, sets
 from pump.journal.workflow.jobs import JobState
 from pump.journal.workflow.outcomes import Outcome
-from pump.journal.workflow.runs import JobRow
+from pump.journal.workflow.runs import RunJob
 from pump.workflow import set_tracker
 from pump.workflow.graph import SKIPPED, TaskGraph, join_cursor, values_of_for_each
 
@@ -62,7 +62,7 @@ class Steering(Target):
         self.require_whole_key()
         self._chain = chain
 
-    def jobs(self, transaction: Transaction) -> list[JobRow]:
+    def jobs(self, transaction: Transaction) -> list[RunJob]:
         """Those of its last runs."""
         found = runs.latest(transaction, self.name, self.key)
         return [row for rows in found for row in rows if agree(self.each, row.order.each)]
@@ -101,7 +101,7 @@ class Steering(Target):
             if not any(rows[0].run > rerun for rows in runs.latest(transaction, task.name, key))
         ]
 
-    def _known_jobs(self, transaction: Transaction) -> list[JobRow]:
+    def _known_jobs(self, transaction: Transaction) -> list[RunJob]:
         if found := self.jobs(transaction):
             return found
         hint = ": only the whole run can be skipped or started" if self.each else ""
@@ -146,7 +146,7 @@ class Steering(Target):
             deadlines.put(transaction, deadline, "closed")
         return len(own) + len(items) or len(expected)
 
-    def _unfinished(self, transaction: Transaction) -> list[JobRow]:
+    def _unfinished(self, transaction: Transaction) -> list[RunJob]:
         """Of any run: one that was started twice for a key has two."""
         rows = runs.jobs_of(transaction, self.name, self.key, (JobState.OPEN, JobState.HELD, JobState.DEAD))
         return [row for row in rows if agree(self.each, row.order.each)]
@@ -197,7 +197,7 @@ class Steering(Target):
             self._chain.announce(transaction, Outcome(self.name, name, found[0].key), root)
 
 
-def _require_ended(name: str, rows: Sequence[JobRow]) -> None:
+def _require_ended(name: str, rows: Sequence[RunJob]) -> None:
     for row in (row for row in rows if row.state is JobState.OPEN):
         raise PumpError(
             f"{name} {describe(row.order.key)} is still {'running' if row.running else 'queued'}: "

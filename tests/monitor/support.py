@@ -66,7 +66,7 @@ class Fragile:
 
 
 def token_for(pump, user="ada"):
-    return logins.issue(pump.settings.state, logins.Login(user, time.time() + 3600))
+    return logins.issue(pump.settings.state, logins.ConsoleLogin(user, time.time() + 3600))
 
 
 class Client:

@@ -27,7 +27,7 @@ async def test_nothing_is_done_without_a_valid_login(world):
     async with world.pump(top=MONITOR) as pump:
         good, state = token_for(pump), pump.settings.state
         claim, signature = token_for(pump, "mallory").split(".")[0], good.split(".")[1]
-        expired = logins.issue(state, logins.Login("ada", time.time() - 1))
+        expired = logins.issue(state, logins.ConsoleLogin("ada", time.time() - 1))
         for token in (None, "", "x", "é.é", expired, f"{claim}.{signature}"):
             assert (await Client(pump, token).act("pause"))[0] == 401
             assert (await Client(pump, token).read("audit"))[0] == 401

@@ -14,7 +14,7 @@ CANCELLED = "cancelled by an operator"
 _PAUSED = "paused tasks"
 
 
-class JobRow(NamedTuple):
+class RunJob(NamedTuple):
     """One job of a run, without its output."""
 
     id: int
@@ -30,22 +30,22 @@ class JobRow(NamedTuple):
     order: JobSpec
 
 
-def jobs_of(transaction: Transaction, task: str, key: Key, states: Iterable[JobState]) -> list[JobRow]:
+def jobs_of(transaction: Transaction, task: str, key: Key, states: Iterable[JobState]) -> list[RunJob]:
     """The task's jobs whose keys agree with this one, in the order of their runs."""
     columns = "id, run, root, item, state, owner, changed, outcome, error, last_line, record"
     listed = ",".join(f"'{state}'" for state in states)
     sql = f"SELECT {columns} FROM jobs WHERE state IN ({listed}) AND task = ? ORDER BY run, id"
     rows = transaction.execute(sql, (task,))
     return [
-        JobRow(number, run, root, item, JobState(state), bool(owner), changed, outcome, error, line, order)
+        RunJob(number, run, root, item, JobState(state), bool(owner), changed, outcome, error, line, order)
         for number, run, root, item, state, owner, changed, outcome, error, line, record in rows
         if not isinstance(order := decode(JobSpec, record), Undecodable) and agree(key, order.key)
     ]
 
 
-def latest(transaction: Transaction, task: str, key: Key) -> list[list[JobRow]]:
+def latest(transaction: Transaction, task: str, key: Key) -> list[list[RunJob]]:
     """The jobs of the task's last run for each key that agrees with this one, the oldest run first."""
-    found: dict[str, list[JobRow]] = {}
+    found: dict[str, list[RunJob]] = {}
     for row in jobs_of(transaction, task, key, JobState):
         name = describe(comparable(row.order.key)) or f"item {row.item}"
         if name in found and found[name][0].run != row.run:

@@ -30,7 +30,7 @@ class Admitted(msgspec.Struct, frozen=True):
     refused: list[str]  # each with the reason
 
 
-class Progress(msgspec.Struct, frozen=True):
+class BackfillProgress(msgspec.Struct, frozen=True):
     """How far one time or key has come."""
 
     busy: bool
@@ -53,15 +53,15 @@ async def backfill_files(context: CommandContext, *, flow: str, at: float) -> Ad
 
 
 @command
-async def files_progress(context: CommandContext, *, items: list[int]) -> Progress:
+async def files_progress(context: CommandContext, *, items: list[int]) -> BackfillProgress:
     failures = []
     for start in range(0, len(items), ROWS_PER_STATEMENT):
         some = Selection(ids=tuple(items[start : start + ROWS_PER_STATEMENT]))
         for item in await context.journal.admin.find(some, ROWS_PER_STATEMENT):
             if item.state != "dead" and item.attempts < ATTEMPTS:
-                return Progress(busy=True)
+                return BackfillProgress(busy=True)
             failures.append(f"{item.url}: {item.error}")
-    return Progress(False, failures)
+    return BackfillProgress(False, failures)
 
 
 @action
@@ -87,23 +87,23 @@ async def backfill_key(context: CommandContext, *, name: str, key: Key, again: b
 
 
 @command
-async def key_progress(context: CommandContext, *, name: str, key: Key) -> Progress:
+async def key_progress(context: CommandContext, *, name: str, key: Key) -> BackfillProgress:
     """Of a task or set, and of all that follows it."""
     chain, names = graph_of(context), [name, *context.settings.downstream(name)]
     if (spec := context.settings.sets.get(name)) and (lacking := await _set_progress(context, spec, key)):
         return lacking
 
-    def work(transaction: Transaction) -> Progress:
+    def work(transaction: Transaction) -> BackfillProgress:
         if any(runs.jobs_of(transaction, each, key, [JobState.OPEN]) for each in names):
-            return Progress(busy=True)
+            return BackfillProgress(busy=True)
         steps = overview.steps(transaction, chain, key, names)
         failed = (step for step in steps if step.state in ("failed", "cancelled"))
-        return Progress(False, [f"{s.name} {describe(s.key)}: {s.detail or s.state}" for s in failed])
+        return BackfillProgress(False, [f"{s.name} {describe(s.key)}: {s.detail or s.state}" for s in failed])
 
     return await context.journal.database.read(work)
 
 
-async def _set_progress(context: CommandContext, spec: FileSet, key: Key) -> Progress | None:
+async def _set_progress(context: CommandContext, spec: FileSet, key: Key) -> BackfillProgress | None:
     """None once it is complete. In this order, a member that moves on meanwhile is seen at its next place."""
     database = context.journal.database
 
@@ -114,7 +114,7 @@ async def _set_progress(context: CommandContext, spec: FileSet, key: Key) -> Pro
 
     instance, lacking = await database.read(look)
     if not lacking or instance.backfill:
-        return Progress(busy=True) if lacking else None
+        return BackfillProgress(busy=True) if lacking else None
     coming = []
     async for items in sets.unfinished(database, context.settings.find_flow(spec.flow).name):
         coming += [
@@ -125,6 +125,6 @@ async def _set_progress(context: CommandContext, spec: FileSet, key: Key) -> Pro
     if not (lacking := (await database.read(look))[1]):
         return None
     names = " ".join(lacking[:10]) + " ..." * (len(lacking) > 10)
-    return Progress(
+    return BackfillProgress(
         False, [f"{len(lacking):,} of {len(spec.required):,} members are missing: {names}", *files.failures]
     )

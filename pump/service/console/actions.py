@@ -14,7 +14,7 @@ from pump.service.commands import console, history, retries, runs, steering
 from pump.service.console.visit import Visit, key_of
 
 
-class Outcome(msgspec.Struct, omit_defaults=True):
+class ActionResult(msgspec.Struct, omit_defaults=True):
     """What an action has done, or would do."""
 
     count: int
@@ -25,11 +25,11 @@ class Outcome(msgspec.Struct, omit_defaults=True):
 class Action(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The arguments of an action."""
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         """Say what `run` would do, and change nothing."""
         raise SettingsError("This action has no preview.")
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         raise NotImplementedError
 
 
@@ -64,14 +64,16 @@ class _OnItems(Action, kw_only=True):
 class Retry(_OnItems, kw_only=True):
     """`pump retry now`."""
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         count, exact = await self._counted(visit)
-        return Outcome(count, f"Try {_count(count, self._noun)} again now?", replace(exact, at_most=None))
+        return ActionResult(
+            count, f"Try {_count(count, self._noun)} again now?", replace(exact, at_most=None)
+        )
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         await self._check(visit)
         count = await visit.ask(retries.revive_items, selection=self.selection)
-        return Outcome(count, f"{_count(count, self._noun)} made due.")
+        return ActionResult(count, f"{_count(count, self._noun)} made due.")
 
 
 class Drop(_OnItems, kw_only=True):
@@ -81,14 +83,14 @@ class Drop(_OnItems, kw_only=True):
         if not (self.selection.ids or self.selection.state):
             self.selection = replace(self.selection, state="dead")
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         count, exact = await self._counted(visit)
-        return Outcome(count, f"Drop {_count(count, self._noun)}? This cannot be undone.", exact)
+        return ActionResult(count, f"Drop {_count(count, self._noun)}? This cannot be undone.", exact)
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         await self._check(visit)
         count = await visit.ask(retries.drop_items, selection=self.selection)
-        return Outcome(count, f"{_count(count, self._noun)} dropped.")
+        return ActionResult(count, f"{_count(count, self._noun)} dropped.")
 
 
 class Replay(Action, kw_only=True):
@@ -99,17 +101,17 @@ class Replay(Action, kw_only=True):
     flow: Text | None = None
     at_most: Id = 1
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         count = await visit.ask(history.count_replays, text=self.text, flow=self.flow, item=self.item)
         question = f"Take {_count(count, 'delivered file')} through the hooks, tasks and outputs again?"
-        return Outcome(count, question, replace(self, at_most=count))
+        return ActionResult(count, question, replace(self, at_most=count))
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         _require_at_most((await self.preview(visit)).count, self.at_most)
         files = await visit.ask(
             history.replay_files, text=self.text, flow=self.flow, item=self.item, several=True
         )
-        return Outcome(len(files), f"{_count(len(files), 'file')} queued for replay.")
+        return ActionResult(len(files), f"{_count(len(files), 'file')} queued for replay.")
 
 
 class Pause(Action, kw_only=True):
@@ -119,7 +121,7 @@ class Pause(Action, kw_only=True):
     origin: Text | None = None
     task: Text | None = None
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         paused = not isinstance(self, Resume)
         if self.task:
             tasks = await visit.ask(runs.pause_tasks, names=[self.task], paused=paused)
@@ -127,8 +129,8 @@ class Pause(Action, kw_only=True):
         else:
             changed = await visit.ask(steering.set_paused, flow=self.flow, origin=self.origin, paused=paused)
         if not changed:
-            return Outcome(0, "That was paused already." if paused else "That was not paused.")
-        return Outcome(len(changed), f"{'Paused' if paused else 'Resumed'} {', '.join(changed)}.")
+            return ActionResult(0, "That was paused already." if paused else "That was not paused.")
+        return ActionResult(len(changed), f"{'Paused' if paused else 'Resumed'} {', '.join(changed)}.")
 
 
 class Resume(Pause, kw_only=True):
@@ -148,39 +150,41 @@ class _OnRun(Action, kw_only=True):
 class Skip(_OnRun, kw_only=True):
     """`pump task skip`."""
 
-    async def preview(self, visit: Visit) -> Outcome:
-        return Outcome(1, f"Count {self} as done, and start what follows it?", self)
+    async def preview(self, visit: Visit) -> ActionResult:
+        return ActionResult(1, f"Count {self} as done, and start what follows it?", self)
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         await visit.ask(runs.skip_task, name=self.name, key=self.key)
-        return Outcome(1, f"Skipped {self}.")
+        return ActionResult(1, f"Skipped {self}.")
 
 
 class Rerun(_OnRun, kw_only=True):
     """`pump task rerun`."""
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         settings = visit.group.settings
         touched = [settings.find_step(self.name).name, *settings.downstream(self.name)]
         follow = f", and then up to {_count(len(touched) - 1, 'task')}: {', '.join(touched[1:])}"
-        return Outcome(len(touched), f"Run {self} again{follow if touched[1:] else ''}?", self)
+        return ActionResult(len(touched), f"Run {self} again{follow if touched[1:] else ''}?", self)
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         await visit.ask(runs.rerun_task, name=self.name, key=self.key)
-        return Outcome(1, f"Started {self} again.")
+        return ActionResult(1, f"Started {self} again.")
 
 
 class Cancel(_OnRun, kw_only=True):
     """`pump task cancel`."""
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         if self.name not in visit.group.settings.tasks:
-            return Outcome(1, f"Close the set {self}, so that nothing waits for it?", self)
+            return ActionResult(1, f"Close the set {self}, so that nothing waits for it?", self)
         count = await visit.ask(console.count_unfinished_jobs, task=self.name, key=self.key)
-        return Outcome(count, f"Cancel {_count(count, 'job')} of {self}?", self)
+        return ActionResult(count, f"Cancel {_count(count, 'job')} of {self}?", self)
 
-    async def run(self, visit: Visit) -> Outcome:
-        return Outcome(await visit.ask(runs.cancel_task, name=self.name, key=self.key), f"Cancelled {self}.")
+    async def run(self, visit: Visit) -> ActionResult:
+        return ActionResult(
+            await visit.ask(runs.cancel_task, name=self.name, key=self.key), f"Cancelled {self}."
+        )
 
 
 class StartBackfill(Action, kw_only=True):
@@ -196,14 +200,14 @@ class StartBackfill(Action, kw_only=True):
         key = key_of(self.key.split()) if isinstance(self.key, str) else self.key
         return Backfill(visit.group.settings, self.name, self.first, self.last, key, self.again)
 
-    async def preview(self, visit: Visit) -> Outcome:
+    async def preview(self, visit: Visit) -> ActionResult:
         count = self._plan(visit).count
-        return Outcome(count, f"Make up for {_count(count, 'run')} of {self.name}, in order?", self)
+        return ActionResult(count, f"Make up for {_count(count, 'run')} of {self.name}, in order?", self)
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         plan, user = self._plan(visit), visit.require_login().user
         visit.backfills.start(plan, visit.ask, self.name, f"{self.first} to {self.last}", user)
-        return Outcome(plan.count, f"The backfill of {self.name} has begun.")
+        return ActionResult(plan.count, f"The backfill of {self.name} has begun.")
 
 
 class StopBackfill(Action, kw_only=True):
@@ -211,11 +215,11 @@ class StopBackfill(Action, kw_only=True):
 
     name: Text
 
-    async def run(self, visit: Visit) -> Outcome:
+    async def run(self, visit: Visit) -> ActionResult:
         if not visit.backfills.stop(self.name):
             raise PumpError(f'No backfill of "{self.name}" is under way.')
         await visit.ask(console.backfill_stopped, name=self.name)
-        return Outcome(1, "Stopped. What was begun goes on.")
+        return ActionResult(1, "Stopped. What was begun goes on.")
 
 
 ACTIONS: dict[str, type[Action]] = {

@@ -22,14 +22,14 @@ from pump.service.console.actions import ACTIONS
 from pump.service.console.backfills import Backfills
 from pump.service.console.rendering import render
 from pump.service.console.views import STORIES, VIEWS
-from pump.service.console.visit import LoginError, NotFoundError, Visit
+from pump.service.console.visit import NoSuchPageError, NotLoggedInError, Visit
 from pump.service.instances import PumpGroup
 
 PAGE_TIMEOUT = 10.0
 _FILES = {"page.css": "text/css", "page.js": "text/javascript"}
 _STATUSES = (
-    (LoginError, 401),
-    (NotFoundError, 404),
+    (NotLoggedInError, 401),
+    (NoSuchPageError, 404),
     (SettingsError, 400),
     (UnavailableError, 503),
     (PumpError, 409),
@@ -111,7 +111,7 @@ class Console:
 async def _act(visit: Visit, *, preview: bool) -> object:
     visit.require_login()
     if not (kind := ACTIONS.get(visit.request.match_info["name"])):
-        raise NotFoundError(f"There is no such action. There are: {', '.join(ACTIONS)}.")
+        raise NoSuchPageError(f"There is no such action. There are: {', '.join(ACTIONS)}.")
     try:
         action = msgspec.json.decode(await visit.request.read(), type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -15,7 +15,7 @@ from pump.monitor.status import State, Status
 from pump.service.commands import console, runs
 from pump.service.commands.history import item_history, search_files
 from pump.service.commands.monitor import shown_checklist
-from pump.service.console.visit import NotFoundError, Visit
+from pump.service.console.visit import NoSuchPageError, Visit
 from pump.workflow.overview import StepView
 
 PAGE = 50
@@ -52,14 +52,14 @@ async def overview(visit: Visit, status: Status) -> Values:
 async def flow(visit: Visit, status: Status) -> Values:
     query = visit.query(_Query)
     if query.name not in status.flows:
-        raise NotFoundError(f'There is no flow "{query.name}".')
+        raise NoSuchPageError(f'There is no flow "{query.name}".')
     points = await visit.ask(console.read_chart, flow=query.name, span=query.span)
     return {"name": query.name, "flow": status.flows[query.name], "span": query.span, "points": points}
 
 
 async def origin(visit: Visit, status: Status) -> Values:
     if not (url := visit.query(_Query).url):
-        raise NotFoundError("The address names no origin.")
+        raise NoSuchPageError("The address names no origin.")
     peers = {name: peer for name, flow in status.flows.items() for peer in flow.origins if peer.name == url}
     return {"url": url, "flows": peers} | await _queue(visit, status, Selection(origin=url))
 
@@ -98,7 +98,7 @@ async def files(visit: Visit, status: Status) -> Values:
 async def file(visit: Visit, status: Status) -> Values:
     number = visit.query(_Query).id
     if not (story := await visit.ask(item_history, item=number)):
-        raise NotFoundError(f"Item {number} is not in the journal, and the history does not tell of it.")
+        raise NoSuchPageError(f"Item {number} is not in the journal, and the history does not tell of it.")
     return {"story": story, "jobs": await visit.ask(console.job_rows, ids=[], item=number)}
 
 
@@ -136,7 +136,7 @@ async def job(visit: Visit, status: Status) -> Values:
     for row in await visit.ask(console.job_rows, ids=[number]):
         output = (await visit.ask(runs.job_output, job=number)).text if visit.login else None
         return {"job": row, "output": output}
-    raise NotFoundError(f"Job {number} is not in the journal.")
+    raise NoSuchPageError(f"Job {number} is not in the journal.")
 
 
 async def sets(visit: Visit, status: Status) -> Values:
@@ -148,7 +148,7 @@ async def sets(visit: Visit, status: Status) -> Values:
 async def one_set(visit: Visit, status: Status) -> Values:
     name, offset = (query := visit.query(_Query)).name, query.offset
     if not (page := await visit.ask(console.read_set, name=name, key=visit.key)):
-        raise NotFoundError(f'The set "{name}" has had no member with this key.')
+        raise NoSuchPageError(f'The set "{name}" has had no member with this key.')
     states = ("dead", "failing", "missing", "under way")
     lacking = [member for state in states for member, its in page.members.items() if its == state]
     return {"set": page, "lacking": lacking, "offset": offset, "limit": PAGE}

@@ -16,18 +16,18 @@ from pump.monitor.audit import Operator
 from pump.service.console.backfills import Backfills
 from pump.service.control import Command, P, R
 from pump.service.instances import PumpGroup
-from pump.service.logins import Login
+from pump.service.logins import ConsoleLogin
 
 T = TypeVar("T")
 
 SEARCH_SECONDS = 0.06  # then the page says that there is more, and the browser asks for the whole
 
 
-class NotFoundError(PumpError):
+class NoSuchPageError(PumpError):
     """The address names something that pump does not have."""
 
 
-class LoginError(PumpError):
+class NotLoggedInError(PumpError):
     """What was asked for needs a login."""
 
 
@@ -57,11 +57,11 @@ class Visit:
     request: web.Request
     group: PumpGroup
     backfills: Backfills
-    login: Login | None
+    login: ConsoleLogin | None
 
-    def require_login(self) -> Login:
+    def require_login(self) -> ConsoleLogin:
         if not self.login:
-            raise LoginError(
+            raise NotLoggedInError(
                 "This needs a login, and yours is missing or over: `pump console` prints a link."
             )
         return self.login

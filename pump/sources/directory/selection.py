@@ -12,7 +12,7 @@ from pump.routing.masks import Masks
 _LOOKS_AHEAD = re.compile(r"\$|\\[ZzbB]|\(\?[=!>(]|[*+?}]\+")
 
 
-class Selection:
+class ListingFilter:
     """Applies a flow's masks to the paths of a listing, before anything is asked about them."""
 
     def __init__(self, flow: Flow, base_url: str) -> None:

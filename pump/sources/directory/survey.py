@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pump.config.flow import Flow
 from pump.config.sources import PollSettings
 from pump.errors import PermanentError, TransientError, UnavailableError
-from pump.sources.directory.selection import Selection
+from pump.sources.directory.selection import ListingFilter
 from pump.sources.directory.source import CONSENT, Alarms, is_ours
 from pump.sources.directory.tracker import ChangeTracker, EntryStat, EntryType, Listing
 from pump.transfer import Entry, Throttle
@@ -38,7 +38,7 @@ class Surveyor:
     def __init__(
         self, settings: PollSettings, flow: Flow, outputs: tuple[str, ...], throttle: Throttle, alarms: Alarms
     ) -> None:
-        self.selection = Selection(flow, settings.base_url)
+        self.selection = ListingFilter(flow, settings.base_url)
         self.listed_at = 0.0  # when the last whole listing began
         self.is_first = True  # whether no listing has been completed yet
         self._settings = settings

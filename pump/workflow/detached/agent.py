@@ -80,7 +80,7 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-class Supervisor:
+class JobSupervisor:
     """Runs the job, keeps its time limit, and stands in for pump on its channel."""
 
     def __init__(self, directory: Path, job: dict[str, Any]) -> None:
@@ -203,7 +203,7 @@ def start(directory: Path, job: dict[str, Any]) -> None:
             null = os.open(os.devnull, os.O_RDWR)
             for descriptor in (0, 1, 2):
                 os.dup2(null, descriptor)
-            Supervisor(directory, job).run()
+            JobSupervisor(directory, job).run()
         finally:
             os._exit(0)
 

@@ -21,7 +21,7 @@ from pump.journal.workflow import detached, jobs
 from pump.journal.workflow.detached import Detached
 from pump.journal.workflow.jobs import Job
 from pump.retry import keep_trying
-from pump.workflow.detached.links import AgentError, Link, LoginError, open_link
+from pump.workflow.detached.links import AgentError, AgentLink, HostLoginError, open_link
 from pump.workflow.graph import TaskGraph
 from pump.workflow.launcher import Call, Exit, LiveOutput, as_text, output_file
 from pump.workflow.workers import channel
@@ -116,14 +116,14 @@ class DetachedJob:
             cause = f"{host or 'its agent'}: {error}"
             self._away_since = self._away_since or time.monotonic()
             long = time.monotonic() - self._away_since > min(PATIENCE, start.call.timeout)
-            hopeless = isinstance(error, LoginError | AgentError)
+            hopeless = isinstance(error, HostLoginError | AgentError)
             if not self.record and (long or hopeless):
                 raise TransientError(cause) from None
             self._listener.progress(f"{cause}; trying again")
             if long and not self._alarmed:
                 self._alarmed = True
                 await self._listener.alarm(f"cannot follow the job, which may still be running: {cause}")
-            if isinstance(error, LoginError):  # servers ban those who fail many logins
+            if isinstance(error, HostLoginError):  # servers ban those who fail many logins
                 await asyncio.sleep(PATIENCE)
             raise
 
@@ -155,7 +155,7 @@ class DetachedJob:
         self.record = record
         return record
 
-    async def _follow(self, link: Link, record: Detached, start: Start, output: LiveOutput) -> Exit:
+    async def _follow(self, link: AgentLink, record: Detached, start: Start, output: LiveOutput) -> Exit:
         directory, commit = record.directory, self._chain().commit
         job = None if record.started else _request(start)
         link.send({"directory": directory, "job": job, "event": record.event, "printed": record.printed})
@@ -209,7 +209,7 @@ def _advance(directory: str, news: dict[str, Any], transaction: Transaction) -> 
         detached.put(transaction, replace(record, started=True, event=event, printed=news["printed"]))
 
 
-def _reply(link: Link, event: int, answer: bytes) -> None:
+def _reply(link: AgentLink, event: int, answer: bytes) -> None:
     link.send([event, base64.b64encode(answer).decode()])
 
 

@@ -27,7 +27,7 @@ class AgentError(UnavailableError):
     """The agent has ended by itself before its work was done."""
 
 
-class LoginError(UnavailableError):
+class HostLoginError(UnavailableError):
     """The host has refused the login, or is not the one that it claims to be."""
 
 
@@ -37,7 +37,7 @@ class _Reader(Protocol):
     async def read(self, n: int, /) -> bytes: ...
 
 
-class Link:
+class AgentLink:
     """Sends lines of JSON to an agent, and receives its messages."""
 
     def __init__(self, reader: _Reader, write: Callable[[bytes], object]) -> None:
@@ -66,7 +66,9 @@ class Link:
 
 
 @contextlib.asynccontextmanager
-async def open_link(host: Endpoint | None, python: str, remotes: Sequence[Remote]) -> AsyncIterator[Link]:
+async def open_link(
+    host: Endpoint | None, python: str, remotes: Sequence[Remote]
+) -> AsyncIterator[AgentLink]:
     """Start an agent that waits for its request. Raise UnavailableError if the link fails, then or later."""
     remote = _remote_of(host, remotes) if host else None
     async with _over_ssh(host, python, remote) if host else _here() as link:
@@ -98,7 +100,7 @@ def _remote_of(host: Endpoint, remotes: Sequence[Remote]) -> Remote | None:
 
 
 @contextlib.asynccontextmanager
-async def _here() -> AsyncIterator[Link]:
+async def _here() -> AsyncIterator[AgentLink]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
@@ -107,13 +109,13 @@ async def _here() -> AsyncIterator[Link]:
             reader, writer = await asyncio.open_unix_connection(sock=ours)
             with contextlib.closing(writer):
                 try:
-                    yield Link(reader, writer.write)
+                    yield AgentLink(reader, writer.write)
                 except ConnectionError as error:
                     raise UnavailableError(explain(error)) from None
 
 
 @contextlib.asynccontextmanager
-async def _over_ssh(host: Endpoint, python: str, declared: Remote | None) -> AsyncIterator[Link]:
+async def _over_ssh(host: Endpoint, python: str, declared: Remote | None) -> AsyncIterator[AgentLink]:
     import asyncssh
 
     from pump.transfer.ssh import algorithms, credentials, explain_login
@@ -138,14 +140,14 @@ async def _over_ssh(host: Endpoint, python: str, declared: Remote | None) -> Asy
         FileNotFoundError,
         ValueError,
     ) as error:
-        raise LoginError(f"cannot log in: {explain_login(error, remote)}") from None
+        raise HostLoginError(f"cannot log in: {explain_login(error, remote)}") from None
     except (OSError, asyncssh.Error) as error:
         raise UnavailableError(f"cannot log in: {explain_login(error, remote)}") from None
     try:
         process = await connection.create_process(
             shlex.join([python, *_OPTIONS]), encoding=None, stderr=asyncssh.STDOUT, request_pty=False
         )
-        yield Link(process.stdout, process.stdin.write)
+        yield AgentLink(process.stdout, process.stdin.write)
     except (OSError, asyncssh.Error) as error:
         raise UnavailableError(f"the connection has failed: {explain(error)}") from None
     finally:

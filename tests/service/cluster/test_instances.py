@@ -100,7 +100,7 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     edit(pump, "instances = 3", "instances = 2")
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: not is_alive(instances(pump)[3]))
-    token = logins.issue(Settings.load(pump.settings).state, logins.Login("ada", time.time() + 600))
+    token = logins.issue(Settings.load(pump.settings).state, logins.ConsoleLogin("ada", time.time() + 600))
     assert "Resumed flow main." in monitor.get("/api/actions/resume", b"{}", {logins.HEADER: token})[1]
     assert re.search(r"ada +console +set paused", pump.command("audit").stdout)
     assert pump.command("drain").stdout == "pump has stopped, with nothing unfinished.\n"
