@@ -10,8 +10,8 @@ from pump.cli.tasks import key_argument
 from pump.config.settings import Settings
 from pump.config.triggers import Key
 from pump.errors import PumpError
-from pump.service.backfill import Backfill
-from pump.service.waiting import Waiter, whole_pump
+from pump.service.stand_in.backfill import Backfill
+from pump.service.stand_in.waiter import Waiter, whole_pump
 
 _DATE = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
 

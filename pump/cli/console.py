@@ -11,8 +11,8 @@ from pump.config.types import format_duration, parse_duration
 from pump.errors import PumpError, SettingsError
 from pump.monitor.audit import Operator
 from pump.monitor.log import timestamp
-from pump.service import logins
 from pump.service.commands.console import console_url, read_audit
+from pump.service.console import tokens
 from pump.service.control import is_running, run_command
 
 LONGEST_LOGIN = 30 * 86_400
@@ -38,13 +38,13 @@ def console(settings: Settings, lifetime: float, only_token: bool, revoke: bool)
             'there is no console: add monitor = "127.0.0.1:8642" to the settings, and restart'
         )
     if revoke:
-        logins.revoke(settings.state)
+        tokens.revoke(settings.state)
         click.echo("Every login has ended.")
         return
     if not asyncio.run(is_running(settings.state)):
         raise PumpError(f"no pump is running on the state directory {settings.state}")
     user = Operator.of_this_process().user
-    token = logins.issue(settings.state, logins.ConsoleLogin(user, time.time() + lifetime))
+    token = tokens.issue(settings.state, tokens.ConsoleLogin(user, time.time() + lifetime))
     click.echo(token if only_token else f"{asyncio.run(run_command(settings, console_url))}#login={token}")
     click.echo(f"It logs you in as {user} for {format_duration(lifetime)}. Keep it to yourself.", err=True)
 

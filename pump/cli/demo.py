@@ -21,7 +21,7 @@ from pump.demo import ocean
 from pump.demo.display import Display
 from pump.demo.service import WeatherService
 from pump.monitor.audit import Operator
-from pump.service import logins
+from pump.service.console import tokens
 
 PATIENCE = 25.0
 
@@ -72,8 +72,8 @@ async def _show(settings: Settings, display: Display, console: Console) -> None:
 
 def _invite(settings: Settings, console: Console) -> None:
     settings.state.mkdir(mode=0o700, parents=True)
-    token = logins.issue(
-        settings.state, logins.ConsoleLogin(Operator.of_this_process().user, time.time() + 86_400)
+    token = tokens.issue(
+        settings.state, tokens.ConsoleLogin(Operator.of_this_process().user, time.time() + 86_400)
     )
     console.print("This link logs you in to the console, which has dead files to retry and a task to rerun:")
     console.print(f"http://{settings.monitor}/#login={token}", soft_wrap=True, markup=False)

@@ -14,7 +14,7 @@ from pump.errors import PumpError, printable
 from pump.journal.workflow.job_admin import JobView
 from pump.service.commands.runs import find_jobs, last_jobs
 from pump.service.control import is_running, run_command
-from pump.service.waiting import Waiter
+from pump.service.stand_in.waiter import Waiter
 from pump.workflow.job_output import open_output
 
 POLL = 0.2

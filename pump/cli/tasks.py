@@ -38,7 +38,7 @@ from pump.service.commands.workflow import (
     start_task,
 )
 from pump.service.control import is_running, run_command
-from pump.service.manual_jobs import ManualWorkerHost, wait_for_chain
+from pump.service.stand_in.manual_jobs import ManualWorkerHost, wait_for_chain
 from pump.workflow.steering import Target
 from pump.workflow.workers import channel
 from pump.workflow.workers.manual import complete_key

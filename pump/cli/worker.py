@@ -19,8 +19,8 @@ from pump.last_line import with_last_line
 from pump.service import control
 from pump.service.commands.nowcast import launch_worker
 from pump.service.commands.workflow import chain_jobs
-from pump.service.handover import is_service_running
-from pump.service.manual_jobs import wait_for_chain
+from pump.service.stand_in.handover import is_service_running
+from pump.service.stand_in.manual_jobs import wait_for_chain
 from pump.workflow import commands, placement
 from pump.workflow.nowcast import Launch
 from pump.workflow.workers import channel

@@ -18,7 +18,7 @@ from pump.config.workflow import stages_of
 from pump.errors import PumpError
 from pump.events import Event, Events, Kind, recording
 from pump.flow.snapshot import PipelineSnapshot
-from pump.journal import Journal, cursors, handover, outbox
+from pump.journal import Journal, cursors, outbox, reassignment
 from pump.journal.database import Transaction
 from pump.journal.items import dead_list
 from pump.journal.items.admin import Counts
@@ -277,7 +277,7 @@ class Monitor:
         flows, tasks = {name for p in pumps for name in p.flows}, {name for p in pumps for name in p.tasks}
         if await self._renames.hand_over(flows, tasks):
             await self.count()
-        jobs, before = await self._journal.database.read(handover.open_jobs), self.process
+        jobs, before = await self._journal.database.read(reassignment.open_jobs), self.process
         waiting = {name for name, counts in self.counts.items() if counts.waiting}
         self.declare(
             stranded_flows={name: _advice("flow", name, "items") for name in sorted(waiting - flows)},

@@ -9,7 +9,7 @@ import msgspec
 from pump.config.flow import Flow
 from pump.config.settings import Settings
 from pump.config.tasks import Task
-from pump.journal import Journal, handover
+from pump.journal import Journal, reassignment
 from pump.journal.decoding import decode
 from pump.routing.versions import digest
 
@@ -73,8 +73,8 @@ class RenameTracker:
         """Move the work of each old name that is not among those in use. Return whether there was any."""
         moved, left = 0, []
         for kind, work, names, in_use, move in (
-            ("flow", "items", self._record.flows, flows, handover.move_items),
-            ("task", "jobs", self._record.tasks, tasks, handover.move_jobs),
+            ("flow", "items", self._record.flows, flows, reassignment.move_items),
+            ("task", "jobs", self._record.tasks, tasks, reassignment.move_jobs),
         ):
             for old, new in names.renamed.items():
                 if old not in in_use and (count := await move(self._database, old, new)):

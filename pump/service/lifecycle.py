@@ -13,9 +13,10 @@ from pump.journal.clock import Clock
 from pump.monitor.log import log
 from pump.periodic import Periodic
 from pump.plugins import importable
-from pump.service import commands, control, handover
+from pump.service import commands, control
 from pump.service.instances import LocalPump
 from pump.service.runtime import Runtime
+from pump.service.stand_in import handover
 
 PRUNE_INTERVAL = 600.0
 
@@ -54,9 +55,9 @@ async def opened(
             control.serving(settings.state_of(instance), control.local_handler(context))
         )
         if settings.monitor and not instance:
-            from pump.service import web  # aiohttp's server and Prometheus's client cost time and memory
+            from pump.service.console import server  # aiohttp and Prometheus's client cost time and memory
 
             runtime.monitor_url = await stack.enter_async_context(
-                web.serving(settings.monitor, LocalPump(context))
+                server.serving(settings.monitor, LocalPump(context))
             )
         yield runtime

@@ -17,11 +17,12 @@ from pump.errors import PumpError, TransientError, explain
 from pump.journal.state_lock import lock_state
 from pump.processes.child import ChildProcess, spawn
 from pump.retry import keep_trying
-from pump.service import commands, control, handover, heartbeat, reload
+from pump.service import commands, control, heartbeat, reload
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
 from pump.service.instances import ChildPumps, absent
 from pump.service.preflight import preflight_on_loop
+from pump.service.stand_in import handover
 
 RELOAD, DRAIN = b"reload\n", b"drain\n"
 ITEMS_LEFT = 3  # the exit code of an instance that could not finish all of its max_messages
@@ -77,9 +78,9 @@ class Supervisor:
             await handover.take(settings.state, lock)
             await stack.enter_async_context(control.serving(settings.state, self._answer))
             if settings.monitor:
-                from pump.service import web
+                from pump.service.console import server
 
-                await stack.enter_async_context(web.serving(settings.monitor, self.group))
+                await stack.enter_async_context(server.serving(settings.monitor, self.group))
             await self._keep_instances(await stack.enter_async_context(asyncio.TaskGroup()))
 
     async def _keep_instances(self, group: asyncio.TaskGroup) -> None:

@@ -5,7 +5,7 @@ import time
 import aiohttp
 
 from pump import Kind, PermanentError
-from pump.service import logins
+from pump.service.console import tokens
 from pump.service.pump import runtime_of
 from tests.support.waiting import eventually_async
 
@@ -66,14 +66,14 @@ class Fragile:
 
 
 def token_for(pump, user="ada"):
-    return logins.issue(pump.settings.state, logins.ConsoleLogin(user, time.time() + 3600))
+    return tokens.issue(pump.settings.state, tokens.ConsoleLogin(user, time.time() + 3600))
 
 
 class Client:
     """A program that uses the console's JSON API. Each call returns the status and the answer."""
 
     def __init__(self, pump, token=None):
-        self.headers = {} if token is None else {logins.HEADER: token}
+        self.headers = {} if token is None else {tokens.HEADER: token}
         self._pump = pump
 
     async def read(self, view, **query):

@@ -11,9 +11,9 @@ from pump.errors import UnavailableError
 from pump.journal.engines.sqlite import SQLite
 from pump.journal.items.admin import Selection
 from pump.monitor.audit import Operator
-from pump.service import logins
 from pump.service.commands.console import read_audit, read_chart
 from pump.service.commands.retries import list_items, revive_items
+from pump.service.console import tokens
 from pump.service.console.views import VIEWS
 from pump.service.control import run_command
 from pump.service.pump import runtime_of
@@ -27,19 +27,19 @@ async def test_nothing_is_done_without_a_valid_login(world):
     async with world.pump(top=MONITOR) as pump:
         good, state = token_for(pump), pump.settings.state
         claim, signature = token_for(pump, "mallory").split(".")[0], good.split(".")[1]
-        expired = logins.issue(state, logins.ConsoleLogin("ada", time.time() - 1))
+        expired = tokens.issue(state, tokens.ConsoleLogin("ada", time.time() - 1))
         for token in (None, "", "x", "é.é", expired, f"{claim}.{signature}"):
             assert (await Client(pump, token).act("pause"))[0] == 401
             assert (await Client(pump, token).read("audit"))[0] == 401
         assert (await get(pump, "api/actions/pause", "POST", data="{}", cookies={"token": good}))[0] == 401
-        assert (await get(pump, "api/actions/pause", headers={logins.HEADER: good}))[0] == 405
+        assert (await get(pump, "api/actions/pause", headers={tokens.HEADER: good}))[0] == 405
         assert (await get(pump, "api/actions/pause", "OPTIONS"))[
             0
         ] == 405  # so no other site's script may ask
         assert (await pump.status()).flows["f"].state == "quiet"
         assert await Client(pump, good).act("pause") == (200, {"count": 1, "text": "Paused flow f."})
-        assert (state / logins.KEY_FILE).stat().st_mode & 0o777 == 0o600
-        logins.revoke(state)
+        assert (state / tokens.KEY_FILE).stat().st_mode & 0o777 == 0o600
+        tokens.revoke(state)
         assert (await Client(pump, good).act("resume"))[0] == 401
 
 
@@ -70,7 +70,7 @@ async def test_the_command_prints_a_link_that_logs_its_user_in(world):
     async with world.pump(top=MONITOR) as pump:
         url, token = (await command("console", file, "--for", "1m")).stdout.strip().split("#login=")
         assert url == runtime_of(pump).monitor_url
-        assert logins.verify(pump.settings.state, token, time.time() + 61) is None
+        assert tokens.verify(pump.settings.state, token, time.time() + 61) is None
         await Client(pump, token).act("pause", flow="f")
     [line] = (await command("audit", file)).stdout.splitlines()[1:]
     assert " ".join(line.split()[1:]) == "ada console set paused flow=f paused=true flow f"

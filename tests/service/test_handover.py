@@ -10,14 +10,14 @@ import pytest
 
 from pump import Pump
 from pump.errors import InUseError
-from pump.service import handover
-from pump.service.backfill import Backfill
 from pump.service.commands.workflow import start_task
 from pump.service.fetch.runs import fetch_through
 from pump.service.fetch.tally import Tally
 from pump.service.fetch.urls import check_urls
-from pump.service.manual_jobs import wait_for_chain
-from pump.service.waiting import Waiter, whole_pump
+from pump.service.stand_in import handover
+from pump.service.stand_in.backfill import Backfill
+from pump.service.stand_in.manual_jobs import wait_for_chain
+from pump.service.stand_in.waiter import Waiter, whole_pump
 from tests.support.waiting import eventually, eventually_async
 from tests.workflow.conftest import Site
 from tests.workflow.support import task

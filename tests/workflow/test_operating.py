@@ -19,8 +19,8 @@ from pump.service.commands.runs import (
     skip_task,
 )
 from pump.service.commands.workflow import start_task
-from pump.service.manual_jobs import wait_for_chain
 from pump.service.pump import runtime_of
+from pump.service.stand_in.manual_jobs import wait_for_chain
 from tests.support.waiting import eventually_async
 from tests.workflow.support import start, task
 

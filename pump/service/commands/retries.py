@@ -7,7 +7,7 @@ import time
 from pump.errors import PumpError
 from pump.flow.download.temp_files import remove_temp_files
 from pump.item import WorkItem
-from pump.journal import handover
+from pump.journal import reassignment
 from pump.journal.items.admin import ListedItem, Selection
 from pump.journal.items.survey import TimeLimit, survey
 from pump.journal.workflow.job_admin import JobAdmin
@@ -60,7 +60,7 @@ async def move_items(context: CommandContext, *, flow: str, to: str) -> int:
         flow in p.flows for p in await _pumps(context)
     ):
         raise PumpError(_STILL_THERE.format(kind="flow", name=flow))
-    return await handover.move_items(context.journal.database, flow, heir)
+    return await reassignment.move_items(context.journal.database, flow, heir)
 
 
 @action
@@ -69,7 +69,7 @@ async def move_jobs(context: CommandContext, *, task: str, to: str) -> int:
     heir = context.settings.find_task(to).name
     if task in context.settings.tasks or any(task in pump.tasks for pump in await _pumps(context)):
         raise PumpError(_STILL_THERE.format(kind="task", name=task))
-    moved = await handover.move_jobs(context.journal.database, task, heir)
+    moved = await reassignment.move_jobs(context.journal.database, task, heir)
     wake(context)
     return moved
 

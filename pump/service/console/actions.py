@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from pump.config.triggers import Key, describe
 from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Id, Selection, Text
-from pump.service.backfill import Backfill
 from pump.service.commands import console, history, retries, runs, steering
 from pump.service.console.visit import Visit, key_of
+from pump.service.stand_in.backfill import Backfill
 
 
 class ActionResult(msgspec.Struct, omit_defaults=True):

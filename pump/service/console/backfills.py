@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from pump.errors import PumpError, explain
-from pump.service.backfill import Ask, Backfill
+from pump.service.stand_in.backfill import Ask, Backfill
 
 ENDED_KEPT = 10
 

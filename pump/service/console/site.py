@@ -15,9 +15,9 @@ from pump.background import in_thread
 from pump.errors import PumpError, SettingsError, UnavailableError
 from pump.monitor.attention import concerns
 from pump.monitor.status import Status
-from pump.service import logins
 from pump.service.commands.history import file_histories
 from pump.service.commands.status import read_status
+from pump.service.console import tokens
 from pump.service.console.actions import ACTIONS
 from pump.service.console.backfills import Backfills
 from pump.service.console.rendering import render
@@ -61,8 +61,8 @@ class Console:
 
     async def _visit(self, request: web.Request) -> Visit:
         """A browser never adds the token by itself, as it would a cookie: no other site can act with it."""
-        token, state = request.headers.get(logins.HEADER), self._group.settings.state
-        login = await in_thread(logins.verify, state, token, time.time()) if token else None
+        token, state = request.headers.get(tokens.HEADER), self._group.settings.state
+        login = await in_thread(tokens.verify, state, token, time.time()) if token else None
         return Visit(request, self._group, self.backfills, login)
 
     async def _status(self, visit: Visit) -> Status:

@@ -14,9 +14,9 @@ from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Selection
 from pump.monitor.audit import Operator
 from pump.service.console.backfills import Backfills
+from pump.service.console.tokens import ConsoleLogin
 from pump.service.control import Command, P, R
 from pump.service.instances import PumpGroup
-from pump.service.logins import ConsoleLogin
 
 T = TypeVar("T")
 

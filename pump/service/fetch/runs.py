@@ -27,7 +27,7 @@ from pump.service.fetch.earlier import EarlierRuns
 from pump.service.fetch.tally import Tally
 from pump.service.fetch.urls import File
 from pump.service.pump import Pump, runtime_of
-from pump.service.waiting import Waiter, whole_pump
+from pump.service.stand_in.waiter import Waiter, whole_pump
 
 POLL = 0.25
 _AWS_VARIABLES = {

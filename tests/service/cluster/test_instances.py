@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pump import Pump, Settings, SettingsError
-from pump.service import logins
+from pump.service.console import tokens
 from tests.faults.origin import status as answer
 from tests.faults.rig import QUEUE, STOPPED
 from tests.servers.base import HOST, free_port
@@ -100,8 +100,8 @@ def test_a_group_is_run_watched_and_steered_as_one(rig, database, vhost):
     edit(pump, "instances = 3", "instances = 2")
     pump.signal(signal.SIGHUP)
     pump.eventually(lambda: not is_alive(instances(pump)[3]))
-    token = logins.issue(Settings.load(pump.settings).state, logins.ConsoleLogin("ada", time.time() + 600))
-    assert "Resumed flow main." in monitor.get("/api/actions/resume", b"{}", {logins.HEADER: token})[1]
+    token = tokens.issue(Settings.load(pump.settings).state, tokens.ConsoleLogin("ada", time.time() + 600))
+    assert "Resumed flow main." in monitor.get("/api/actions/resume", b"{}", {tokens.HEADER: token})[1]
     assert re.search(r"ada +console +set paused", pump.command("audit").stdout)
     assert pump.command("drain").stdout == "pump has stopped, with nothing unfinished.\n"
     assert pump.wait() == 0

@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, TypeVar
 from pump.background import running, wait_for
 from pump.config.settings import Settings
 from pump.errors import InUseError, PumpError
-from pump.service import handover
 from pump.service.commands.waiting import pump_id
 from pump.service.control import Command, Request, is_running, result_of, run_command, send
+from pump.service.stand_in import handover
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -17,8 +17,8 @@ from pump.errors import PumpError
 from pump.monitor.counters import FlowCounters
 from pump.monitor.metrics import exposition
 from pump.monitor.status import Status, merge
-from pump.service import logins
 from pump.service.commands.monitor import Counted
+from pump.service.console import tokens
 from pump.service.console.site import Console, json_response
 from pump.service.instances import InstanceSnapshots, PumpGroup, absent
 
@@ -53,7 +53,7 @@ async def serving(address: Address, group: PumpGroup) -> AsyncIterator[str]:
     with contextlib.suppress(
         PumpError
     ):  # now, as the disk may be full when a login is needed. That reports it
-        await in_thread(logins.ensure_key, group.settings.state)
+        await in_thread(tokens.ensure_key, group.settings.state)
     # A handler goes on when its client leaves, so that a closed tab does not end an action half way.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()

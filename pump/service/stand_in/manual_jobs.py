@@ -22,7 +22,7 @@ from pump.notify.notifier import Notifier
 from pump.service import commands, control
 from pump.service.commands.workflow import end_job, hold_job, is_chain_open, runs_elsewhere, tell_manager
 from pump.service.control import CommandContext, run_command
-from pump.service.waiting import Waiter
+from pump.service.stand_in.waiter import Waiter
 from pump.workflow.commands import worker_init
 from pump.workflow.detached.jobs import sweep
 from pump.workflow.graph import TaskGraph
