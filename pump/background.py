@@ -195,16 +195,21 @@ class Batcher(Generic[T, R]):
     def __init__(self, handle: Callable[[list[T]], Awaitable[Sequence[R | Exception]]], limit: int) -> None:
         self._handle = handle
         self._limit = limit
-        self._waiting: asyncio.Queue[tuple[T, asyncio.Future[R]]] = asyncio.Queue()
+        self._waiting: list[tuple[T, asyncio.Future[R]]] = []
+        self._has_work = asyncio.Event()
 
     def submit(self, request: T) -> asyncio.Future[R]:
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((request, future))
+        self._waiting.append((request, future))
+        self._has_work.set()
         return future
 
     async def serve(self) -> None:
         while True:
-            batch = [await self._waiting.get(), *ready(self._waiting, self._limit - 1)]
+            if not self._waiting:
+                self._has_work.clear()
+                await self._has_work.wait()
+            batch, self._waiting = self._waiting[: self._limit], self._waiting[self._limit :]
             if batch := [(request, future) for request, future in batch if not future.cancelled()]:
                 results: Sequence[R | Exception]
                 try:

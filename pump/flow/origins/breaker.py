@@ -39,8 +39,11 @@ class OriginBreaker:
 
     def on_response(self, now: float, asked_at: float, *, healthy: bool = True) -> None:
         """Bytes or an answer came. After a refusal, those of a request from before it prove nothing."""
-        self._slowest_answer = max(self._slowest_answer, now - max(self.heard_at, asked_at))
+        if now - self.heard_at > self._slowest_answer:
+            self._slowest_answer = max(self._slowest_answer, now - max(self.heard_at, asked_at))
         self.heard_at = now
+        if not (self.error or self._failing_urls):
+            return
         if self.silent or (healthy and asked_at >= max(self.paused_at, self.retry_at)):
             if self.may_be_files:
                 self._tolerant_until = now + TOLERANT_FOR

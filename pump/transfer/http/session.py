@@ -123,7 +123,14 @@ class HostSession:
         if time.monotonic() >= self._prepared_until:
             self._prepare()
         session = await self._session(policy)
-        address = URL(self._base + target, encoded=True)
+        path, _, query = target.partition("?")
+        address = URL.build(
+            scheme=self._server.scheme,
+            authority=self._base.raw_authority,
+            path=path,
+            query_string=query,
+            encoded=True,
+        )
         headers = {**self._headers, **headers} if headers else self._headers
         stale = 0
         while True:
@@ -166,7 +173,7 @@ class HostSession:
 
     def _check_literal(self, policy: UrlPolicy) -> None:
         """Apply the guard to a host that looks like an address, since aiohttp does not resolve those."""
-        host = URL(self._base).raw_host or ""
+        host = self._base.raw_host or ""
         if ":" in host or host.replace(".", "").isdigit():
             try:
                 policy.check_address(host, host)
@@ -178,7 +185,7 @@ class HostSession:
         """Work out what all requests have in common."""
         server, remote = self._server, self._remote
         try:
-            self._base = str(URL.build(scheme=server.scheme, host=server.host, port=server.port))
+            self._base = URL(str(URL.build(scheme=server.scheme, host=server.host, port=server.port)))
         except ValueError:
             raise PermanentError(f"{server.host!r} is not a valid host name") from None
         headers = {"User-Agent": network.USER_AGENT, "Accept": "*/*", "Accept-Encoding": "identity"}

@@ -153,8 +153,13 @@ class Width:
             pass
         elif cost > 2 * max(self._best_cost, QUICK) and self.size > self._least:
             self._before_trial, self.size = measure, max(self.size // 2, self._least)
-        elif is_wanted and self.size < most and (is_heavy or cost >= QUICK or not self._is_busy):
+        elif is_wanted and self.size < most and (is_heavy or not self._is_own_limit):
             self._before_trial, self.size = measure, min(2 * self.size, most)
+
+    @property
+    def _is_own_limit(self) -> bool:
+        """Whether pump is busy, and the server has been quick. Slow answers are then pump's own doing."""
+        return self._is_busy and self._best_cost < QUICK
 
     def _measure_cpu(self, now: float) -> None:
         if not self._cpu_measured:
