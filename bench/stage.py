@@ -87,7 +87,10 @@ class Stage(contextlib.ExitStack):
 
     @functools.cached_property
     def bucket(self):
-        return self.servers.s3.bucket()
+        """SeaweedFS may take 15 s to make a bucket's volumes, which no subject should have to wait for."""
+        bucket = self.servers.s3.bucket()
+        bucket.store.put("first", bytes(2**20))
+        return bucket
 
     def _directory(self):
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH)))
