@@ -88,6 +88,8 @@ class Runtime:
 
     def drain(self, *, even_if_paused: bool = False) -> None:
         """Stop once nothing is left to take or to try."""
+        if not self.context.listening:  # its command would wait for ever
+            raise PumpError("only a command stands in for pump here: it exits when its work is done")
         if self.pauses.held and not even_if_paused:
             raise PumpError("something is paused, so a drain would never end: `pump resume` first")
         self.monitor.declare(draining=True)

@@ -9,7 +9,8 @@ from datetime import date
 import pytest
 
 from pump import Pump
-from pump.errors import InUseError
+from pump.errors import InUseError, PumpError
+from pump.service.commands.steering import begin_drain
 from pump.service.commands.workflow import start_task
 from pump.service.fetch.runs import fetch_through
 from pump.service.fetch.tally import Tally
@@ -79,6 +80,16 @@ async def test_a_second_command_stands_in_when_the_first_has_ended(site, second,
     site.write("open")
     await asyncio.gather(first, other)
     assert site.notes == ["start", "end", "quick"]
+
+
+async def test_a_stand_in_is_not_drained_under_its_command(site):
+    waiting = asyncio.create_task(backfill(site))
+    await eventually_async(lambda: site.notes)
+    with pytest.raises(PumpError, match="a command stands in"):
+        await site.run_command(begin_drain)
+    site.write("open")
+    await waiting
+    assert site.notes == ["start", "end"]
 
 
 async def test_a_service_does_not_give_way_to_another(site):
