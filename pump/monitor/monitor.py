@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import os
-import shlex
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
-from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -16,11 +14,9 @@ from pump.background import at_most, running, wait_for
 from pump.config.settings import Settings
 from pump.config.workflow import stages_of
 from pump.errors import PumpError
-from pump.events import Event, Events, Kind, recording
+from pump.events import Event, Events, recording
 from pump.flow.snapshot import PipelineSnapshot
-from pump.journal import Journal, cursors, outbox, reassignment
-from pump.journal.database import Transaction
-from pump.journal.items import dead_list
+from pump.journal import Journal, reassignment
 from pump.journal.items.admin import Counts
 from pump.journal.workflow import deadlines
 from pump.journal.workflow.job_admin import JobAdmin
@@ -29,6 +25,7 @@ from pump.monitor.charts import ChartWriter
 from pump.monitor.counters import Counters
 from pump.monitor.flow_health import FlowHealth
 from pump.monitor.history import History
+from pump.monitor.journal_alarms import JournalAlarms, stranded_advice
 from pump.monitor.renames import RenameTracker
 from pump.monitor.status import (
     NAMESPACE,
@@ -41,9 +38,7 @@ from pump.monitor.status import (
     merge,
     saved_snapshots,
 )
-from pump.notify.notifier import DEAD_LIST, NoticeWriter
 from pump.periodic import Periodic
-from pump.workflow.attempt import step_name
 
 LOOK_INTERVAL = 1.0
 ASK_INTERVAL = 10.0
@@ -121,7 +116,7 @@ class Monitor:
 
     def follow(self, settings: Settings) -> None:
         self.settings = self.history.settings = settings
-        self._notices = NoticeWriter(settings)
+        self._alarms = JournalAlarms(settings, self._journal.database, self._events)
         self.declare(flows=tuple(flow.name for flow in settings.flow), tasks=tuple(settings.tasks))
         self._recount.soon()
         if self._journal.shared:
@@ -209,14 +204,8 @@ class Monitor:
         if not (self._journal.shared and alarm.subject == "quiet"):
             return True
         since = max(own.last_received_at or 0, self._received_elsewhere(alarm.flow))
-
-        def work(transaction: Transaction) -> bool:
-            if first := cursors.first_since(transaction, f"alarm {alarm.flow} quiet", since, alarm.time):
-                self._notices.add(transaction, alarm)  # from now on, no pump raises it again
-            return first
-
         async with if_answered():
-            return await self._journal.database.run(work, lock=outbox.LOCK)
+            return await self._alarms.claim_silence(alarm, since)
         return True
 
     async def _keep_saving(self) -> None:
@@ -268,7 +257,7 @@ class Monitor:
         self.declare(late=late)
         await self._find_stranded()
         for name in [flow.name for flow in self.settings.flow]:
-            await self._report_dead(name)
+            await self._alarms.report_dead(name)
 
     async def _find_stranded(self) -> None:
         """Raise an alarm for work whose flow or task no running pump has, unless it was only renamed."""
@@ -280,51 +269,14 @@ class Monitor:
         jobs, before = await self._journal.database.read(reassignment.open_jobs), self.process
         waiting = {name for name, counts in self.counts.items() if counts.waiting}
         self.declare(
-            stranded_flows={name: _advice("flow", name, "items") for name in sorted(waiting - flows)},
-            stranded_tasks={name: _advice("task", name, "jobs") for name in sorted(jobs.keys() - tasks)},
+            stranded_flows={name: stranded_advice("flow", name, "items") for name in sorted(waiting - flows)},
+            stranded_tasks={
+                name: stranded_advice("task", name, "jobs") for name in sorted(jobs.keys() - tasks)
+            },
         )
         if self.process != before:
             self._changed.set()
-        alarms = [
-            Event(Kind.ALARM, name, "stranded items", advice)
-            for name, advice in self.process.stranded_flows.items()
-            if name not in before.stranded_flows
-        ] + [
-            Event(Kind.ALARM, subject="stranded jobs", detail=advice, step=name)
-            for name, advice in self.process.stranded_tasks.items()
-            if name not in before.stranded_tasks
-        ]
-        for alarm in alarms:
-            self._events.emit(alarm)
-            # At a start, the listener that files alarms is not there yet. Filing one twice does no harm.
-            await self._journal.database.run(partial(self._notices.add, event=alarm), lock=outbox.LOCK)
-
-    async def _report_dead(self, flow: str) -> None:
-        """Raise the alarm for a dead list that has grown, in the transaction that marks its items."""
-        now, database = time.time(), self._journal.database
-
-        def work(transaction: Transaction) -> Event | None:
-            if not (growth := dead_list.report(transaction, flow, now)):
-                return None
-            detail = f"grew by {growth.items:,}; the latest is {growth.subject}: {growth.error}"
-            alarm = Event(Kind.ALARM, flow, DEAD_LIST, detail)
-            if not all(step.startswith(step_name("")) for step in growth.steps):  # else its job had a notice
-                self._notices.add(transaction, alarm)
-            return alarm
-
-        due = await database.read(lambda transaction: dead_list.is_alarm_due(transaction, flow, now))
-        if due and (alarm := await database.run(work, lock=outbox.LOCK)):
-            self._events.emit(alarm)
+        await self._alarms.report_stranded(before, self.process)
 
     async def _ask_sources(self) -> None:
         await asyncio.gather(*(pipeline.count_backlogs() for pipeline in self._pipelines.values()))
-
-
-def _advice(kind: str, name: str, work: str) -> str:
-    """What to tell the operator of a flow or task that has left work behind."""
-    option = f"--{kind} {shlex.quote(name)}"
-    return (
-        f'no running pump has the {kind} "{name}", but {work} wait for it. Put it back in the settings, '
-        f"hand them over with `pump retry move SETTINGS {option} --to NAME`, "
-        f"or forget them with `pump retry drop SETTINGS {option} --all`"
-    )
