@@ -23,7 +23,7 @@ class PermanentError(PumpError):
 
 
 class TransientError(PumpError):
-    """This one thing failed, and may work later."""
+    """An error of one item or request, which may work later."""
 
 
 class ServerError(TransientError):

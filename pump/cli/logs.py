@@ -50,7 +50,7 @@ def as_json(entry: Entry) -> str:
 
 
 class _Writer:
-    """One destination."""
+    """Writes the log's lines to one destination."""
 
     def __init__(self, write: Callable[[str], object], render: Callable[[Line], str], at_once: int) -> None:
         self._at_once = at_once

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Self
 from urllib.parse import quote
 
+from pump.config.quantities import parse_shift
 from pump.config.template import Template
-from pump.config.types import parse_duration
 from pump.errors import PermanentError
 
 FIELD = "{time"
@@ -19,8 +19,7 @@ class _Time(datetime):
     """`{time[-1d]:%d}` is a day earlier."""
 
     def __getitem__(self, offset: str) -> Self:
-        shift = timedelta(seconds=parse_duration(offset.lstrip("+-")))
-        return self - shift if offset.startswith("-") else self + shift
+        return self + parse_shift(offset)
 
 
 def quote_fields(url: object) -> object:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pump.config.types import parse_duration
+from pump.config.quantities import parse_shift
 
 DATE_FORMATS = ("%Y%m%d", "%Y-%m-%d")
 HOUR_FIELDS = ("run", "hour")
@@ -45,8 +45,7 @@ class DateField(str):
     def __getitem__(self, offset: Any) -> str:
         if not isinstance(offset, str):
             return super().__getitem__(offset)
-        shift = timedelta(seconds=parse_duration(offset.lstrip("+-")))
-        moment = self._time() + (-shift if offset.startswith("-") else shift)
+        moment = self._time() + parse_shift(offset)
         shifted = DateField(moment.strftime(DATE_FORMATS["-" in self]))
         shifted._moment = moment
         return shifted

@@ -69,7 +69,7 @@ class _Registry(_Part):
 
 
 class _Scheduled(_Part):
-    """When an entry of `scheduled workers` starts, and with what arguments."""
+    """An entry of `scheduled workers`: when it starts, and with what arguments."""
 
     every: str
     at: str | int

@@ -23,6 +23,12 @@ def parse_duration(value: object) -> float:
     return sum(float(number) * _SECONDS[unit or "s"] for number, unit in parts)
 
 
+def parse_shift(text: str) -> timedelta:
+    """How far a template moves a time, from "-1d", "+6h" or "6h"."""
+    shift = timedelta(seconds=parse_duration(text.lstrip("+-")))
+    return -shift if text.startswith("-") else shift
+
+
 def format_duration(seconds: float) -> str:
     """A duration for people, in the largest unit that suits it."""
     for unit in ("d", "h", "m"):

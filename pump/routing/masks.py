@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
@@ -13,8 +13,8 @@ from pump.announcement import Announcement, intersects
 from pump.config.flow import Flow
 from pump.config.mask import Mask
 from pump.config.pattern import Match, PatternTimeoutError, TimedPattern
+from pump.config.quantities import parse_shift
 from pump.config.template import Template
-from pump.config.types import parse_duration
 from pump.errors import PermanentError
 from pump.routing.conversions import packing
 from pump.routing.queries import Query
@@ -222,8 +222,7 @@ class _Time(datetime):
         return self.astimezone(UTC)
 
     def __getitem__(self, offset: str) -> Self:
-        shift = timedelta(seconds=parse_duration(offset.lstrip("+-")))
-        shifted = self - shift if offset.startswith("-") else self + shift
+        shifted = self + parse_shift(offset)
         return shifted if self.tzinfo is UTC else shifted.astimezone()  # summer time may lie between
 
 

@@ -6,7 +6,7 @@ from pump.item import FileUse, WorkItem
 
 
 class Output(Protocol):
-    """One [[flow.send]] or [[flow.publish]], ready to be made a step."""
+    """The output of one [[flow.send]] or [[flow.publish]], ready to be made a step."""
 
     name: str  # of its step, so it must stay the same when other outputs are added or moved
     file_use: FileUse

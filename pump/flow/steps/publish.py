@@ -27,7 +27,7 @@ _CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
 
 
 class PublishOutput:
-    """One [[flow.publish]]. With `published`, it knows which WNM files it has announced before."""
+    """The output of one [[flow.publish]]. With `published`, it knows which WNM files it has announced."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ DeadlineState = Literal["open", "late", "closed"]
 
 
 class Deadline(msgspec.Struct, frozen=True):
-    """When a task must have succeeded for one key. The key's values may come from a feed."""
+    """The time by which a task must have succeeded for one key. The key's values may come from a feed."""
 
     task: str
     key: Key

@@ -188,7 +188,7 @@ class Cancel(_OnRun, kw_only=True):
 
 
 class StartBackfill(Action, kw_only=True):
-    """`pump backfill`. It goes on after the answer."""
+    """The action that starts a backfill. It goes on after the answer."""
 
     name: Text
     first: date = msgspec.field(name="from")
