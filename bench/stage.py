@@ -8,6 +8,7 @@ import random
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -87,9 +88,10 @@ class Stage(contextlib.ExitStack):
 
     @functools.cached_property
     def bucket(self):
-        """SeaweedFS may take 15 s to make a bucket's volumes, which no subject should have to wait for."""
+        """A new SeaweedFS holds up its first parallel writes for 15 s, which no subject should wait for."""
         bucket = self.servers.s3.bucket()
-        bucket.store.put("first", bytes(2**20))
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(lambda number: bucket.store.put(f"warm-up/{number}", bytes(9300)), range(300)))
         return bucket
 
     def _directory(self):
