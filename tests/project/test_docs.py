@@ -35,6 +35,8 @@ def provide_variables(text, monkeypatch):
 def test_each_settings_example_loads(text, tmp_path, monkeypatch):
     provide_variables(text, monkeypatch)
     (tmp_path / "settings.toml").write_text(text)
+    (tmp_path / "feeds").mkdir()
+    (tmp_path / "feeds/included.toml").write_text('[[flow]]\nname = "included"\ndirectory = "data"')
     assert Settings.load(tmp_path / "settings.toml").model_fields_set > {"state", "plugins"}
 
 
