@@ -62,6 +62,8 @@ def _refuse_keep(flow: Flow, other: Flow) -> None:
     alike = len(periods) == 1 and not (flow.keep_size or other.keep_size)
     kept = [*([] if alike else _landing(other)), *_sending(other)]
     _refuse(flow, "keep", _landing(flow), other, kept, "keeps in", "both the same keep and no keep_size")
+    polled = list(_reading(other, PollSettings))  # unlike a watch's, a poll's notes cannot hold a file back
+    _refuse(flow, "keep", _landing(flow), other, polled, "has yet to find in", "use watch in place of poll")
     if other.operations & {"remove", "rename"}:
         way_out = f'leave "remove" and "rename" out of the operations of "{other.name}"'
         _refuse(flow, "keep", _landing(flow), other, list(_reading(other)), "mirrors from", way_out)
@@ -94,9 +96,9 @@ def _sending(flow: Flow) -> list[_Area]:
     ]
 
 
-def _reading(flow: Flow) -> Iterator[_Area]:
+def _reading(flow: Flow, kind: type = object) -> Iterator[_Area]:
     for source in flow.source:
-        if isinstance(source, WatchSettings | PollSettings):
+        if isinstance(source, WatchSettings | PollSettings) and isinstance(source, kind):
             yield _Area(source.url.path, f"{_prefix(source.url)}/{_ANY if source.recursive else _NAME}")
 
 

@@ -388,9 +388,11 @@ async def test_the_command_shows_what_an_edit_would_delete_and_then_deletes_it(s
         ('directory = "data"\nkeep = "1ms"', None),
         ('download = false\nsource = { watch = "data" }\noperations = ["create", "remove"]', "mirrors from"),
         ('download = false\nsource = { watch = "data" }', None),
+        ('download = false\nsource = { poll = "file://DATA" }', "use watch"),
     ],
 )
 def test_keep_is_refused_where_it_could_harm_another_flow(site, other, refusal):
+    other = other.replace("DATA", str(site.data))
     flows = site.configure(f'{NOW}[[flow]]\nname = "other"\n{other}').flow
     if refusal:
         with pytest.raises(SettingsError, match=refusal):
