@@ -10,6 +10,7 @@ from pump.routing.origins import UrlPolicy
 from pump.testing.contracts.transfers import MemorySink, fetch
 from pump.transfer import network
 from pump.transfer.ranges import ChangedError
+from pump.transfer.sftp.requests import RequestSize
 from pump.transfer.ssh import SftpSession
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
@@ -217,3 +218,37 @@ async def test_the_last_requests_of_an_upload_go_together_until_one_fails(serve,
     waits.clear()
     await client.upload(url, chunks(b"three"), mtime=3000)
     assert (len(waits), (home / "b").read_bytes()) == (7, b"three")
+
+
+async def test_a_large_upload_does_not_wait_for_each_chunk(serve, connect, home, monkeypatch):
+    class Slow(asyncssh.SFTPServer):
+        async def write(self, file, offset, data):
+            if offset + len(data) > 6 * size:  # by then the window has opened
+                await has_read_on.wait()
+            return super().write(file, offset, data)
+
+    async def read_on():
+        has_read_on.set()
+
+    size, has_read_on = 2**16, asyncio.Event()
+    pieces = [os.urandom(size) for _ in range(8)]
+    remote = await serve(Slow)
+    client, url = connect(remote).get(Endpoint.parse(remote["url"])), f"{remote['url']}{home}/b"
+    monkeypatch.setattr(RequestSize, "next", lambda self: 2**20)
+    await client.upload(url, chunks(*pieces, read_on), mtime=None)
+    assert (home / "b").read_bytes() == b"".join(pieces)
+
+
+@pytest.mark.parametrize("lost", [2**19, 2**20 - 1])
+async def test_one_refused_write_among_many_fails_the_upload(serve, connect, home, lost):
+    class LosesOne(asyncssh.SFTPServer):
+        def write(self, file, offset, data):
+            if offset <= lost < offset + len(data):
+                raise asyncssh.SFTPFailure("full")
+            return super().write(file, offset, data)
+
+    remote = await serve(LosesOne)
+    client = connect(remote).get(Endpoint.parse(remote["url"]))
+    with pytest.raises(TransientError, match="full"):
+        await client.upload(f"{remote['url']}{home}/to/b", chunks(bytes(2**20), b"end"), mtime=None)
+    assert os.listdir(home / "to") == []

@@ -15,7 +15,7 @@ from pump.transfer.files import Upload
 from pump.transfer.sftp.download import download, download_range
 from pump.transfer.sftp.requests import closing, remove_file, rename_file, wire_path
 from pump.transfer.sftp.tree import SftpTree
-from pump.transfer.sftp.upload import Dialect, put_in_place, store
+from pump.transfer.sftp.upload import ServerState, put_in_place, store
 from pump.transfer.ssh import MissingError, SftpSession, SshConnection
 from pump.transfer.throttle import Throttle
 
@@ -25,7 +25,7 @@ class SftpClient(SshConnection):
 
     def __init__(self, server: Endpoint, remote: Remote, *, declared: bool) -> None:
         super().__init__(server, remote, declared=declared)
-        self._dialect = Dialect()
+        self._state = ServerState()
 
     async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
         source = files.parse(url)
@@ -70,7 +70,7 @@ class SftpClient(SshConnection):
             self.session(target, UrlPolicy()) as session,
             files.uploading(target, fence, self._clear_up, temporary) as upload,
         ):
-            await store(session, upload, chunks, mtime, self._dialect)
+            await store(session, upload, chunks, mtime, self._state)
             await put_in_place(session, upload)
 
     async def _clear_up(self, target: Endpoint, temporary: str) -> None:

@@ -1,6 +1,7 @@
 """Writes a file under a temporary name, and renames it."""
 
 import asyncio
+import contextlib
 import dataclasses
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -17,7 +18,6 @@ from pump.transfer import files
 from pump.transfer.files import Upload
 from pump.transfer.sftp.requests import (
     SMALLEST_STEP,
-    RequestSize,
     as_stat,
     close,
     closing,
@@ -26,37 +26,41 @@ from pump.transfer.sftp.requests import (
     rename_file,
     wire_path,
 )
+from pump.transfer.sftp.writer import FileWriter
 from pump.transfer.ssh import BROKEN, MissingError, SftpSession, refusal
 
 ONE_BY_ONE_FOR = 600  # seconds after an upload has failed whose last requests went out together
 
 
 @dataclasses.dataclass
-class Dialect:
-    """What has been found out about a server's uploads."""
+class ServerState:
+    """What the uploads to one server share: what they have found out about it, and who is writing."""
 
     setstat_failures: int = 0  # in a row. On some servers the request spoils the upload, so two are enough
     one_by_one_until: float = 0.0
     syncs: bool = False
+    writers: set[FileWriter] = dataclasses.field(default_factory=set)
 
 
 async def store(
-    session: SftpSession, upload: Upload, chunks: AsyncIterable[bytes], mtime: float | None, dialect: Dialect
+    session: SftpSession,
+    upload: Upload,
+    chunks: AsyncIterable[bytes],
+    mtime: float | None,
+    server: ServerState,
 ) -> None:
     """Write and verify the temporary file. That takes two round trips if it is small."""
     target = upload.target
     async with closing(session, target, await _create(session, upload)) as file:
-        step, sent, held = RequestSize(), 0, b""
         # A small chunk may be the last, which goes out together with the requests that end the upload.
-        most_held = min(SMALLEST_STEP, session.sftp.limits.max_write_len)
-        async for chunk in chunks:
-            unsent, held = (held, chunk) if len(chunk) <= most_held else (held + chunk, b"")
-            done = 0
-            while done < len(unsent):
-                done += await session.call(target, file.write(unsent[done : done + step.next()], sent + done))
-            sent += done
-        stored = await _finish(session, upload, file, held, sent, mtime, dialect)
-    await upload.verify(sent + len(held), stored)
+        held, most_held = b"", min(SMALLEST_STEP, session.sftp.limits.max_write_len)
+        with contextlib.closing(FileWriter(session, target, file, server.writers)) as writer:
+            async for chunk in chunks:
+                unsent, held = (held, chunk) if len(chunk) <= most_held else (held + chunk, b"")
+                await writer.write(unsent)
+            await writer.flush()
+        stored = await _finish(session, upload, file, held, writer.sent, mtime, server)
+    await upload.verify(writer.sent + len(held), stored)
 
 
 async def _finish(
@@ -66,7 +70,7 @@ async def _finish(
     last: bytes,
     offset: int,
     mtime: float | None,
-    dialect: Dialect,
+    server: ServerState,
 ) -> int | None:
     """Write the last bytes, set the time and sync as far as the server does, and close the file.
 
@@ -75,38 +79,37 @@ async def _finish(
     target, path = upload.target, wire_path(upload.temporary)
     requests: dict[str, Callable[[], Awaitable[Any]]] = {}
     if last:
-        file.write_len = 0  # or the library would send it from a task, after the others
         requests["write"] = partial(file.write, last, offset)
-    if mtime is not None and 0 <= mtime < 2**32 and dialect.setstat_failures < 2:  # the protocol's range
+    if mtime is not None and 0 <= mtime < 2**32 and server.setstat_failures < 2:  # the protocol's range
         requests["setstat"] = partial(file.setstat, SFTPAttrs(atime=int(mtime), mtime=int(mtime)))
     requests |= {"fsync": file.fsync, "close": partial(close, file), "stat": partial(session.sftp.stat, path)}
-    together, is_whole = time.monotonic() >= dialect.one_by_one_until, False
+    together, is_whole = time.monotonic() >= server.one_by_one_until, False
     try:
         answers = await _ask(session, target, requests, together=together)
-        _judge(target, answers, dialect)
+        _judge(target, answers, server)
         stored = None if isinstance(answers["stat"], asyncssh.SFTPError) else answers["stat"].size
         if together and stored not in (None, offset + len(last)):  # asked by name, so perhaps out of turn
             stored = as_stat(await session.call(target, optional(session.sftp.stat(path)))).size
         is_whole = stored in (None, offset + len(last))
         return stored
     except CutError:
-        dialect.setstat_failures += "setstat" in requests and not together
+        server.setstat_failures += "setstat" in requests and not together
         raise
     finally:
         if together and not is_whole:
-            dialect.one_by_one_until = time.monotonic() + ONE_BY_ONE_FOR
+            server.one_by_one_until = time.monotonic() + ONE_BY_ONE_FOR
 
 
-def _judge(target: Endpoint, answers: dict[str, Any], dialect: Dialect) -> None:
+def _judge(target: Endpoint, answers: dict[str, Any], server: ServerState) -> None:
     """Learn from the answers that end an upload, and raise if one that is needed is a refusal."""
     refused = {name for name, answer in answers.items() if isinstance(answer, asyncssh.SFTPError)}
     if "setstat" in answers and "write" not in refused:
-        dialect.setstat_failures = dialect.setstat_failures + 1 if "setstat" in refused else 0
+        server.setstat_failures = server.setstat_failures + 1 if "setstat" in refused else 0
     # On a server that has synced before, it is the disk that has failed.
-    for name in ("write", "fsync", "close") if dialect.syncs else ("write", "close"):
+    for name in ("write", "fsync", "close") if server.syncs else ("write", "close"):
         if name in refused:
             raise refusal(target, answers[name])
-    dialect.syncs = "fsync" not in refused
+    server.syncs = "fsync" not in refused
 
 
 async def _ask(
