@@ -15,7 +15,7 @@ from botocore.utils import percent_encode
 
 from pump import Kind, logins
 from pump.config.endpoint import Endpoint
-from pump.errors import BusyError, CutError, ServerError, TransientError
+from pump.errors import BusyError, CutError, ServerError, TransientError, UnavailableError
 from pump.flow.steps.outgoing import OutgoingFile
 from pump.transfer import Clients
 from pump.transfer.limits.controller import Controller
@@ -140,6 +140,7 @@ async def test_a_file_that_shrinks_before_its_second_reading_is_not_stored(
 
 async def test_an_error_that_comes_with_status_200_fails_the_upload(server, connect, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "PART", 100)
+    monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.01)
     server.refuse = lambda request: (
         request.method == "POST" and "uploadId" in request.query and error(200, "InternalError")
     )
@@ -210,3 +211,70 @@ async def test_a_server_with_no_conditional_deletion_is_asked_again_and_then_tol
     await client.remove_version(URL, "tag")
     asked = [(each.split()[0], "If-Match: tag" in each) for each in server.requests]
     assert asked == [("DELETE", True), ("GET", False), ("DELETE", False)]
+
+
+async def test_a_file_that_is_rewritten_before_its_second_reading_is_not_stored(
+    server, connect, tmp_path, monkeypatch
+):
+    """An unsigned upload has no digest, and not every server checks that of a signed one."""
+
+    async def rewritten(self, offset, size):
+        write(path, b"x" * 200_000, mtime=2000)
+        return await read_again(self, offset, size)
+
+    async def take(request):
+        stored.append(await request.read())
+        return web.Response(headers={"ETag": '"1"'})
+
+    stored, server.refuse = [], take
+    path, read_again = write(tmp_path / "a", bytes(200_000), mtime=1000), OutgoingFile.read_again
+    monkeypatch.setattr(OutgoingFile, "read_again", rewritten)
+    with pytest.raises(TransientError, match="changed while it was being sent"):
+        await send(connect(server.remote), path)
+    assert stored == []
+
+
+def hang_up(request):
+    request.transport.abort()
+    return web.Response()
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [lambda _: error(503, "SlowDown"), lambda _: error(400, "RequestTimeout"), hang_up],
+    ids=["SlowDown", "RequestTimeout", "reset"],
+)
+async def test_a_passing_failure_of_one_part_does_not_cost_the_others(
+    server, connect, tmp_path, monkeypatch, failure
+):
+    monkeypatch.setattr(parts, "PART", 100_000)
+    monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.01)
+    # Twice, since a request is repeated at once if a connection that was used before turns out closed.
+    server.refuse = lambda request: len(server.requests) in (3, 4) and failure(request)
+    await send(connect(server.remote | {"connections": 1}), write(tmp_path / "a", bytes(190_000)))
+    assert (server.requests, set(server.digests)) == (["POST", *["PUT"] * 4, "POST"], {1, 2})
+
+
+async def test_parts_are_joined_again_after_an_error_that_comes_with_status_200(
+    server, connect, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(parts, "PART", 100)
+    monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.01)
+    server.refuse = lambda request: len(server.requests) == 4 and error(200, "InternalError")
+    await send(connect(server.remote), write(tmp_path / "a", bytes(150)))
+    assert server.requests == ["POST", "PUT", "PUT", "POST", "POST"]
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "headers"),
+    [
+        (301, b"<Code>PermanentRedirect</Code>", {"x_amz_bucket_region": "eu-central-1"}),
+        (400, b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-central-1</Region></Error>", {}),
+    ],
+    ids=["header", "body"],
+)
+async def test_the_error_for_a_wrong_region_names_the_right_one(scripted, connect, status, body, headers):
+    server = await scripted(answer(status, body, **headers))
+    client = connect({"url": "s3://bucket", "endpoint": server.url}).get(Endpoint.parse(URL))
+    with pytest.raises(UnavailableError, match='set region = "eu-central-1"'):
+        await client.remove(URL)

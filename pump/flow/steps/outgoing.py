@@ -61,7 +61,12 @@ class OutgoingFile(Rereadable):
         return chunk
 
     async def read_again(self, offset: int, size: int) -> bytes:
-        chunk = await _filled(size, lambda buffer: os.preadv(self._file.fileno(), [buffer], offset))
+        def read_into(buffer: memoryview) -> int:
+            count = os.preadv(self._file.fileno(), [buffer], offset)
+            self._check_status()  # these bytes must be those that the first reading has checked
+            return count
+
+        chunk = await _filled(size, read_into)
         if len(chunk) != size:
             raise self._changed()
         return chunk
@@ -79,10 +84,13 @@ class OutgoingFile(Rereadable):
         if self._digest:
             self._digest.update(chunk)
 
-    def _check(self) -> None:
+    def _check_status(self) -> None:
         now, before = os.fstat(self._file.fileno()), self._status
         if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
             raise self._changed()
+
+    def _check(self) -> None:
+        self._check_status()
         if self._expected and self._digest and self._digest.digest() != self._expected.digest:
             raise TransientError(f"{self._file.name} has changed since it was announced")
 

@@ -34,6 +34,7 @@ LONGEST_ERROR = 4096
 SLOW_ANSWER = 20  # timeouts, for the socket's buffer to empty and the server to store or join parts
 UNFIT_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|//|(^|/)\.\.?(/|$)")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,254}")
+_REGION = re.compile(r"[a-z0-9-]{1,40}")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _OUTAGES = ("ExpiredToken", "RequestTimeTooSkewed", "NoSuchBucket")
 _OTHER_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
@@ -42,9 +43,14 @@ _OTHER_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintExcep
 class RefusedError(TransientError):
     """The server has refused one request, with a status that has no other meaning for pump."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, code: str) -> None:
         super().__init__(message)
         self.status = status
+        self.code = code
+
+
+class NoAnswerError(UnavailableError):
+    """The connection has ended, or the time has run out, before the answer to a request."""
 
 
 class Bucket:
@@ -97,7 +103,7 @@ class Bucket:
         try:
             return await line.ask(method, str(about), target, headers, policy or UrlPolicy(), body)
         except ServerError as error:
-            raise UnavailableError(str(error)) from None
+            raise NoAnswerError(str(error)) from None
 
     async def call(
         self,
@@ -123,7 +129,8 @@ class Bucket:
 
     async def refusal(self, about: Endpoint, response: Response) -> TransientError:
         """The error for an answer. Only S3's code is shown, since its text may repeat the request."""
-        status, code = response.status, error_code(await _start_of(response))
+        body = await _start_of(response)
+        status, code = response.status, error_code(body)
         said = f"{about}: {status} {code}".rstrip()
         as_http = answers.refusal(response, logged_in=False)
         if code == "SlowDown" or (isinstance(as_http, BusyError) and status != 302):
@@ -134,10 +141,10 @@ class Bucket:
         if status == 404:
             return NotFoundError(said)
         if status // 100 == 3 or code in _OTHER_REGION:
-            return UnavailableError(
-                f"{about}: the bucket is not in {self.remote.region}; set a remote's region"
-            )
-        return ServerError(said) if status >= 500 and status != 501 else RefusedError(said, status)
+            region = _region_in(response, body)
+            advice = f'set region = "{region}" in its [[remote]]' if region else "set a remote's region"
+            return UnavailableError(f"{about}: the bucket is not in {self.remote.region}; {advice}")
+        return ServerError(said) if status >= 500 and status != 501 else RefusedError(said, status, code)
 
     async def _present_keys(self) -> aws.Keys:
         if self.remote.aws_credentials:
@@ -167,6 +174,15 @@ def document(body: bytes, name: str) -> ElementTree.Element | None:
                 element.tag = element.tag.rpartition("}")[2]
             return root if root.tag == name else None
     return None
+
+
+def _region_in(response: Response, body: bytes) -> str | None:
+    """The bucket's region, if a refusal names it."""
+    error = document(body, "Error")
+    region = response.headers.get("x-amz-bucket-region") or (
+        "" if error is None else error.findtext("Region")
+    )
+    return region if region and _REGION.fullmatch(region) else None
 
 
 async def _start_of(response: Response) -> bytes:

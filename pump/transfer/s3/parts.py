@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import AsyncIterable, AsyncIterator
 
 from pump.background import in_thread
+from pump.fs.hashing import KEEPS_LOCK
 from pump.transfer.files import Rereadable
 
 PART = 8 * 2**20
@@ -27,7 +28,8 @@ class Part:
         if len(chunk) > SMALL:
             await in_thread(self.digest.update, chunk)
         else:
-            self.digest.update(chunk)
+            for start in range(0, len(chunk), KEEPS_LOCK):
+                self.digest.update(chunk[start : start + KEEPS_LOCK])
         self.size += len(chunk)
         if self._source and self.size > SMALL:
             self._kept.clear()

@@ -27,7 +27,8 @@ def signed_headers(
     names, scope = ";".join(headers), f"{stamp[:8]}/{region}/s3/aws4_request"
     request = "\n".join((method, path, query, *(f"{n}:{v}" for n, v in headers.items()), "", names, sha256))
     text = "\n".join(("AWS4-HMAC-SHA256", stamp, scope, hashlib.sha256(request.encode()).hexdigest()))
-    signature = hmac.digest(_signing_key(keys.secret_key, scope), text.encode(), "sha256").hex()
+    # Unlike `hmac.digest`, this keeps the interpreter's lock, which is slow to get back from a thread.
+    signature = hmac.new(_signing_key(keys.secret_key, scope), text.encode(), "sha256").hexdigest()
     credential = f"Credential={keys.access_key}/{scope}, SignedHeaders={names}, Signature={signature}"
     return headers | {"Authorization": f"AWS4-HMAC-SHA256 {credential}"}
 

@@ -3,18 +3,22 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
+from typing import TypeVar
 from xml.sax.saxutils import escape
 
 from pump.background import at_most
 from pump.config.endpoint import Endpoint
-from pump.errors import CutError, NotFoundError, PumpError, ServerError, TransientError
+from pump.errors import BusyError, CutError, NotFoundError, PumpError, ServerError, TransientError
 from pump.retry import backoff
 from pump.transfer.base import Fence
 from pump.transfer.limits.ticket import Deferred
-from pump.transfer.s3.bucket import Bucket, RefusedError, document, error_code, key_of
+from pump.transfer.s3.bucket import Bucket, NoAnswerError, RefusedError, document, error_code, key_of
 from pump.transfer.s3.parts import SMALL, Part, parts_of
 from pump.transfer.throttle import current_slot
+
+T = TypeVar("T")
 
 PARTS_AT_ONCE = 4
 PART_TRIES = 3
@@ -97,9 +101,7 @@ class ObjectUpload:
             if slot := current_slot():
                 await slot.throttle.spend(0)  # the login works, so other uploads need not wait for this one
             tags = await self._put_parts(upload, first, rest)
-            if self._fence:
-                await self._fence.check()
-            await self._complete(upload, tags)
+            await _with_retries(partial(self._complete, upload, tags))
         except (Exception, asyncio.CancelledError):
             with contextlib.suppress(PumpError):
                 async with at_most(TIME_TO_ABORT):
@@ -115,20 +117,13 @@ class ObjectUpload:
                 while part:
                     await room.acquire()
                     query = upload | {"partNumber": str(len(sending) + 1)}
-                    sending.append(group.create_task(self._put_part(part, query), name=f"PUT {self._target}"))
+                    put = partial(self._put_where_free, part, query)
+                    sending.append(group.create_task(_with_retries(put), name=f"PUT {self._target}"))
                     sending[-1].add_done_callback(lambda _: room.release())
                     part = await anext(rest, None)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return [task.result() for task in sending]
-
-    async def _put_part(self, part: Part, query: dict[str, str]) -> str:
-        """Among thousands of parts a few get a 5xx, which must not cost all the others."""
-        for failures in range(1, PART_TRIES):
-            with contextlib.suppress(ServerError):
-                return await self._put_where_free(part, query)
-            await asyncio.sleep(backoff(failures))
-        return await self._put_where_free(part, query)
 
     async def _put_where_free(self, part: Part, query: dict[str, str]) -> str:
         """Use a further connection if the upload's own is busy, and the remote has one to spare."""
@@ -141,6 +136,8 @@ class ObjectUpload:
             return await self._put(part, query=query)
 
     async def _complete(self, upload: dict[str, str], tags: list[str]) -> None:
+        if self._fence:
+            await self._fence.check()
         rows = "".join(
             f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag)}</ETag></Part>"
             for number, tag in enumerate(tags, start=1)
@@ -153,6 +150,26 @@ class ObjectUpload:
             raise ServerError(
                 f"{self._target}: the parts were not joined: {error_code(answer) or 'no reason'}"
             )
+
+
+async def _with_retries(request: Callable[[], Awaitable[T]]) -> T:
+    """Make a request of an upload in parts. A few among thousands fail, and must not cost the rest."""
+    for failures in range(1, PART_TRIES):
+        try:
+            return await request()
+        except TransientError as error:
+            if not _is_worth_repeating(error):
+                raise
+        await asyncio.sleep(backoff(failures))
+    return await request()
+
+
+def _is_worth_repeating(error: TransientError) -> bool:
+    if isinstance(error, BusyError):
+        return not error.retry_after  # a pause that the server has named is for the whole remote
+    if isinstance(error, RefusedError):
+        return error.code == "RequestTimeout"
+    return isinstance(error, ServerError | NoAnswerError)
 
 
 class _Stream:
