@@ -163,7 +163,7 @@ class Rereadable(abc.ABC):
 
 
 @runtime_checkable
-class Renames(Protocol):
+class RenamesFiles(Protocol):
     """A server on which a file can be given another name."""
 
     async def rename(self, url: str, new_url: str, *, replace: bool) -> None:

@@ -6,7 +6,7 @@ import pytest
 from pump.config.endpoint import Endpoint
 from pump.errors import BusyError, PermanentError, ServerError, UnavailableError
 from pump.testing.contracts.transfers import fetch
-from pump.transfer.s3.bucket import RefusedError
+from pump.transfer.s3.bucket import S3RefusedError
 from pump.transfer.s3.parts import PART
 from tests.servers.base import HOST
 from tests.support.waiting import eventually_async
@@ -33,7 +33,7 @@ async def test_only_the_remote_decides_on_keys_and_server(scripted, connect, mon
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
-        (answer(403, b"<Code>AccessDenied</Code>"), RefusedError),
+        (answer(403, b"<Code>AccessDenied</Code>"), S3RefusedError),
         (answer(500), ServerError),
         (answer(503, b"<Code>SlowDown</Code>"), BusyError),
         (answer(400, b"<Code>AuthorizationHeaderMalformed</Code>"), UnavailableError),

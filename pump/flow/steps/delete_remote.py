@@ -11,7 +11,7 @@ from pump.config.sources import PollSettings, with_password
 from pump.errors import NotFoundError, TransientError
 from pump.sources.directory.poll import tree_of
 from pump.transfer import Clients, Entry, Uploads
-from pump.transfer.files import Renames, Versions, attempt, temporary_path
+from pump.transfer.files import RenamesFiles, Versions, attempt, temporary_path
 from pump.transfer.listing import Unreadable
 from pump.transfer.throttle import within
 
@@ -34,7 +34,7 @@ class RemoteDeleter:
         self._client = client
         self._tree = tree_of(client, place)
         self._versions = client if isinstance(client, Versions) else None
-        self._renames = client if isinstance(client, Renames) else None
+        self._renames = client if isinstance(client, RenamesFiles) else None
         self._keeps_times: bool | None = None  # whether a file shows the same under a hidden name
 
     async def delete(self, announcement: Announcement) -> None:

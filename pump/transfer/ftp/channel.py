@@ -11,7 +11,7 @@ MOST_BUFFERED = 2**19
 LONGEST_LINE = 2**16
 
 
-class Channel(asyncio.Protocol):
+class FtpChannel(asyncio.Protocol):
     """A connection that one task reads and writes. A wait that passes its deadline raises TimeoutError."""
 
     transport: asyncio.Transport

@@ -17,7 +17,7 @@ from pump.transfer import files, network
 from pump.transfer.base import Entry, Fence, Sink
 from pump.transfer.files import Stat, Upload
 from pump.transfer.ftp.listing import parse_size, parse_time
-from pump.transfer.ftp.session import Dialect, FtpSession, RefusedError
+from pump.transfer.ftp.session import FtpDialect, FtpRefusedError, FtpSession
 from pump.transfer.ftp.tree import FtpTree
 from pump.transfer.throttle import Throttle
 
@@ -30,7 +30,7 @@ class FtpClient:
     def __init__(self, server: Endpoint, remote: Remote) -> None:
         self._server = server
         self._remote = remote
-        self._dialect = Dialect()
+        self._dialect = FtpDialect()
         self._idle: dict[FtpSession, asyncio.TimerHandle] = {}
 
     async def fetch(self, url: str, sink: Sink, policy: UrlPolicy, *, size: int | None = None) -> None:
@@ -99,7 +99,7 @@ class FtpClient:
             await session.ask_all(target, [f"DELE {temporary}"])
             try:
                 await session.command(target, f"DELE {target.path}")
-            except RefusedError as error:
+            except FtpRefusedError as error:
                 # One code stands both for "not there" and for "not allowed".
                 if await _stat(session, target, target.path) != (None, None):
                     raise
@@ -203,7 +203,7 @@ async def _stat(session: FtpSession, about: Endpoint, path: str) -> Stat:
 async def _naming_missing_files() -> AsyncIterator[None]:
     try:
         yield
-    except RefusedError as error:
+    except FtpRefusedError as error:
         raise (NotFoundError(str(error)) if error.code == "550" else error) from None
 
 

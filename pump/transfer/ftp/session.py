@@ -16,7 +16,7 @@ from pump.config.remote import Remote
 from pump.errors import BusyError, CutError, LoginError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
-from pump.transfer.ftp.channel import Channel
+from pump.transfer.ftp.channel import FtpChannel
 
 T = TypeVar("T")
 
@@ -29,14 +29,14 @@ _AT_ITS_LIMIT = re.compile(r"too many|maximum|limit", re.IGNORECASE)
 
 
 @dataclasses.dataclass
-class Dialect:
+class FtpDialect:
     """The commands that have worked on a server, for all its sessions. None: not known yet."""
 
     passive: str | None = None
     listing: str | None = None
 
 
-class RefusedError(TransientError):
+class FtpRefusedError(TransientError):
     """The server said no to one command, and the session can go on."""
 
     def __init__(self, about: Endpoint, code: str, text: str) -> None:
@@ -55,23 +55,23 @@ class FtpSession:
     Its text is Latin-1, which stands for the bytes themselves: a name need not be UTF-8.
     """
 
-    def __init__(self, server: Endpoint, remote: Remote, dialect: Dialect) -> None:
+    def __init__(self, server: Endpoint, remote: Remote, dialect: FtpDialect) -> None:
         self.dialect = dialect
         self.last_reply = ""  # with all its lines
         self._server = server
         self._remote = remote
-        self._control: Channel | None = None
+        self._control: FtpChannel | None = None
         self._clock = asyncio.get_running_loop().time
         self.address = ""
         self.in_step = False  # whether the next reply will be the next command's
 
     @classmethod
-    async def open(cls, server: Endpoint, remote: Remote, policy: UrlPolicy, dialect: Dialect) -> Self:
+    async def open(cls, server: Endpoint, remote: Remote, policy: UrlPolicy, dialect: FtpDialect) -> Self:
         session = cls(server, remote, dialect)
         addresses = await network.resolve(server.host, policy, remote.timeout)
         try:
             await network.reach(addresses, session._log_in, remote.timeout)
-        except RefusedError as error:
+        except FtpRefusedError as error:
             code, said = error.code, f"{error.code} {error.text}"
             busy = code == "421" or _AT_ITS_LIMIT.search(said)
             kind = BusyError if busy else LoginError if code == "530" else UnavailableError
@@ -86,7 +86,7 @@ class FtpSession:
         user, password = self._remote.login(server)
         self.address = address
         try:
-            self._control = control = await Channel.open(address, server.port)
+            self._control = control = await FtpChannel.open(address, server.port)
             secure = server.scheme == "ftps"
             if secure and server.port == IMPLICIT_TLS_PORT:
                 await control.start_tls(tls.context(self._remote), server.host)
@@ -109,7 +109,7 @@ class FtpSession:
             self._send([command])
         code, lines = await self._read_reply()
         if not code.startswith(expected):
-            raise RefusedError(self._server, code, lines[-1].strip())
+            raise FtpRefusedError(self._server, code, lines[-1].strip())
         return code
 
     def abort(self) -> None:
@@ -132,7 +132,7 @@ class FtpSession:
                 self.in_step = False
                 try:
                     replies.append(await self._reply(about, expected))
-                except RefusedError as error:
+                except FtpRefusedError as error:
                     if not error.code.startswith(("4", "5")):
                         self.abort()
                         raise
@@ -169,10 +169,10 @@ class FtpSession:
     async def _finish(self, about: Endpoint) -> None:
         try:
             await self._reply(about, "2")
-        except RefusedError as error:
+        except FtpRefusedError as error:
             raise (CutError(str(error)) if error.code == "426" else error) from None
 
-    async def _connect_for_data(self, about: Endpoint, offer: str | None) -> Channel:
+    async def _connect_for_data(self, about: Endpoint, offer: str | None) -> FtpChannel:
         """Try EPSV and then PASV, or the one that has worked before.
 
         Always connect to the control connection's address: the one in a PASV reply could be anybody's.
@@ -182,14 +182,14 @@ class FtpSession:
             with contextlib.suppress(OSError, _NoPortError):
                 port = await self._passive_port(about, "EPSV", None)
                 async with asyncio.timeout(min(EPSV_TIMEOUT, self._remote.timeout)):
-                    data = await Channel.open(self.address, port)
+                    data = await FtpChannel.open(self.address, port)
                 dialect.passive = "EPSV"
                 return data
             offer = None
         command = dialect.passive or "PASV"
         try:
             port = await self._passive_port(about, command, offer)
-            data = await self._call(about, Channel.open(self.address, port))
+            data = await self._call(about, FtpChannel.open(self.address, port))
         except TransientError:
             dialect.passive = None
             raise
@@ -203,7 +203,7 @@ class FtpSession:
             port: int = parse(offer or await self.command(about, command))[1]
         except (ValueError, IndexError):
             port = 0
-        except RefusedError as error:
+        except FtpRefusedError as error:
             raise _NoPortError(str(error)) from None
         if not 0 < port < 2**16:
             raise _NoPortError(f"{about}: the server named no port for the data")
@@ -228,7 +228,7 @@ class FtpSession:
             raise BusyError(f"{self._server} is closing the connection: {text!r}")
         self.in_step = not code.startswith("1")
         if not code.startswith(expected):
-            raise RefusedError(about, code, text)
+            raise FtpRefusedError(about, code, text)
         return text
 
     async def _read_reply(self) -> tuple[str, list[str]]:
@@ -264,7 +264,7 @@ class FtpSession:
 class DataConnection:
     """A data connection, with a deadline on each piece."""
 
-    def __init__(self, session: FtpSession, about: Endpoint, channel: Channel) -> None:
+    def __init__(self, session: FtpSession, about: Endpoint, channel: FtpChannel) -> None:
         self._session = session
         self._about = about
         self._channel = channel

@@ -12,7 +12,7 @@ from pump.errors import NotFoundError, TransientError
 from pump.transfer import files
 from pump.transfer.base import Entry
 from pump.transfer.ftp.listing import Row, parse_list, parse_mlsd, parse_nlst, parse_size, parse_time
-from pump.transfer.ftp.session import FtpSession, RefusedError
+from pump.transfer.ftp.session import FtpRefusedError, FtpSession
 from pump.transfer.listing import Folder, Link, Subdirectory, Tree, Unreadable, Untyped
 from pump.transfer.throttle import Throttle
 
@@ -49,7 +49,7 @@ class FtpTree(Tree):
             try:
                 # LIST would read a path as a pattern, and take one that is missing for an empty directory.
                 await session.command(place, f"CWD {place.path}")
-            except RefusedError as error:
+            except FtpRefusedError as error:
                 raise (error if _FORBIDDEN.search(error.text) else NotFoundError(str(error))) from None
             rows, doubt = await _read_rows(session, place)
         kinds = {"file": Entry, "link": Link, "untyped": Untyped}
@@ -90,11 +90,11 @@ class FtpTree(Tree):
 async def _read_rows(session: FtpSession, place: Endpoint) -> tuple[list[Row], str]:
     """Read the current directory. Return its rows, and the reason if there may be more."""
     dialect = session.dialect
-    refusals: list[RefusedError] = []
+    refusals: list[FtpRefusedError] = []
     for command in [dialect.listing] if dialect.listing else _PARSERS:
         try:
             lines = await _read_lines(session, place, command)
-        except RefusedError as error:
+        except FtpRefusedError as error:
             refusals.append(error)
             continue
         doubt = f"the server says {session.last_reply!r}" if _CUT_SHORT.search(session.last_reply) else ""
@@ -129,7 +129,7 @@ async def _add_names(
     try:
         lines = await _read_lines(session, place, "NLST")
         more = [row for row in map(parse_nlst, lines) if row.name not in known]
-    except RefusedError:
+    except FtpRefusedError:
         pass
     if len(more) < len(odd):
         doubt = f"cannot read a line of the listing: {odd[0][:200]!r}"

@@ -40,7 +40,7 @@ _OUTAGES = ("ExpiredToken", "RequestTimeTooSkewed", "NoSuchBucket")
 _OTHER_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 
 
-class RefusedError(TransientError):
+class S3RefusedError(TransientError):
     """The server has refused one request, with a status that has no other meaning for pump."""
 
     def __init__(self, message: str, status: int, code: str) -> None:
@@ -144,7 +144,7 @@ class Bucket:
             region = _region_in(response, body)
             advice = f'set region = "{region}" in its [[remote]]' if region else "set a remote's region"
             return UnavailableError(f"{about}: the bucket is not in {self.remote.region}; {advice}")
-        return ServerError(said) if status >= 500 and status != 501 else RefusedError(said, status, code)
+        return ServerError(said) if status >= 500 and status != 501 else S3RefusedError(said, status, code)
 
     async def _present_keys(self) -> aws.Keys:
         if self.remote.aws_credentials:

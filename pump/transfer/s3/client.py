@@ -18,7 +18,7 @@ from pump.transfer.http.pool import Pools
 from pump.transfer.http.session import Response
 from pump.transfer.listing import Folder
 from pump.transfer.s3 import listing
-from pump.transfer.s3.bucket import Bucket, RefusedError, key_of
+from pump.transfer.s3.bucket import Bucket, S3RefusedError, key_of
 from pump.transfer.s3.upload import ObjectUpload
 from pump.transfer.throttle import Throttle
 
@@ -117,7 +117,7 @@ class S3Client:
     async def remove_version(self, url: str, tag: str) -> None:
         try:
             await self._delete(url, {"If-Match": tag})
-        except RefusedError as error:
+        except S3RefusedError as error:
             if error.status == 412:
                 found = await self.find(url)
                 if found and found.tag == tag:

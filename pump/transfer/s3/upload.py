@@ -14,7 +14,7 @@ from pump.errors import BusyError, CutError, NotFoundError, PumpError, ServerErr
 from pump.retry import backoff
 from pump.transfer.base import Fence
 from pump.transfer.limits.ticket import Deferred
-from pump.transfer.s3.bucket import Bucket, NoAnswerError, RefusedError, document, error_code, key_of
+from pump.transfer.s3.bucket import Bucket, NoAnswerError, S3RefusedError, document, error_code, key_of
 from pump.transfer.s3.parts import SMALL, Part, parts_of
 from pump.transfer.throttle import current_slot
 
@@ -53,7 +53,7 @@ class ObjectUpload:
             condition = await self._present_state()
             await fence.check()
             await self._put(whole, condition)
-        except (RefusedError, NotFoundError, ServerError):
+        except (S3RefusedError, NotFoundError, ServerError):
             await fence.check()
             return False
         return True
@@ -65,7 +65,7 @@ class ObjectUpload:
             headers, _ = await self._bucket.call("GET", self._target, self._key, {}, {"Range": "bytes=0-0"})
         except NotFoundError:
             return {"If-None-Match": "*"}
-        except RefusedError as error:
+        except S3RefusedError as error:
             if error.status != 416:  # which is the answer for an empty object
                 raise
             headers, _ = await self._bucket.call("HEAD", self._target, self._key)
@@ -167,7 +167,7 @@ async def _with_retries(request: Callable[[], Awaitable[T]]) -> T:
 def _is_worth_repeating(error: TransientError) -> bool:
     if isinstance(error, BusyError):
         return not error.retry_after  # a pause that the server has named is for the whole remote
-    if isinstance(error, RefusedError):
+    if isinstance(error, S3RefusedError):
         return error.code == "RequestTimeout"
     return isinstance(error, ServerError | NoAnswerError)
 
