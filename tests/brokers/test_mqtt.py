@@ -147,7 +147,7 @@ async def test_a_broker_that_cannot_keep_the_promise_is_named(stack):
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(SettingsError, match=r'pip install .*\[mqtt\]'):
+    with pytest.raises(SettingsError, match=r"pip install .*\[mqtt\]"):
         broker_at("mqtt://broker.invalid")
 
 

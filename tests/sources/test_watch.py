@@ -255,5 +255,5 @@ async def test_settings_that_would_overwrite_the_source_or_announce_the_journal_
 async def test_a_missing_extra_names_the_install_command(site, monkeypatch, library, extra, flow):
     find = importlib.util.find_spec
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None if name == library else find(name))
-    with pytest.raises(SettingsError, match=rf'pip install .*\[{extra}\]'):
+    with pytest.raises(SettingsError, match=rf"pip install .*\[{extra}\]"):
         await site.pump(**flow).run()

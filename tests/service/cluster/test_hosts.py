@@ -232,7 +232,7 @@ def test_a_refused_login_is_named_without_its_password(host):
 
 def test_a_missing_driver_names_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(SettingsError, match=r'pip install .*\[postgres\]'):
+    with pytest.raises(SettingsError, match=r"pip install .*\[postgres\]"):
         preflight(Settings(state=tmp_path, journal="postgresql://localhost/pump"))
 
 
