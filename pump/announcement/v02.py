@@ -11,7 +11,7 @@ from pump.errors import PermanentError
 
 _METHODS = {"s": "sha512", "d": "md5", "a": "arbitrary", "z": "cod", "0": "random", "n": "md5name"}
 _OPERATIONS = {"L": Operation.LINK, "R": Operation.REMOVE, "m": Operation.MKDIR, "r": Operation.RMDIR}
-_LETTERS = {meaning: notice_row for notice_row, meaning in (_METHODS | _OPERATIONS).items()}
+_LETTERS = {meaning: letter for letter, meaning in (_METHODS | _OPERATIONS).items()}
 
 # RabbitMQ adds these headers, or routes by them.
 _BROKERS_OWN = re.compile(r"B?CC$|x-(death|first-death|last-death|delivery-count|received-from|shovelled)")
@@ -25,11 +25,9 @@ def decode(line: str, headers: dict[str, str], topic: tuple[str, ...]) -> Announ
         raise PermanentError('the message is neither JSON nor a v02 line of "time base_url path"')
     if "blocks" in headers:
         raise PermanentError(sr3.BLOCKS)
-    notice_row, _, value = headers.get("sum", "z").partition(",")
-    operation = _OPERATIONS.get(notice_row, Operation.CREATE)
-    checksum, tag = sr3.read_identity(
-        "cod" if notice_row in _OPERATIONS else _METHODS.get(notice_row, notice_row), value
-    )
+    letter, _, value = headers.get("sum", "z").partition(",")
+    operation = _OPERATIONS.get(letter, Operation.CREATE)
+    checksum, tag = sr3.read_identity("cod" if letter in _OPERATIONS else _METHODS.get(letter, letter), value)
     old_path = headers.get("oldname") or None
     path = _unescape(words[2], headers.get("literalPath"))
     return Announcement(

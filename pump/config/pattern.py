@@ -134,7 +134,7 @@ def _translate(plain: re.Pattern[str]) -> regex.Pattern[str]:
     That would read `x{e}` as a fuzzy match and `[[:alpha:]]` as a class, and has other characters in `\w`.
     """
     source, position, parts = plain.pattern, 0, []
-    flags = {notice_row for notice_row in "aimsx" if plain.flags & re.RegexFlag[notice_row.upper()]}
+    flags = {letter for letter in "aimsx" if plain.flags & re.RegexFlag[letter.upper()]}
     scopes = [flags]  # the flags in each open group
     while found := TOKEN.match(source, position):
         token, position, scope = found[0], found.end(), scopes[-1]

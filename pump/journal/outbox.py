@@ -20,14 +20,14 @@ class PendingNotice(NamedTuple):
 
 
 def add(transaction: Transaction, pending: Sequence[PendingNotice], now: float) -> None:
-    for incident in {notice_row.incident for notice_row in pending}:
+    for incident in {notice.incident for notice in pending}:
         sql = "DELETE FROM notices WHERE incident = ? AND due IS NULL AND keep_until < ?"
         transaction.execute(sql, (incident, now))
     insert_all(
         transaction,
         f"INSERT INTO notices ({', '.join(PendingNotice._fields)}, due) VALUES {{}}"
         " ON CONFLICT (incident, channel) DO NOTHING",
-        [(*notice_row, now) for notice_row in pending],
+        [(*notice, now) for notice in pending],
     )
 
 
@@ -37,18 +37,18 @@ def close(transaction: Transaction, incident: bytes) -> None:
 
 
 def take(transaction: Transaction, now: float, until: float, limit: int) -> list[PendingNotice]:
-    """The letters that are due. No other pump gets them before `until`."""
+    """The notices that are due. No other pump gets them before `until`."""
     sql = f"SELECT {', '.join(PendingNotice._fields)} FROM notices WHERE due <= ? ORDER BY due LIMIT ?"
     pending = [PendingNotice(*row) for row in transaction.execute(sql, (now, limit))]
-    for notice_row in pending:
-        defer(transaction, notice_row, until)
+    for notice in pending:
+        defer(transaction, notice, until)
     return pending
 
 
-def defer(transaction: Transaction, notice_row: PendingNotice, due: float | None) -> None:
-    """With no `due`, the letter is never sent again."""
+def defer(transaction: Transaction, notice: PendingNotice, due: float | None) -> None:
+    """With no `due`, the notice is never sent again."""
     sql = "UPDATE notices SET due = ?, attempts = ? WHERE incident = ? AND channel = ?"
-    transaction.execute(sql, (due, notice_row.attempts, notice_row.incident, notice_row.channel))
+    transaction.execute(sql, (due, notice.attempts, notice.incident, notice.channel))
 
 
 def next_due(transaction: Transaction) -> float | None:

@@ -125,34 +125,30 @@ class Notifier:
         now = time.time()
         return await self._database.run(lambda t: outbox.take(t, now, now + 2 * TIMEOUT, 8), lock=outbox.LOCK)
 
-    async def _deliver(self, notice_row: PendingNotice) -> None:
-        notice, due = _read(notice_row), None
-        if channel := self._channels.get(notice_row.channel):
+    async def _deliver(self, pending: PendingNotice) -> None:
+        notice, due = _read(pending), None
+        if channel := self._channels.get(pending.channel):
             try:
                 async with asyncio.timeout(1.5 * TIMEOUT):
                     await channel.send(notice)
             except Exception as error:
-                notice_row = notice_row._replace(attempts=notice_row.attempts + 1)
-                due = (
-                    time.time() + backoff(notice_row.attempts)
-                    if time.time() < notice.time + GIVE_UP
-                    else None
-                )
+                pending = pending._replace(attempts=pending.attempts + 1)
+                due = time.time() + backoff(pending.attempts) if time.time() < notice.time + GIVE_UP else None
                 fate = "it will be tried again" if due else "giving up"
                 logger.warning(
                     printable(f"pump: a notice to {channel.name} failed, {fate}: {explain(error)}")
                 )
-        await self._database.run(lambda t: outbox.defer(t, notice_row, due), lock=outbox.LOCK)
+        await self._database.run(lambda t: outbox.defer(t, pending, due), lock=outbox.LOCK)
 
 
-def _read(notice_row: PendingNotice) -> Notice:
-    """The letter's notice, or in place of a damaged one, an alarm that says so."""
-    if not isinstance(notice := decode(Notice, notice_row.record), Undecodable):
+def _read(pending: PendingNotice) -> Notice:
+    """The stored notice, or in place of a damaged one, an alarm that says so."""
+    if not isinstance(notice := decode(Notice, pending.record), Undecodable):
         return notice
     detail = f"a notice is lost: {notice}. `pump retry list` and `pump sets` show what has failed"
     logger.error(detail)
     return _notice(
-        Event(Kind.ALARM, subject="notices", detail=detail, time=min(time.time(), notice_row.keep_until))
+        Event(Kind.ALARM, subject="notices", detail=detail, time=min(time.time(), pending.keep_until))
     )
 
 

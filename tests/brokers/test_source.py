@@ -23,7 +23,7 @@ DEFAULT = "q_admin.pump.obs.j1"
 
 
 class Flow:
-    """A notebook and events that outlast the sources, as the journal does."""
+    """A store and events that outlast the sources, as the journal does."""
 
     def __init__(self):
         self.notes = {}

@@ -109,7 +109,7 @@ async def test_jobs_follow_a_renamed_task_and_those_of_a_removed_one_raise_an_al
         assert [event.step for event in stranded(site)] == ["second", "third"]
         assert not (await pump.status()).healthy
     assert site.command("retry move", "--task", "second", "--to", "edited").stdout == "1 job moved.\n"
-    assert site.command("retry drop", "--task", "third", "--all").stdout == "1 item dropped.\n"
+    assert site.command("retry drop", "--task", "third", "--all").stdout == "1 job dropped.\n"
     async with site.running() as pump:
         await eventually_async(lambda: site.notes == ["1", "two"])
         assert (await pump.status()).healthy

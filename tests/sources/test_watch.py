@@ -24,7 +24,7 @@ class Book(dict):
 
 @pytest.fixture
 def feed(site):
-    """Each call is a new run of pump's watch source, with the same notebook."""
+    """Each call is a new run of pump's watch source, with the same store."""
     book, pump = Book(), site.watching(operations=EVERYTHING)
 
     @contextlib.asynccontextmanager

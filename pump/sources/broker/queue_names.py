@@ -28,7 +28,7 @@ class QueueRecord(msgspec.Struct, frozen=True):
 def name_queues(
     requests: Sequence[QueueRequest], records: Mapping[str, QueueRecord], default: str
 ) -> list[str]:
-    """A queue for each wish. The default ones are `default`, `default.2` and so on.
+    """A queue for each request. The default ones are `default`, `default.2` and so on.
 
     A source keeps the queue that has its topics, and so its backlog, when others are added, removed or moved.
     """
@@ -53,7 +53,7 @@ def drainable(
     records: Mapping[str, QueueRecord],
     default: str,
 ) -> dict[str, int]:
-    """The queues that are no longer in use and may be drained, each with the wish that takes its backlog.
+    """The queues that are no longer in use and may be drained, each with the request that takes its backlog.
 
     Only a default name shows that nobody else reads a queue, and only a source with all of its topics is
     sure to want what it holds.
@@ -74,7 +74,7 @@ def _is_default(name: str, default: str) -> bool:
 def revise(
     requests: Sequence[QueueRequest], names: Sequence[str], records: Mapping[str, QueueRecord]
 ) -> dict[str, QueueRecord]:
-    """The records of these queues, once what nobody wishes for any more is marked stale."""
+    """The records of these queues, once what nobody asks for any more is marked stale."""
     wanted: dict[str, frozenset[Binding]] = {}
     for request, name in zip(requests, names, strict=True):
         wanted[name] = wanted.get(name, frozenset()) | request.bindings
