@@ -18,7 +18,7 @@ from pump.journal.workflow import jobs
 from pump.notify.notifier import Notifier
 from pump.workflow.attempt import step_name
 from pump.workflow.deadlines import Deadlines
-from pump.workflow.detached.jobs import keep_sweeping
+from pump.workflow.detached.sweeping import keep_sweeping
 from pump.workflow.graph import TaskGraph, values_of_for_each
 from pump.workflow.programs import problems
 from pump.workflow.runner import POLL, Runner

@@ -29,7 +29,7 @@ until [ -e open ]; do sleep 0.02; done; echo two; echo end >> notes"""
 def quick(monkeypatch):
     monkeypatch.setattr("pump.retry.FIRST_DELAY", 0.02)
     monkeypatch.setattr("pump.workflow.runner.STOP_TIMEOUT", 0.01)
-    monkeypatch.setattr("pump.workflow.detached.jobs.SWEEP", 0.05)
+    monkeypatch.setattr("pump.workflow.detached.sweeping.INTERVAL", 0.05)
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from pump.journal.workflow.job_admin import JobAdmin, JobView
 from pump.service.commands.workflow import graph_of, wake
 from pump.service.control import CommandContext, action, command
 from pump.workflow import overview
-from pump.workflow.detached.jobs import sweep
+from pump.workflow.detached.sweeping import sweep
 from pump.workflow.job_output import read_lines
 from pump.workflow.overview import StepView
 from pump.workflow.steering import Steering, Target

@@ -24,7 +24,7 @@ from pump.service.commands.workflow import end_job, hold_job, is_chain_open, run
 from pump.service.control import CommandContext, run_command
 from pump.service.stand_in.waiter import Waiter
 from pump.workflow.commands import worker_init
-from pump.workflow.detached.jobs import sweep
+from pump.workflow.detached.sweeping import sweep
 from pump.workflow.graph import TaskGraph
 from pump.workflow.launcher import serve
 from pump.workflow.runner import Runner

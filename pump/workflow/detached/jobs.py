@@ -1,40 +1,34 @@
-"""Starting a detached job once, following it through restarts and cut links, and ending it."""
+"""Starting a detached job once, and following it through restarts and cut links."""
 
 import asyncio
 import base64
-import logging
 import pickle
 import socket
 import time
 import uuid
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from pump.config.endpoint import Endpoint
-from pump.errors import Interrupted, PermanentError, PumpError, TransientError, UnavailableError, explain
+from pump.errors import Interrupted, PermanentError, TransientError, UnavailableError
 from pump.journal.database import Transaction, Work
 from pump.journal.workflow import detached, jobs
 from pump.journal.workflow.detached import Detached
 from pump.journal.workflow.jobs import Job
 from pump.retry import keep_trying
+from pump.workflow.detached import sweeping
 from pump.workflow.detached.links import AgentError, AgentLink, HostLoginError, open_link
 from pump.workflow.graph import TaskGraph
-from pump.workflow.launcher import Call, Exit, LiveOutput, as_text, output_file
+from pump.workflow.launcher import Call, Exit, LiveOutput, as_text
 from pump.workflow.workers import channel
-
-logger = logging.getLogger("pump")
 
 REMOTE_DIRECTORY = "~/.local/state/pump/jobs"
 LONGEST_DELAY = 60.0
-PATIENCE = (
-    300.0  # with a host that is away: then a job that has not started fails, and one that has is an alarm
-)
-DISCARD_TIMEOUT = 60.0
-SWEEP = 1.0
+# With a host that is away: then a job that has not started fails, and one that has is an alarm.
+PATIENCE = 300.0
 
 Commit = Callable[[Work[Any]], Awaitable[Any]]
 
@@ -83,20 +77,20 @@ class DetachedJob:
                 f"the journal's record of its process is damaged: see that nothing runs from {lost[0]}, "
                 "and then retry it"
             )
-        for record, wanted in await chain.commit(_review):
+        for record, wanted in await chain.commit(sweeping.review):
             if wanted and record.job == self._job.id:
                 self.record = record
             elif not wanted and record.work == work and not record.exited:
                 try:
-                    await discard(chain, record)
+                    await sweeping.discard(chain, record)
                 except UnavailableError as error:
                     raise TransientError(
-                        f"an earlier attempt may still run on {_place(record)}: {error}"
+                        f"an earlier attempt may still run on {sweeping.place_of(record)}: {error}"
                     ) from None
-        if self.record and not _is_reachable(self.record):
+        if self.record and not sweeping.is_reachable(self.record):
             if time.time() > self.record.deadline:
                 raise TransientError(f"it was started on {self.record.machine}, whose pump has not come back")
-            await asyncio.sleep(5 * SWEEP)
+            await asyncio.sleep(5 * sweeping.INTERVAL)
             raise Interrupted  # leave it to the pump of that machine
         return self.record
 
@@ -107,7 +101,7 @@ class DetachedJob:
         )
 
     async def _connect(self, start: Start, output: LiveOutput) -> Exit:
-        host = _host(self.record) if self.record else start.host
+        host = sweeping.host_of(self.record) if self.record else start.host
         python = self.record.python if self.record else start.python
         try:
             async with open_link(host, python, self._chain().settings.remote) as link:
@@ -173,7 +167,7 @@ class DetachedJob:
             await commit(partial(_advance, directory, news))
         await commit(partial(detached.change, directory=directory, exited=True))
         if "error" in news["exit"]:
-            raise TransientError(f"on {_place(record)}: {news['exit']['error']}")
+            raise TransientError(f"on {sweeping.place_of(record)}: {news['exit']['error']}")
         self.report = news["exit"]["report"]
         return Exit(news["exit"]["code"], as_text(base64.b64decode(news["output"])))
 
@@ -224,94 +218,3 @@ def _request(start: Start) -> dict[str, Any]:
         "hello": start.hello and base64.b64encode(pickle.dumps(start.hello, channel.PROTOCOL)).decode(),
         "library": start.library,
     }
-
-
-def _host(record: Detached) -> Endpoint | None:
-    """The name keeps its letter case, which counts in ~/.ssh/config."""
-    if not record.host:
-        return None
-    url = Endpoint.parse(record.host)
-    at = record.host.lower().rindex(url.host)
-    return Endpoint("ssh", record.host[at : at + len(url.host)], url.port, user=url.user)
-
-
-def _place(record: Detached) -> str:
-    return record.host or record.machine
-
-
-def _is_reachable(record: Detached) -> bool:
-    """A local job of a shared journal may be on another machine."""
-    return bool(record.host) or record.machine == socket.gethostname() or Path(record.directory).exists()
-
-
-def _review(transaction: Transaction) -> list[tuple[Detached, bool]]:
-    """Each process, and whether it is wanted. One that is not stays so, even if its job is opened again."""
-    found = [(record, detached.is_wanted(transaction, record)) for record in detached.every(transaction)]
-    for record, wanted in found:
-        if not (wanted or record.over):
-            detached.put(transaction, replace(record, over=True))
-    return found
-
-
-async def discard(chain: TaskGraph, record: Detached) -> None:
-    """End a process and delete its files. Raise UnavailableError if it may still be running."""
-    try:
-        if not _is_reachable(record):
-            raise UnavailableError("only the pump of that machine can end it")
-        async with (
-            asyncio.timeout(DISCARD_TIMEOUT),
-            open_link(_host(record), record.python, chain.settings.remote) as link,
-        ):
-            link.send({"directory": record.directory, "discard": True})
-            await link.receive()
-    except (UnavailableError, OSError) as error:
-        if time.time() < record.deadline:
-            raise UnavailableError(explain(error)) from None
-        logger.warning("%s is left on %s: %s", record.directory, _place(record), explain(error))
-
-    def forget(transaction: Transaction) -> None:
-        detached.forget(transaction, record.directory)
-        if not any(other.job == record.job for other in detached.every(transaction)):
-            output_file(chain.settings.state, record.job).unlink(missing_ok=True)
-
-    await chain.commit(forget)
-
-
-async def _unwanted(chain: TaskGraph) -> list[Detached]:
-    if not await chain.database.run(detached.every):
-        return []
-    return [record for record, wanted in await chain.commit(_review) if not wanted]
-
-
-async def sweep(chain: TaskGraph) -> None:
-    """End the processes whose jobs were cancelled or dropped. Raise PumpError if one cannot be reached."""
-    left = []
-    for record in await _unwanted(chain):
-        try:
-            await discard(chain, record)
-        except UnavailableError as error:
-            left += [] if record.exited else [f"job {record.job} on {_place(record)} ({error})"]
-    if left:
-        raise PumpError(f"not ended yet, and a running pump keeps trying: {'; '.join(left)}")
-
-
-async def keep_sweeping(chain: Callable[[], TaskGraph]) -> None:
-    """Discard each process that is no longer wanted, however long its host is away."""
-
-    async def insist(record: Detached) -> None:
-        def complain(error: PumpError, _delay: float) -> None:
-            logger.warning("cannot end job %d on %s yet: %s", record.job, _place(record), error)
-
-        await keep_trying(
-            lambda: discard(chain(), record), on=UnavailableError, longest=PATIENCE, on_failure=complain
-        )
-        busy.remove(record.directory)
-
-    busy: set[str] = set()
-    async with asyncio.TaskGroup() as group:
-        while True:
-            for record in await _unwanted(chain()):
-                if record.directory not in busy:
-                    busy.add(record.directory)
-                    group.create_task(insist(record), name=f"discard job {record.job}")
-            await asyncio.sleep(SWEEP if chain().active else 10 * SWEEP)
