@@ -7,6 +7,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "sftp": 22, "ftp": 21, "ftps": 21, "postgresql": 5432}
 DEFAULT_PORTS |= {"amqp": 5672, "amqps": 5671, "mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+# A name with one of these in it, in any letter case, probably stands for a secret.
+SECRET_WORDS = "passw|passphrase|pwd|secret|token|credential|(?:api|access|private)_?key"
 _PASSWORD = re.compile(r"(?<=://)([^/:]*):[^/]*@")  # a user's name may be a mail address
 # In JSON a slash may be escaped, and so may the quote that ends a URL within a string.
 _LOGIN = re.compile(r"""(:\\?/\\?/[^/:?\s"]*):[^/?\s"]*@""")

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from pump.config.endpoint import hide_secrets
+from pump.config.endpoint import SECRET_WORDS, hide_secrets
 from pump.events import Kind
 from pump.journal.items.admin import Counts
 from pump.monitor.status import Snapshot
@@ -13,9 +13,7 @@ from pump.service.commands.workflow import read_checklist
 from pump.service.control import CommandContext, command
 
 LONGEST_SECTION = 4000  # of the checklist
-_SECRET = re.compile(
-    r'(?i)("[^"\n]*(?:password|passwd|passphrase|secret|token|api_?key)[^"\n]*": )"(?:[^"\\]|\\.)*"'
-)
+_SECRET = re.compile(rf'(?i)("[^"\n]*(?:{SECRET_WORDS})[^"\n]*": )"(?:[^"\\]|\\.)*"')
 
 Counted = tuple[dict[Kind, int], int, float, int, int]  # the first fields of FlowCounters
 
