@@ -30,11 +30,16 @@ class Keys(NamedTuple):
 def own_keys(remote: S3Remote) -> Keys:
     """The keys that the settings give."""
     secret, token = remote.secret_key, remote.session_token
-    return Keys(
+    return _without_line_ends(
         remote.access_key or "",
         secret.get_secret_value() if secret else "",
-        (token.get_secret_value() if token else None) or None,
+        token.get_secret_value() if token else None,
     )
+
+
+def _without_line_ends(access_key: str, secret_key: str, token: str | None) -> Keys:
+    """A variable that was filled from a file often ends with a line break, which no header can hold."""
+    return Keys(access_key.strip("\r\n"), secret_key.strip("\r\n"), (token or "").strip("\r\n") or None)
 
 
 def new_session(remote: S3Remote) -> Any:
@@ -59,4 +64,4 @@ async def usual_keys(remote: S3Remote) -> Keys:
         raise UnavailableError(f"cannot get AWS's usual credentials: {type(error).__name__}") from None
     if not keys:
         raise UnavailableError("AWS's usual credentials were not found: set AWS_ACCESS_KEY_ID, or a profile")
-    return Keys(keys.access_key, keys.secret_key, keys.token)
+    return _without_line_ends(keys.access_key, keys.secret_key, keys.token)

@@ -278,3 +278,13 @@ async def test_the_error_for_a_wrong_region_names_the_right_one(scripted, connec
     client = connect({"url": "s3://bucket", "endpoint": server.url}).get(Endpoint.parse(URL))
     with pytest.raises(UnavailableError, match='set region = "eu-central-1"'):
         await client.remove(URL)
+
+
+async def test_keys_that_end_with_a_line_break_sign_as_clean_ones_do(scripted, connect, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1e9)
+    server = await scripted(answer(204), answer(204))
+    for end in ("", "\r\n"):
+        keys = {"access_key": f"id{end}", "secret_key": f"secret{end}", "session_token": f"token{end}"}
+        clients = connect({"url": "s3://bucket", "endpoint": server.url, **keys})
+        await clients.get(Endpoint.parse(URL)).remove(URL)
+    assert server.requests[0] == server.requests[1]
