@@ -37,7 +37,7 @@ _NO_CREDENTIALS = frozenset({"known_hosts", "ca"})
 _next_success = weakref.WeakValueDictionary[str, asyncio.Event]()
 
 
-class Store(Protocol):
+class RefusalStore(Protocol):
     """Where the refusals are kept: a namespace of the journal's key-value store."""
 
     async def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None: ...
@@ -56,7 +56,7 @@ class MemoryStore:
         return before
 
 
-class Record(msgspec.Struct, frozen=True):
+class LoginTries(msgspec.Struct, frozen=True):
     """The recent tries of one set of credentials."""
 
     refusals: tuple[float, ...] = ()
@@ -64,7 +64,7 @@ class Record(msgspec.Struct, frozen=True):
     trying_since: float = 0.0
 
     @classmethod
-    def read(cls, packed: bytes | None, now: float) -> "Record":
+    def read(cls, packed: bytes | None, now: float) -> "LoginTries":
         """Leave out what is over, and what a clock that was set back has left far in the future."""
         record = cls()
         with contextlib.suppress(msgspec.DecodeError):
@@ -84,10 +84,10 @@ class Record(msgspec.Struct, frozen=True):
         return max(0.0, min(self.refusals[-1], now) + PAUSES[count - 1] - now)
 
 
-class Login:
+class LoginLimiter:
     """One user's login at one remote: whether it is known to work, and when it may be tried."""
 
-    def __init__(self, server: Endpoint, remote: Remote, store: Store) -> None:
+    def __init__(self, server: Endpoint, remote: Remote, store: RefusalStore) -> None:
         self.is_for_each_connection = server.scheme in ("ftp", "ftps")
         self._server = server
         self._remote = remote
@@ -122,9 +122,9 @@ class Login:
     async def _reserve(self, unless: Callable[[], bool] = lambda: False) -> None:
         self._is_stored = True
 
-        def reserve(record: Record, now: float) -> Record:
+        def reserve(record: LoginTries, now: float) -> LoginTries:
             is_free = not (record.trying_since or record.wait(now))
-            return Record(record.refusals, record.cause, now) if is_free else record
+            return LoginTries(record.refusals, record.cause, now) if is_free else record
 
         while not unless():
             record, now = await self._change(reserve)
@@ -146,21 +146,23 @@ class Login:
         return was_stored
 
     async def clear(self) -> None:
-        await self._change(lambda record, now: Record())
+        await self._change(lambda record, now: LoginTries())
 
     async def on_refusal(self, cause: str) -> None:
         self._name = self._name or await self._identify()
         self._is_stored = True
-        await self._change(lambda record, now: Record((*record.refusals, now), cause))
+        await self._change(lambda record, now: LoginTries((*record.refusals, now), cause))
 
     async def on_no_answer(self) -> None:
         """The try has ended, and has shown nothing about the credentials."""
-        await self._change(lambda record, now: Record(record.refusals, record.cause))
+        await self._change(lambda record, now: LoginTries(record.refusals, record.cause))
 
-    async def _change(self, change: Callable[[Record, float], Record]) -> tuple[Record, float]:
+    async def _change(self, change: Callable[[LoginTries, float], LoginTries]) -> tuple[LoginTries, float]:
         now = time.time()
-        before = await self._store.update(self._name, lambda old: change(Record.read(old, now), now).pack())
-        return Record.read(before, now), now
+        before = await self._store.update(
+            self._name, lambda old: change(LoginTries.read(old, now), now).pack()
+        )
+        return LoginTries.read(before, now), now
 
     def _user_and_password(self) -> tuple[str | None, str | None]:
         try:

@@ -6,12 +6,14 @@ from pump.brokers.memory import MemoryBroker
 from pump.config.brokers import BrokerSettings, Publish, is_mqtt
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
-from pump.logins import Login, Store
+from pump.logins import LoginLimiter, RefusalStore
 
 __all__ = ["MemoryBroker", "open_broker", "split_topic"]
 
 
-def open_broker(settings: BrokerSettings | Publish, remotes: Remotes, logins: Store | None = None) -> Broker:
+def open_broker(
+    settings: BrokerSettings | Publish, remotes: Remotes, logins: RefusalStore | None = None
+) -> Broker:
     """Make the adapter for a source's or an output's URL. Nothing is connected yet.
 
     `logins` keeps the refused ones. Without it, they are counted for this adapter alone.
@@ -21,7 +23,7 @@ def open_broker(settings: BrokerSettings | Publish, remotes: Remotes, logins: St
     remote = remotes.find(settings.url)
     broker = adapter.open(settings, remote)
     if logins and isinstance(broker, LogsIn):
-        broker.login = Login(settings.url, remote, logins)
+        broker.login = LoginLimiter(settings.url, remote, logins)
     return broker
 
 

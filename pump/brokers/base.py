@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from pump.announcement import Message
-from pump.logins import Login
+from pump.logins import LoginLimiter
 
 
 class Binding(NamedTuple):
@@ -95,4 +95,4 @@ class Broker(Protocol):
 class LogsIn(Protocol):
     """A broker that makes each connection by way of its `login`, and raises LoginError if that is refused."""
 
-    login: Login
+    login: LoginLimiter

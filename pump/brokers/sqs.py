@@ -22,7 +22,7 @@ from pump.config.endpoint import Endpoint, hide_secrets
 from pump.config.remote import S3Remote
 from pump.config.sources import with_password
 from pump.errors import LoginError, PermanentError, PumpError, UnavailableError
-from pump.logins import Login, MemoryStore
+from pump.logins import LoginLimiter, MemoryStore
 
 LONG_POLL = 20  # seconds, and the most that SQS allows
 MOST_IN_A_CALL = 10
@@ -42,7 +42,7 @@ class SqsBroker:
         self.url = url
         self._remote = remote
         self._endpoint = remote.endpoint or Endpoint("https", url.host, url.port or 443)
-        self.login = Login(url, remote, MemoryStore())
+        self.login = LoginLimiter(url, remote, MemoryStore())
 
     @contextlib.asynccontextmanager
     async def subscribe(self, queue: Queue) -> AsyncIterator[Subscription]:

@@ -13,7 +13,7 @@ from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, Remotes
 from pump.errors import PermanentError, SettingsError
-from pump.logins import Login, MemoryStore, Store
+from pump.logins import LoginLimiter, MemoryStore, RefusalStore
 from pump.transfer.base import Client
 from pump.transfer.descriptors import Slots, transfer_limit
 from pump.transfer.limits.controller import Controller
@@ -38,7 +38,7 @@ class Clients:
     in use or has a connection open, and idle connections close by themselves.
     """
 
-    def __init__(self, remotes: Remotes, logins: Store | None = None, *, instances: int = 1) -> None:
+    def __init__(self, remotes: Remotes, logins: RefusalStore | None = None, *, instances: int = 1) -> None:
         """`logins` keeps refused logins and pauses. A provider's limit is divided among `instances`."""
         self.remotes = remotes
         self.logins = logins or MemoryStore()
@@ -80,7 +80,7 @@ class Clients:
                 controller = self._controllers[limits, directory] = self._make_controller(endpoint, remote)
                 if endpoint.scheme != "file":
                     controller.pause = StoredPause(str(remote.url), self.logins, controller.refusals)
-            login = Login(endpoint, remote, self.logins)
+            login = LoginLimiter(endpoint, remote, self.logins)
             throttle = Throttle(controller, login, self._slots, self.throttle)
             self._throttles[key] = throttle
             self._latest.append(throttle)

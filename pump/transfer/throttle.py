@@ -16,7 +16,7 @@ from pump.errors import (
     TransientError,
     UnavailableError,
 )
-from pump.logins import WINDOW, Login
+from pump.logins import WINDOW, LoginLimiter
 from pump.transfer.descriptors import Slots
 from pump.transfer.limits.controller import Controller, Request
 from pump.transfer.limits.refusals import Reaction
@@ -37,7 +37,7 @@ class Throttle:
     def __init__(
         self,
         controller: Controller,
-        login: Login,
+        login: LoginLimiter,
         descriptors: Slots,
         throttle_of: Callable[[Endpoint], "Throttle"],
     ) -> None:

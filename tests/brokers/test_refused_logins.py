@@ -9,7 +9,7 @@ from pump import Kind, logins
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
 from pump.errors import LoginError, UnavailableError
-from pump.logins import Login, MemoryStore
+from pump.logins import LoginLimiter, MemoryStore
 from tests.sources.support import Site
 
 URL = Endpoint.parse("amqp://me:secret@a.invalid")
@@ -21,8 +21,8 @@ async def test_a_refused_login_is_tried_four_times_over_restarts_and_again_when_
 ):
     monkeypatch.setattr(logins, "PAUSES", (0, 0, 0))
     monkeypatch.setattr("pump.flow.stages.intake.LONGEST_RECONNECT", 0.02)
-    refusals, on_refusal = [], Login.on_refusal
-    monkeypatch.setattr(Login, "on_refusal", lambda *each: refusals.append(each) or on_refusal(*each))
+    refusals, on_refusal = [], LoginLimiter.on_refusal
+    monkeypatch.setattr(LoginLimiter, "on_refusal", lambda *each: refusals.append(each) or on_refusal(*each))
     with_password, site = request.getfixturevalue(kind).url, Site(tmp_path, stack)
     right = Endpoint.parse(with_password).password
     url = with_password.replace(f":{right}", "")
@@ -44,7 +44,7 @@ async def connect(store, answer):
         await answer()
         yield
 
-    async with Login(URL, Remote(url=URL), store).connecting(connection()):
+    async with LoginLimiter(URL, Remote(url=URL), store).connecting(connection()):
         pass
 
 

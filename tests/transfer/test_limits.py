@@ -7,7 +7,7 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import BusyError, LoginError, NotFoundError, OverloadError, ServerError
-from pump.logins import Record
+from pump.logins import LoginTries
 from pump.retry import delay_after
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Reaction, Refusals
@@ -145,7 +145,7 @@ def test_429s_with_no_time_close_the_remote_for_ever_longer():
 def test_a_refused_login_is_tried_four_times_in_any_ten_minutes():
     tries = []
     for now in range(10_000, 13_600):
-        if not Record.read(Record(tuple(tries)).pack(), now).wait(now):
+        if not LoginTries.read(LoginTries(tuple(tries)).pack(), now).wait(now):
             tries.append(now)
     assert len(tries) > 8
     assert all(fifth - first > 600 for first, fifth in zip(tries, tries[4:], strict=False))

@@ -10,7 +10,7 @@ from pump.brokers.login import exchange_of
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.logins import Login, MemoryStore
+from pump.logins import LoginLimiter, MemoryStore
 
 
 class AmqpBroker:
@@ -22,7 +22,7 @@ class AmqpBroker:
     def __init__(self, url: Endpoint, remote: Remote) -> None:
         self.url = url
         self.remote = remote
-        self.login = Login(url, remote, MemoryStore())
+        self.login = LoginLimiter(url, remote, MemoryStore())
 
     def subscribe(self, queue: Queue) -> AbstractAsyncContextManager[Subscription]:
         stale = tuple(old._replace(exchange=self._exchange(old.exchange)) for old in queue.stale)

@@ -8,7 +8,7 @@ from pump.brokers.mqtt.subscription import subscribe
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.logins import Login, MemoryStore
+from pump.logins import LoginLimiter, MemoryStore
 
 
 class MqttBroker:
@@ -18,7 +18,7 @@ class MqttBroker:
         self.url = url
         self.remote = remote
         self.version = version
-        self.login = Login(url, remote, MemoryStore())
+        self.login = LoginLimiter(url, remote, MemoryStore())
 
     def subscribe(self, queue: Queue) -> AbstractAsyncContextManager[Subscription]:
         return self.login.connecting(subscribe(self.url, self.remote, self.version, queue))

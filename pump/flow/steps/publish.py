@@ -21,7 +21,7 @@ from pump.flow.mirror import renames
 from pump.fs.hashing import hash_file
 from pump.item import FileStat, FileUse, HashedFile, WorkItem
 from pump.journal.outputs.published import Published
-from pump.logins import Store
+from pump.logins import RefusalStore
 
 _CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
 
@@ -35,7 +35,7 @@ class PublishOutput:
         flow: Flow,
         remotes: Remotes,
         published: Published | None = None,
-        logins: Store | None = None,
+        logins: RefusalStore | None = None,
     ) -> None:
         self._published = published
         self._settings = settings

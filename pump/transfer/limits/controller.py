@@ -8,7 +8,7 @@ import time
 from collections.abc import Hashable
 
 from pump.errors import BusyError, TransientError
-from pump.logins import ANSWER_TIME, Login
+from pump.logins import ANSWER_TIME, LoginLimiter
 from pump.transfer.limits.pauses import StoredPause
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Refusals
@@ -28,7 +28,7 @@ _numbers = itertools.count()
 class Request:
     """A request that waits for a slot, or holds one."""
 
-    def __init__(self, ticket: Ticket, login: Login, *, is_spare: bool = False) -> None:
+    def __init__(self, ticket: Ticket, login: LoginLimiter, *, is_spare: bool = False) -> None:
         self.ticket = ticket
         self.login = login
         self.is_spare = is_spare  # a further connection of a file that has one

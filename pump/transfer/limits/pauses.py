@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from pump.logins import Store
+from pump.logins import RefusalStore
 from pump.transfer.limits.refusals import Refusals
 
 SHORTEST = 2.0  # a restart takes about as long
@@ -15,7 +15,7 @@ LONGEST = 3600.0
 class StoredPause:
     """The time until which one remote is closed, in the store."""
 
-    def __init__(self, remote: str, store: Store, refusals: Refusals) -> None:
+    def __init__(self, remote: str, store: RefusalStore, refusals: Refusals) -> None:
         self.is_restored = False
         self._name = f"pause {remote}"
         self._store = store
