@@ -254,7 +254,7 @@ class Pipeline:
 
     async def _stop_at_limit(self) -> None:
         """Stop the flow once its `max_messages` items have each had a try."""
-        if not self.flow.max_messages:
+        if not (self.flow.max_messages and self._context.listening):  # a stand-in ends with its command
             return
         while not self._intake.reached_limit:
             await asyncio.sleep(POLL)

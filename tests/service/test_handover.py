@@ -92,6 +92,19 @@ async def test_a_stand_in_is_not_drained_under_its_command(site):
     assert site.notes == ["start", "end"]
 
 
+async def test_max_messages_does_not_stop_a_stand_in_under_its_command(site):
+    for day in 29, 30, 31:
+        site.write(f"origin/202501{day}", "x")
+    source = '[[flow.source]]\nschedule = "0 0 * * *"\nurl = "file://ORIGIN/{time:%Y%m%d}"'
+    site.configure(f'[[flow]]\nname = "days"\ndirectory = "days"\nmax_messages = 1\n{source}')
+    waiter, lines = Waiter(site.settings), []
+    async with asyncio.timeout(60), waiter.standing_in(whole_pump):
+        await Backfill(site.settings, "days", date(2025, 1, 29), date(2025, 1, 31)).run(
+            waiter.ask, lines.append
+        )
+    assert lines == [f"days 2025-01-{day} 00:00: done" for day in (29, 30, 31)]
+
+
 async def test_a_service_does_not_give_way_to_another(site):
     async with site.running():
         with pytest.raises(InUseError, match="another pump is already running"):
