@@ -11,7 +11,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from pump.config.endpoint import redact
+from pump.config.endpoint import SECRET_WORDS, redact
 from pump.hooks.sr3.loading import PACKAGE, module_and_class
 from pump.hooks.sr3.refusals import REFUSED_METHODS, refused_module, refused_uses
 from pump.importer.lines import OPTION_NAME, VARIABLE, ConfigLine
@@ -66,9 +66,7 @@ _ALSO_PASSED = frozenset(
     {"baseDir", "delete_source", "delete_destination", "logEvents", "logMessageDump", "source", "timeout"}
     | {"fileSizeMax", "hostname", "inlineByteMax", "permDefault", "permDirDefault", "timezone"}
 )
-_SECRET = re.compile(
-    r"passw|pass$|pwd|secret|token|credential|(api|access|private)_?key|^key$", re.IGNORECASE
-)
+_SECRET = re.compile(rf"{SECRET_WORDS}|pass$|^key$", re.IGNORECASE)
 
 
 def hooks(config: Sr3Config) -> tuple[Table, ...]:

@@ -49,11 +49,17 @@ def test_a_callback_that_is_nowhere_is_named(home):
 
 
 def test_an_option_that_may_be_a_secret_becomes_a_variable(home, monkeypatch):
-    for name in "API_KEY", "DSN":
+    for name in "API_KEY", "PASSPHRASE", "DSN":
         monkeypatch.setenv(f"SR3_CASE_{name}", name)
-    home.convert(f"{START}callback mine\napi_key SECRET\ndsn postgresql://me:SECRET@db/obs")
+    home.convert(
+        f"{START}callback mine\napi_key SECRET\npassphrase SECRET\ndsn postgresql://me:SECRET@db/obs"
+    )
     assert "SECRET" not in home.text
-    assert home.settings.flow[0].hooks[0].options == {"api_key": "API_KEY", "dsn": "DSN"}
+    assert home.settings.flow[0].hooks[0].options == {
+        "api_key": "API_KEY",
+        "passphrase": "PASSPHRASE",
+        "dsn": "DSN",
+    }
 
 
 @pytest.mark.parametrize(
