@@ -27,7 +27,7 @@ class Definition(NamedTuple):
     directory: Path  # what its relative paths start from
 
 
-class Document:
+class SettingsDocument:
     """A settings file and the files that it includes. Raises SettingsError if the first cannot be read."""
 
     def __init__(self, file: str | os.PathLike[str]) -> None:
@@ -46,7 +46,10 @@ class Document:
         self._add(top, (self.file,))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Document) and (self.path, self.included) == (other.path, other.included)
+        return isinstance(other, SettingsDocument) and (self.path, self.included) == (
+            other.path,
+            other.included,
+        )
 
     def __hash__(self) -> int:
         return hash(self.path)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 if TYPE_CHECKING:
-    from pump.config.document import Document
+    from pump.config.document import SettingsDocument
     from pump.config.settings import Settings
 
 FILE = "outline.json"  # in the state directory
@@ -44,7 +44,7 @@ class Outline(msgspec.Struct, frozen=True):
         )
 
 
-def saved(document: Document) -> Outline | None:
+def saved(document: SettingsDocument) -> Outline | None:
     """The outline in the state directory, if that is of exactly these settings."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         state = document.path_of("state")
@@ -54,7 +54,7 @@ def saved(document: Document) -> Outline | None:
     return None
 
 
-def save(document: Document, settings: Settings) -> None:
+def save(document: SettingsDocument, settings: Settings) -> None:
     """Save the outline, if the state directory is there. One that is lost or torn is only made again."""
     with contextlib.suppress(OSError):
         (settings.state / FILE).unlink(missing_ok=True)  # under sudo, a link must not be written through
@@ -62,7 +62,7 @@ def save(document: Document, settings: Settings) -> None:
             stream.write(msgspec.json.encode((_digest(document), Outline.of(settings))))
 
 
-def _digest(document: Document) -> str:
+def _digest(document: SettingsDocument) -> str:
     system = document.path_of("nowcast").read_bytes() if "nowcast" in document.table else b""
     files = [document.path, *document.included]
     return hashlib.sha256(os.fsencode(repr((document.table, files))) + system).hexdigest()

@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pump.config.document import Document
+from pump.config.document import SettingsDocument
 from pump.config.loader import Place
 
 _CUT = object()
 _NAMED_ELSEWHERE = ("task", "set", "vars", "config", "journal")
 
 
-def without_mistakes(document: Document, error: ValidationError) -> Document | None:
+def without_mistakes(document: SettingsDocument, error: ValidationError) -> SettingsDocument | None:
     """Leave out the key or table that each mistake is in. Return None if one is in no part of the file."""
     table = document.table
     for mistake in error.errors():

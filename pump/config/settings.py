@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from pump.config import loader
-from pump.config.document import LISTS, Document
+from pump.config.document import LISTS, SettingsDocument
 from pump.config.endpoint import Endpoint
 from pump.config.flow import Flow
 from pump.config.nowcast import NowcastSettings
@@ -59,7 +59,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
     flow: Annotated[tuple[Flow, ...], ONE_OR_MORE] = ()
     """The feeds."""
 
-    _document: Document | None = PrivateAttr(None)
+    _document: SettingsDocument | None = PrivateAttr(None)
 
     if TYPE_CHECKING:  # a table may be a dict, and a duration text, which the fields' own types would forbid
 
@@ -68,10 +68,10 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
     @classmethod
     def load(cls, file: str | os.PathLike[str]) -> Self:
         """Read a settings file. Raise SettingsError, which names the place and the cause of each mistake."""
-        return cls.from_document(Document(file))
+        return cls.from_document(SettingsDocument(file))
 
     @classmethod
-    def from_document(cls, document: Document) -> Self:
+    def from_document(cls, document: SettingsDocument) -> Self:
         """Validate a settings file that has been read."""
         lines = list(document.mistakes)
         context = {"base": document.path.parent, "document": document}
@@ -89,7 +89,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
         return rest
 
     @classmethod
-    def _without_mistakes(cls, document: Document, error: ValidationError) -> Self | None:
+    def _without_mistakes(cls, document: SettingsDocument, error: ValidationError) -> Self | None:
         """What is wrong only because something has been cut out is cut out too, and not reported."""
         while rest := without_mistakes(document, error):
             try:
@@ -137,7 +137,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
     ) -> Any:
         """Start the relative paths of each table from the file that has it."""
         context = info.context or {}
-        document: Document | None = context.get("document")
+        document: SettingsDocument | None = context.get("document")
         if not (document and document.included):
             return handler(tables)
         entries, found, mistakes = document.entries[str(info.field_name)], [], []
@@ -212,7 +212,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
                     )
 
 
-def _describe(error: ValidationError, document: Document) -> Iterator[str]:
+def _describe(error: ValidationError, document: SettingsDocument) -> Iterator[str]:
     for mistake in error.errors():
         if (where := document.locate(loader.place_of(mistake))) not in document.unfilled:
             yield f"{where}: {loader.cause_of(mistake)}"

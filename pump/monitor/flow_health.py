@@ -10,7 +10,7 @@ from pump.events import Event, Kind
 from pump.flow.snapshot import PipelineSnapshot
 from pump.journal.items.admin import Counts
 from pump.monitor.counters import FlowCounters
-from pump.monitor.status import COUNTED, FlowStatus, Peer, State, Transfer
+from pump.monitor.status import COUNTED, FlowStatus, Peer, State, TransferStatus
 
 RATE_SAMPLES = 30
 MANY_FAILURES = 10  # files in a row; fewer may be those files' own fault
@@ -238,7 +238,9 @@ def _describe_peers(flow: FlowStatus, pipeline: PipelineSnapshot) -> None:
     flow.connected = all(source.state != "down" for source in flow.sources)
     flow.outputs = [Peer(name, "down" if error else "up", error) for name, error in pipeline.outputs.items()]
     flow.transfers = [
-        Transfer(each.item, each.url, each.received, each.size, round(each.speed), round(each.seconds, 1))
+        TransferStatus(
+            each.item, each.url, each.received, each.size, round(each.speed), round(each.seconds, 1)
+        )
         for each in pipeline.transfers[:MOST_TRANSFERS]
     ]
     origins = [

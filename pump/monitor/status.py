@@ -47,7 +47,7 @@ class Peer(msgspec.Struct, frozen=True):
     transfers: int = 0  # from an origin, under way
 
 
-class Transfer(msgspec.Struct, frozen=True):
+class TransferStatus(msgspec.Struct, frozen=True):
     """A download that is under way."""
 
     item: int
@@ -95,7 +95,7 @@ class FlowStatus(msgspec.Struct, kw_only=True):
     origins: list[Peer] = []
     outputs: list[Peer] = []
     origins_left_out: int = 0  # those in trouble are listed first
-    transfers: list[Transfer] = []  # the longest
+    transfers: list[TransferStatus] = []  # the longest
 
 
 COUNTED = tuple(kind.value for kind in (*VERDICTS, Kind.DELIVERED, Kind.DECLINED, Kind.SUPERSEDED))

@@ -53,7 +53,7 @@ class CommandContext:
 Command = Callable[Concatenate[CommandContext, P], Awaitable[R]]
 
 
-class Request(msgspec.Struct):
+class CommandRequest(msgspec.Struct):
     """A command, as it is sent over the control socket."""
 
     command: str
@@ -68,7 +68,7 @@ class _Reply(msgspec.Struct):
     error: str | None = None
 
 
-Handler = Callable[[Request], Awaitable[Any]]
+Handler = Callable[[CommandRequest], Awaitable[Any]]
 
 _COMMANDS: dict[str, Command[..., Any]] = {}
 
@@ -109,7 +109,7 @@ async def run_command(
     deadline = time.monotonic() + STARTING
     while True:
         if connection := await connect(settings.state):
-            return result_of(function, await ask(connection, Request(function.__name__, arguments)))
+            return result_of(function, await ask(connection, CommandRequest(function.__name__, arguments)))
         try:
             async with open_journal(settings) as journal:
                 return await function(CommandContext(settings, journal), *args, **arguments)
@@ -119,7 +119,7 @@ async def run_command(
             await asyncio.sleep(0.05)
 
 
-async def send(state: Path, request: Request) -> Any:
+async def send(state: Path, request: CommandRequest) -> Any:
     """Have the pump of this state directory answer."""
     if connection := await connect(state):
         return await ask(connection, request)
@@ -133,7 +133,7 @@ def result_of(function: Command[P, R], answer: Any) -> R:
 def local_handler(context: Callable[[], CommandContext]) -> Handler:
     """Answer by running the command in this process."""
 
-    async def answer(request: Request) -> Any:
+    async def answer(request: CommandRequest) -> Any:
         function = _COMMANDS[request.command]
         types = typing.get_type_hints(function)
         arguments = {name: msgspec.convert(value, types[name]) for name, value in request.arguments.items()}
@@ -162,7 +162,7 @@ async def connect(state: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWrit
         ) from None
 
 
-async def ask(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: Request) -> Any:
+async def ask(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], request: CommandRequest) -> Any:
     reader, writer = connection
     with contextlib.closing(writer):
         try:
@@ -227,7 +227,7 @@ async def _answer(answer: Handler, reader: asyncio.StreamReader, writer: asyncio
         try:
             if not (line := await reader.readline()):
                 return
-            reply = msgspec.json.encode(_Reply(await answer(msgspec.json.decode(line, type=Request))))
+            reply = msgspec.json.encode(_Reply(await answer(msgspec.json.decode(line, type=CommandRequest))))
         except Exception as error:
             reply = msgspec.json.encode(_Reply(error=printable(explain(error))))
         writer.write(reply)

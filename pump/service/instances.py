@@ -17,7 +17,7 @@ from pump.monitor.audit import Operator
 from pump.monitor.monitor import ANSWER_TIMEOUT
 from pump.service import control
 from pump.service.commands.monitor import InstanceSnapshot, read_instance
-from pump.service.control import Command, CommandContext, P, R, Request
+from pump.service.control import Command, CommandContext, CommandRequest, P, R
 
 RECENT = 0.5
 
@@ -77,7 +77,7 @@ class ChildPumps:
         self._asked_at = 0.0
 
     async def shares(self, *, fresh: bool = False) -> InstanceSnapshots:
-        request = Request(read_instance.__name__, {"fresh": fresh})
+        request = CommandRequest(read_instance.__name__, {"fresh": fresh})
 
         async def share_of(instance: int) -> InstanceSnapshot | None:
             with contextlib.suppress(PumpError):
@@ -95,7 +95,7 @@ class ChildPumps:
     async def ask(
         self, operator: Operator, function: Command[P, R], /, *args: P.args, **arguments: P.kwargs
     ) -> R:
-        request = Request(function.__name__, arguments, operator)
+        request = CommandRequest(function.__name__, arguments, operator)
         return control.result_of(function, await self.relay(request, await self._recent_shares()))
 
     async def absent(self) -> list[int]:
@@ -105,7 +105,7 @@ class ChildPumps:
         """A page asks several things, and should not wait for a frozen instance each time."""
         return self._shares if time.monotonic() - self._asked_at < RECENT else await self.shares()
 
-    async def relay(self, request: Request, shares: InstanceSnapshots) -> Any:
+    async def relay(self, request: CommandRequest, shares: InstanceSnapshots) -> Any:
         """To an instance that is awake, or else straight to the journal."""
         for instance in shares.keys() - absent(shares):
             return await control.send(self.settings.state_of(instance), request)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pump.config import outline
-from pump.config.document import Document
+from pump.config.document import SettingsDocument
 from pump.errors import InUseError, PumpError
 from pump.journal import open_local_journal
 from pump.journal.engines.sqlite import require_version
@@ -22,12 +22,12 @@ async def read_status(file: str, within: float) -> Status:
     A running pump answers whatever the file now holds. For a stopped one, the settings are validated,
     unless they are the same as at the last call.
     """
-    document = Document(file)
+    document = SettingsDocument(file)
     if isinstance(document.table["state"], str) and "\0" not in document.table["state"]:
         state = document.path_of("state")
         async with asyncio.timeout(within):
             if connection := await control.connect(state):
-                reply = await control.ask(connection, control.Request("read_status", {}))
+                reply = await control.ask(connection, control.CommandRequest("read_status", {}))
                 return msgspec.convert(reply, Status)
             if (known := outline.saved(document)) and (status := await _from_journal(state, known)):
                 return status

@@ -172,7 +172,7 @@ class Supervisor:
             if not orders.is_closing():
                 orders.write(order)
 
-    async def _answer(self, request: control.Request) -> Any:
+    async def _answer(self, request: control.CommandRequest) -> Any:
         shares = await self.group.shares()
         answer = await self.group.relay(request, shares)
         if request.command == read_status.__name__:

@@ -19,12 +19,12 @@ class JobLocks:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._spares: set[int] = set()
+        self._idle: set[int] = set()
 
     def close(self) -> None:
-        while self._spares:
+        while self._idle:
             with contextlib.suppress(OSError):
-                os.unlink(self._spare(self._spares.pop()))
+                os.unlink(self._idle_file(self._idle.pop()))
 
     @contextlib.asynccontextmanager
     async def alone(self, job: int, timeout: float, on_wait: Callable[[str], None]) -> AsyncIterator[int]:
@@ -39,23 +39,23 @@ class JobLocks:
                 yield lock
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)  # what the job has left in the background still has it open
-                number = next(each for each in itertools.count() if each not in self._spares)
+                number = next(each for each in itertools.count() if each not in self._idle)
                 with contextlib.suppress(FileNotFoundError):
-                    os.rename(file, self._spare(number))
-                    self._spares.add(number)
+                    os.rename(file, self._idle_file(number))
+                    self._idle.add(number)
         finally:
             os.close(lock)
 
     def _open(self, file: str) -> int:
         with contextlib.suppress(FileNotFoundError):
-            if self._spares and not os.access(file, os.F_OK):
-                os.rename(self._spare(self._spares.pop()), file)
+            if self._idle and not os.access(file, os.F_OK):
+                os.rename(self._idle_file(self._idle.pop()), file)
             return os.open(file, os.O_WRONLY)
         self._directory.mkdir(parents=True, exist_ok=True)
         return os.open(file, os.O_WRONLY | os.O_CREAT, 0o666)
 
-    def _spare(self, number: int) -> str:
-        return f"{self._directory}/spare-{number}.lock"
+    def _idle_file(self, number: int) -> str:
+        return f"{self._directory}/idle-{number}.lock"
 
 
 async def _wait_for_lock(lock: int, file: str, timeout: float) -> None:

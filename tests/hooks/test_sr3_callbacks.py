@@ -12,7 +12,7 @@ import pytest
 
 from pump import Kind, PumpError, SettingsError
 from pump.errors import PermanentError
-from pump.hooks.sr3.options import Options
+from pump.hooks.sr3.options import Sr3Options
 from pump.hooks.sr3.working_directory import detach_working_directory
 from tests.support.feed import listing
 from tests.support.waiting import eventually_async
@@ -265,7 +265,7 @@ async def test_a_pump_does_not_start_with_what_it_cannot_honour(world, callback)
 
 
 def test_an_option_may_have_its_own_type_and_an_unknown_one_says_what_to_do():
-    options = Options({}, {"n": 3, "on": True, "names": ["a", "b"]})
+    options = Sr3Options({}, {"n": 3, "on": True, "names": ["a", "b"]})
     for name, kind in (("n", "float"), ("on", "flag"), ("names", "set")):
         options.add_option(name, kind)
     assert options.dictify() == {"n": 3.0, "on": True, "names": {"a", "b"}}

@@ -59,7 +59,10 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 class Sweep:
-    """One pass. It reads only the rows that are due. Several pumps may make one at the same time."""
+    """One pass over the files that `keep` may delete.
+
+    It reads only the rows that are due. Several pumps may make one at the same time.
+    """
 
     def __init__(
         self,

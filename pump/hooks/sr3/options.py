@@ -50,7 +50,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class Broker:
+class Sr3Broker:
     """A broker as sr3's options have it, but without its password."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -100,7 +100,7 @@ def run_directory(flow: Flow, settings: Settings) -> Path:
 def usual_options(flow: Flow, settings: Settings, instance: int) -> dict[str, Any]:
     """Return the options that a callback has without being given any."""
     own = {
-        name: Broker(value) if isinstance(value, Endpoint) else value
+        name: Sr3Broker(value) if isinstance(value, Endpoint) else value
         for name, value in flow_options(flow).items()
     }
     directory, number = run_directory(flow, settings), instance or 1
@@ -119,7 +119,7 @@ def usual_options(flow: Flow, settings: Settings, instance: int) -> dict[str, An
     )
 
 
-class Options:
+class Sr3Options:
     """Stands for sr3's `Config`: each option is an attribute, and `add_option` gives one its type."""
 
     def __init__(self, usual: Mapping[str, Any], given: Mapping[str, Any]) -> None:

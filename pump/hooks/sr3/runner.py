@@ -14,7 +14,7 @@ from pump.errors import PermanentError, Reject, TransientError
 from pump.hooks.runner import HookRunner
 from pump.hooks.sr3.content import READER, ContentReader
 from pump.hooks.sr3.message import CALL, DOWNLOADED, Translation
-from pump.hooks.sr3.options import Options
+from pump.hooks.sr3.options import Sr3Options
 from pump.hooks.sr3.working_directory import detach_working_directory
 from pump.item import LAND, WorkItem
 
@@ -58,7 +58,7 @@ class CallbackRunner(HookRunner):
                 "%s: %s: its working directory cannot be new_dir here, so it must open files by whole paths",
                 *(self._usual["config"], self.name),
             )
-        self._sr3_options = Options(self._usual, self._given)
+        self._sr3_options = Sr3Options(self._usual, self._given)
         return hook(self._sr3_options)
 
     def method(self, method_name: str) -> Callable[..., Any] | None:

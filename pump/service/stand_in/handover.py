@@ -52,7 +52,7 @@ async def _ask(state: Path) -> bool:
     """Ask a command that stands in to hand over. Return whether there is one."""
     async with at_most(COMMAND_LASTS):
         try:
-            await control.send(state / _STAND_IN, control.Request("hand_over", {}))
+            await control.send(state / _STAND_IN, control.CommandRequest("hand_over", {}))
         except PumpError:
             return False
     return True
@@ -73,7 +73,7 @@ async def standing_in(state: Path) -> AsyncIterator[asyncio.Future[None]]:
     """Give a future that is done when a service asks. Raise InUseError if another command stands in."""
     asked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def answer(_request: control.Request) -> None:
+    async def answer(_request: control.CommandRequest) -> None:
         if not asked.done():
             asked.set_result(None)
 

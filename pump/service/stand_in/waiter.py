@@ -10,7 +10,7 @@ from pump.background import running, wait_for
 from pump.config.settings import Settings
 from pump.errors import InUseError, PumpError
 from pump.service.commands.waiting import pump_id
-from pump.service.control import Command, Request, is_running, result_of, run_command, send
+from pump.service.control import Command, CommandRequest, is_running, result_of, run_command, send
 from pump.service.stand_in import handover
 
 P = ParamSpec("P")
@@ -86,13 +86,13 @@ class Waiter:
         """Run a command that only reads the journal, in whatever has that open."""
         while True:
             with contextlib.suppress(PumpError):  # it is stopping, or its journal is away
-                answer = await send(self._settings.state, Request(function.__name__, arguments))
+                answer = await send(self._settings.state, CommandRequest(function.__name__, arguments))
                 return result_of(function, answer)
             await self._pause()
 
     async def _pump_id(self) -> str:
         with contextlib.suppress(PumpError):
-            return str(await send(self._settings.state, Request(pump_id.__name__, {})))
+            return str(await send(self._settings.state, CommandRequest(pump_id.__name__, {})))
         return ""
 
     async def _pause(self) -> None:
