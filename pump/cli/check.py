@@ -14,7 +14,6 @@ from pump.announcement import Announcement, Message
 from pump.announcement.limits import MAX_MESSAGE
 from pump.announcement.times import rfc3339
 from pump.cli.common import (
-    count,
     file_argument,
     flow_option,
     json_option,
@@ -25,6 +24,7 @@ from pump.cli.common import (
 from pump.config.brokers import BrokerSettings
 from pump.config.flow import Flow
 from pump.config.maps import LARGEST_PAGE, CatalogueSettings
+from pump.config.quantities import format_count
 from pump.config.settings import Settings
 from pump.errors import PermanentError, PumpError, printable
 from pump.events import Kind
@@ -123,12 +123,12 @@ def check(
         )
     else:
         files = f" in {len(settings.files):,} files" if settings.include else ""
-        click.echo(f"{settings.file} is valid: {count(len(settings.flow), 'flow')}{files}.")
+        click.echo(f"{settings.file} is valid: {format_count(len(settings.flow), 'flow')}{files}.")
         _print_trials(trials, in_full=message is not None)
         if servers:
             print_table(("server", "answer"), ((name, error or "ok") for name, error in servers.items()))
     if failed := sum(error is not None for error in servers.values()):
-        raise PumpError(f"{count(failed, 'server')} could not be used")
+        raise PumpError(f"{format_count(failed, 'server')} could not be used")
     refusing = {trial.flow for trial in trials if trial.verdict is Kind.REFUSED}
     if message and refusing and len(refusing) == len(flows):
         raise PumpError("the message would go to the dead list")

@@ -6,8 +6,8 @@ import time
 import click
 
 from pump.cli.common import json_option, print_json, print_table, settings_argument
+from pump.config.quantities import format_duration, parse_duration
 from pump.config.settings import Settings
-from pump.config.types import format_duration, parse_duration
 from pump.errors import PumpError, SettingsError
 from pump.monitor.audit import Operator
 from pump.monitor.log import timestamp

@@ -15,9 +15,9 @@ import click
 import uvloop
 from pydantic import ValidationError
 
-from pump.cli.common import count
 from pump.config.endpoint import hide_secrets, redact
 from pump.config.flow import Flow
+from pump.config.quantities import format_count
 from pump.config.settings import Settings
 from pump.errors import PumpError, SettingsError, explain, printable
 from pump.service.fetch.runs import Show, fetch_alone, fetch_through
@@ -130,11 +130,11 @@ def _display(tally: Tally) -> Iterator[Show]:
 
 def _report(tally: Tally, *, finished: bool, in_flow: bool) -> None:
     had = f", and {tally.had:,} there already" if tally.had else ""
-    click.echo(f"{count(tally.fetched, 'file')} fetched{had}.")
+    click.echo(f"{format_count(tally.fetched, 'file')} fetched{had}.")
     for file, cause in tally.failures.items():
         click.echo(printable(f"{redact(file.url)}: {hide_secrets(cause)}"), err=True)
     next_step = "see `pump retry list`" if in_flow else "run this again to resume"
     if not finished:
         raise PumpError(f"Interrupted: {next_step}.")
     if tally.failures:
-        raise PumpError(f"{count(len(tally.failures), 'file')} failed: {next_step}.")
+        raise PumpError(f"{format_count(len(tally.failures), 'file')} failed: {next_step}.")

@@ -4,15 +4,16 @@ import asyncio
 
 import click
 
-from pump.cli.common import count, flow_option, json_option, print_json, settings_argument
+from pump.cli.common import flow_option, json_option, print_json, settings_argument
 from pump.config.endpoint import hide_secrets
+from pump.config.quantities import format_count
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
-from pump.last_line import with_last_line
 from pump.monitor.file_history import MOST_FILES, FileHistory
 from pump.monitor.history import DAMAGED
 from pump.monitor.log import timestamp
 from pump.monitor.names import readable
+from pump.processes.last_line import with_last_line
 from pump.service.commands.history import in_order, replay_files, search_files
 from pump.service.control import run_command
 
@@ -82,4 +83,4 @@ def replay(settings: Settings, text: str, flow: str | None, several: bool) -> No
     files = asyncio.run(run_command(settings, replay_files, text=_sendable(text), flow=flow, several=several))
     for file in files:
         click.echo(printable(file))
-    click.echo(f"{count(len(files), 'file')} queued for replay.")
+    click.echo(f"{format_count(len(files), 'file')} queued for replay.")

@@ -4,7 +4,8 @@ import asyncio
 
 import click
 
-from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
+from pump.cli.common import flow_option, json_option, print_json, print_table, settings_argument
+from pump.config.quantities import format_count
 from pump.config.settings import Settings
 from pump.errors import PumpError, SettingsError
 from pump.flow.keep.limits import Limits
@@ -48,9 +49,9 @@ def keep(settings: Settings, dry_run: bool, flow: str | None, limit: int, as_jso
             ]
             print_table(("flow", "arrived", "bytes", "path", "fate"), rows)
         due, deleted = sum(report.counts.values()), report.counts.get(Fate.DELETED, 0)
-        size = count(report.sizes.get(Fate.DELETED, 0), "byte")
+        size = format_count(report.sizes.get(Fate.DELETED, 0), "byte")
         click.echo(
-            f"{'Would delete' if dry_run else 'Deleted'} {count(deleted, 'file')} ({size}) of {due:,} due."
+            f"{'Would delete' if dry_run else 'Deleted'} {format_count(deleted, 'file')} ({size}) of {due:,} due."
         )
     if failed := report.counts.get(Fate.FAILED):
-        raise PumpError(f"{count(failed, 'file')} cannot be deleted.")
+        raise PumpError(f"{format_count(failed, 'file')} cannot be deleted.")

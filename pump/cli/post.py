@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from pump.announcement import Announcement, validate
-from pump.cli.common import count, flow_option, settings_argument
+from pump.cli.common import flow_option, settings_argument
+from pump.config.quantities import format_count
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
 from pump.errors import PermanentError, PumpError, SettingsError
@@ -53,7 +54,7 @@ def post(settings: Settings, paths: tuple[Path, ...], flow: str | None) -> None:
             )
         posts += found
     asyncio.run(_publish(posts, [output for _, _, output in outputs]))
-    click.echo(f"{count(len(files), 'file')} announced.")
+    click.echo(f"{format_count(len(files), 'file')} announced.")
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import click
 import msgspec
 
-from pump.cli.common import count, flow_option, json_option, print_json, print_table, settings_argument
+from pump.cli.common import flow_option, json_option, print_json, print_table, settings_argument
+from pump.config.quantities import format_count, format_duration
 from pump.config.settings import Settings
-from pump.config.types import format_duration
 from pump.journal.items.admin import ListedItem, Selection
-from pump.last_line import with_last_line
 from pump.monitor.names import readable
+from pump.processes.last_line import with_last_line
 from pump.service.commands.retries import (
     count_items,
     drop_items,
@@ -107,7 +107,7 @@ def _next_try(item: ListedItem) -> str:
 def now(settings: Settings, selection: Selection) -> None:
     """Try them again at once, dead ones too."""
     revived = asyncio.run(run_command(settings, revive_items, selection=selection))
-    click.echo(f"{count(revived, _noun(selection))} made due.")
+    click.echo(f"{format_count(revived, _noun(selection))} made due.")
 
 
 def _noun(selection: Selection) -> str:
@@ -125,10 +125,10 @@ def drop(settings: Settings, selection: Selection, everything: bool, dry_run: bo
     noun = f"{selection.state or ''} {_noun(selection)}".lstrip()
     if dry_run:
         total, _ = asyncio.run(run_command(settings, count_items, selection=selection))
-        click.echo(f"{count(total, noun)} would be dropped.")
+        click.echo(f"{format_count(total, noun)} would be dropped.")
     else:
         click.echo(
-            f"{count(asyncio.run(run_command(settings, drop_items, selection=selection)), noun)} dropped."
+            f"{format_count(asyncio.run(run_command(settings, drop_items, selection=selection)), noun)} dropped."
         )
 
 
@@ -140,9 +140,9 @@ def drop(settings: Settings, selection: Selection, everything: bool, dry_run: bo
 def move(settings: Settings, flow: str | None, task: str | None, to: str) -> None:
     """Hand what a renamed or removed flow or task has left to one that is in the settings."""
     if flow and not task:
-        moved = count(asyncio.run(run_command(settings, move_items, flow=flow, to=to)), "item")
+        moved = format_count(asyncio.run(run_command(settings, move_items, flow=flow, to=to)), "item")
     elif task and not flow:
-        moved = count(asyncio.run(run_command(settings, move_jobs, task=task, to=to)), "job")
+        moved = format_count(asyncio.run(run_command(settings, move_jobs, task=task, to=to)), "job")
     else:
         raise click.UsageError("give either --flow or --task")
     click.echo(f"{moved} moved.")

@@ -5,13 +5,13 @@ import time
 
 import click
 
-from pump.cli.common import count, json_option, print_json, print_table, settings_argument
+from pump.cli.common import json_option, print_json, print_table, settings_argument
 from pump.cli.tasks import key_argument
 from pump.config.keys import checked_date
+from pump.config.quantities import format_count, format_duration
 from pump.config.settings import Settings
 from pump.config.triggers import Key, describe
-from pump.config.types import format_duration
-from pump.last_line import with_last_line
+from pump.processes.last_line import with_last_line
 from pump.service.commands.runs import list_runs
 from pump.service.control import run_command
 from pump.workflow.overview import StepView
@@ -51,7 +51,9 @@ def runs(settings: Settings, key: Key, days: int, graph: bool, as_json: bool) ->
     )
     print_table(("name", "key", "state", "since", "deadline", "detail"), rows)
     if "date" not in key and len(found.dates) > days:
-        click.echo(f"Not shown: {count(len(found.dates) - days, 'earlier date')}. Give date=... or --days.")
+        click.echo(
+            f"Not shown: {format_count(len(found.dates) - days, 'earlier date')}. Give date=... or --days."
+        )
     return None
 
 

@@ -8,9 +8,9 @@ import click
 from pump.cli.common import json_option, print_json, print_table, settings_argument
 from pump.cli.tasks import key_argument
 from pump.config.keys import checked, checked_date
+from pump.config.quantities import format_duration
 from pump.config.settings import Settings
 from pump.config.triggers import Key, comparable, describe
-from pump.config.types import format_duration
 from pump.errors import SettingsError
 from pump.journal.workflow.sets import SetView
 from pump.service.commands.workflow import backfill_set, list_sets

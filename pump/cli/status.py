@@ -13,11 +13,11 @@ from pump.cli.common import file_argument, json_option, print_json, print_table
 from pump.config.quantities import format_duration
 from pump.config.triggers import describe
 from pump.errors import PumpError, SettingsError, printable
-from pump.last_line import with_last_line
 from pump.monitor.attention import concerns
 from pump.monitor.log import timestamp
 from pump.monitor.names import readable
 from pump.monitor.status import FlowStatus, State, Status
+from pump.processes.last_line import with_last_line
 from pump.service.status_reader import read_status
 
 ANSWER_WITHIN = 15.0

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import click
 
-from pump.cli.common import count, flow_option, settings_argument
+from pump.cli.common import flow_option, settings_argument
+from pump.config.quantities import format_count
 from pump.config.settings import Settings
 from pump.errors import PumpError, printable
 from pump.service.commands.steering import accept_mounts, begin_drain, set_paused
@@ -67,7 +68,9 @@ def drain(settings: Settings, no_wait: bool) -> None:
     if no_wait:
         click.echo("pump is draining.")
     elif left := asyncio.run(_left_at_the_end(settings)):
-        raise PumpError(f"pump has stopped, with {count(left, 'item')} unfinished: see `pump retry list`")
+        raise PumpError(
+            f"pump has stopped, with {format_count(left, 'item')} unfinished: see `pump retry list`"
+        )
     else:
         click.echo("pump has stopped, with nothing unfinished.")
 

@@ -12,16 +12,16 @@ from collections.abc import Awaitable
 import click
 
 from pump.cli import job_log
-from pump.cli.common import count, json_option, parse_pairs, print_json, print_table, settings_argument
+from pump.cli.common import json_option, parse_pairs, print_json, print_table, settings_argument
 from pump.config.endpoint import hide_secrets
+from pump.config.quantities import format_count, format_duration
 from pump.config.settings import Settings
 from pump.config.tasks import FILE_FIELDS, Task
 from pump.config.triggers import Key, describe
-from pump.config.types import format_duration
 from pump.config.workflow import base_path_of
 from pump.errors import PumpError, SettingsError, printable
 from pump.journal.workflow.job_admin import JobView
-from pump.last_line import with_last_line
+from pump.processes.last_line import with_last_line
 from pump.service.commands.runs import (
     cancel_task,
     list_runs,
@@ -209,7 +209,7 @@ def _see_through(settings: Settings, started: Awaitable[int], *, wait: bool = Tr
 
 def _require_success(jobs: list[JobView]) -> None:
     if failed := sum(job.state in ("dead", "dropped") for job in jobs):
-        raise PumpError(f"{count(failed, 'job')} failed: see `pump retry list`")
+        raise PumpError(f"{format_count(failed, 'job')} failed: see `pump retry list`")
 
 
 def log_to_stderr() -> None:

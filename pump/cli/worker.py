@@ -15,7 +15,7 @@ from pump.config.tasks import Task
 from pump.config.types import suggest
 from pump.errors import PumpError, SettingsError, explain, printable
 from pump.journal.workflow.job_admin import JobView
-from pump.last_line import with_last_line
+from pump.processes.last_line import with_last_line
 from pump.service import control
 from pump.service.commands.nowcast import launch_worker
 from pump.service.commands.workflow import chain_jobs

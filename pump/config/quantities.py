@@ -1,4 +1,4 @@
-"""Durations and sizes, as people write them."""
+"""Durations, sizes and counts, as people write them."""
 
 import re
 from datetime import timedelta
@@ -43,3 +43,8 @@ def parse_size(value: object) -> int:
     if not found or (found[2] or "b") not in _BYTES:
         raise ValueError(f'"{value}" is not a size: write it like "500kB" or "2GiB"')
     return int(float(found[1]) * _BYTES[found[2] or "b"])
+
+
+def format_count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 file" and "1,200 files"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from pump.config.types import parse_duration
+from pump.config.quantities import parse_duration
 from pump.errors import SettingsError
 from pump.importer import notes
 from pump.importer.convert import Conversion, check_remotes, convert_flows, flow_name

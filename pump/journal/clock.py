@@ -12,7 +12,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from pump.config.types import format_duration
+from pump.config.quantities import format_duration
 from pump.journal.database import Database, Transaction
 from pump.routing.versions import CLOCK_TOLERANCE
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from pump.config.types import format_duration
+from pump.config.quantities import format_duration
 from pump.events import VERDICTS, Event, Kind
 
 

@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 import msgspec
 
-from pump.config.types import format_duration
+from pump.config.quantities import format_duration
 from pump.events import Event, Kind
 from pump.journal import Journal
 from pump.journal.items.admin import ListedItem, Selection

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pump.config.endpoint import Endpoint
-from pump.config.types import format_duration
+from pump.config.quantities import format_duration
 from pump.events import Event, Kind
 from pump.flow.snapshot import PipelineSnapshot
 from pump.journal.items.admin import Counts

@@ -6,7 +6,7 @@ import time
 
 from pump.errors import printable
 from pump.events import Event, Kind
-from pump.last_line import with_last_line
+from pump.processes.last_line import with_last_line
 
 logging.getLogger("pump").addHandler(logging.NullHandler())
 logger = logging.getLogger("pump.events")

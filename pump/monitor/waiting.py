@@ -2,7 +2,7 @@
 
 import msgspec
 
-from pump.config.types import format_duration
+from pump.config.quantities import format_duration
 from pump.item import LOCAL, ORDER, TURN
 from pump.journal.items.admin import ListedItem
 from pump.monitor.status import FlowStatus, State, Status

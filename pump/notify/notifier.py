@@ -18,8 +18,8 @@ from pump.journal import outbox
 from pump.journal.database import Database, Transaction
 from pump.journal.decoding import Undecodable, decode
 from pump.journal.outbox import PendingNotice
-from pump.last_line import with_last_line
 from pump.notify.channels import TIMEOUT, Notice, channels_of
+from pump.processes.last_line import with_last_line
 from pump.retry import backoff
 from pump.routing.versions import digest
 

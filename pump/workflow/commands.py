@@ -12,14 +12,14 @@ from typing import Any
 
 from pump.config.dates import DateField
 from pump.config.endpoint import hide_secrets
+from pump.config.quantities import format_duration
 from pump.config.settings import Settings
 from pump.config.tasks import CRASH, FAILURE, SUCCESS, Task, variable
 from pump.config.template import Template
-from pump.config.types import format_duration
 from pump.config.workflow import CHECKLIST, PROGRESS
 from pump.errors import PermanentError
 from pump.journal.workflow.jobs import JobResult, JobSpec
-from pump.last_line import last_line_of
+from pump.processes.last_line import last_line_of
 from pump.workflow.launcher import Call, Exit
 from pump.workflow.workers.library import COMPAT
 

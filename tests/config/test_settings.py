@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pump import Flow, Settings, SettingsError
-from pump.config.types import parse_duration, parse_size
+from pump.config.quantities import parse_duration, parse_size
 
 FLOW = '[[flow]]\nname = "model"\ndirectory = "data"\n'
 SOURCE = '[[flow.source]]\nurl = "amqp://pump:hunter2@localhost"\n'

@@ -10,8 +10,8 @@ from functools import partial
 import msgspec
 
 from pump.background import in_thread
+from pump.config.quantities import format_duration
 from pump.config.settings import Settings
-from pump.config.types import format_duration
 from pump.errors import DirectoryError, PermanentError, explain
 from pump.events import Event, Kind
 from pump.flow.keep.ages import AGES

@@ -9,9 +9,9 @@ from pump.announcement import Announcement, Message, Operation, decode, validate
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
 from pump.config.pattern import PatternTimeoutError
+from pump.config.quantities import format_duration
 from pump.config.schedule import ScheduleSettings
 from pump.config.sources import PollSettings, WatchSettings, with_password
-from pump.config.types import format_duration
 from pump.config.workflow import FlowWorkflow
 from pump.errors import PermanentError
 from pump.events import Kind

@@ -6,6 +6,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
+from pump.config.quantities import format_count
 from pump.config.triggers import Key, describe
 from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Id, Selection, Text
@@ -31,10 +32,6 @@ class Action(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defa
 
     async def run(self, visit: Visit) -> ActionResult:
         raise NotImplementedError
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _require_at_most(count: int, confirmed: int | None) -> None:
@@ -67,13 +64,13 @@ class Retry(_OnItems, kw_only=True):
     async def preview(self, visit: Visit) -> ActionResult:
         count, exact = await self._counted(visit)
         return ActionResult(
-            count, f"Try {_count(count, self._noun)} again now?", replace(exact, at_most=None)
+            count, f"Try {format_count(count, self._noun)} again now?", replace(exact, at_most=None)
         )
 
     async def run(self, visit: Visit) -> ActionResult:
         await self._check(visit)
         count = await visit.ask(retries.revive_items, selection=self.selection)
-        return ActionResult(count, f"{_count(count, self._noun)} made due.")
+        return ActionResult(count, f"{format_count(count, self._noun)} made due.")
 
 
 class Drop(_OnItems, kw_only=True):
@@ -85,12 +82,12 @@ class Drop(_OnItems, kw_only=True):
 
     async def preview(self, visit: Visit) -> ActionResult:
         count, exact = await self._counted(visit)
-        return ActionResult(count, f"Drop {_count(count, self._noun)}? This cannot be undone.", exact)
+        return ActionResult(count, f"Drop {format_count(count, self._noun)}? This cannot be undone.", exact)
 
     async def run(self, visit: Visit) -> ActionResult:
         await self._check(visit)
         count = await visit.ask(retries.drop_items, selection=self.selection)
-        return ActionResult(count, f"{_count(count, self._noun)} dropped.")
+        return ActionResult(count, f"{format_count(count, self._noun)} dropped.")
 
 
 class Replay(Action, kw_only=True):
@@ -103,7 +100,7 @@ class Replay(Action, kw_only=True):
 
     async def preview(self, visit: Visit) -> ActionResult:
         count = await visit.ask(history.count_replays, text=self.text, flow=self.flow, item=self.item)
-        question = f"Take {_count(count, 'delivered file')} through the hooks, tasks and outputs again?"
+        question = f"Take {format_count(count, 'delivered file')} through the hooks, tasks and outputs again?"
         return ActionResult(count, question, replace(self, at_most=count))
 
     async def run(self, visit: Visit) -> ActionResult:
@@ -111,7 +108,7 @@ class Replay(Action, kw_only=True):
         files = await visit.ask(
             history.replay_files, text=self.text, flow=self.flow, item=self.item, several=True
         )
-        return ActionResult(len(files), f"{_count(len(files), 'file')} queued for replay.")
+        return ActionResult(len(files), f"{format_count(len(files), 'file')} queued for replay.")
 
 
 class Pause(Action, kw_only=True):
@@ -164,7 +161,7 @@ class Rerun(_OnRun, kw_only=True):
     async def preview(self, visit: Visit) -> ActionResult:
         settings = visit.group.settings
         touched = [settings.find_step(self.name).name, *settings.downstream(self.name)]
-        follow = f", and then up to {_count(len(touched) - 1, 'task')}: {', '.join(touched[1:])}"
+        follow = f", and then up to {format_count(len(touched) - 1, 'task')}: {', '.join(touched[1:])}"
         return ActionResult(len(touched), f"Run {self} again{follow if touched[1:] else ''}?", self)
 
     async def run(self, visit: Visit) -> ActionResult:
@@ -179,7 +176,7 @@ class Cancel(_OnRun, kw_only=True):
         if self.name not in visit.group.settings.tasks:
             return ActionResult(1, f"Close the set {self}, so that nothing waits for it?", self)
         count = await visit.ask(console.count_unfinished_jobs, task=self.name, key=self.key)
-        return ActionResult(count, f"Cancel {_count(count, 'job')} of {self}?", self)
+        return ActionResult(count, f"Cancel {format_count(count, 'job')} of {self}?", self)
 
     async def run(self, visit: Visit) -> ActionResult:
         return ActionResult(
@@ -202,7 +199,9 @@ class StartBackfill(Action, kw_only=True):
 
     async def preview(self, visit: Visit) -> ActionResult:
         count = self._plan(visit).count
-        return ActionResult(count, f"Make up for {_count(count, 'run')} of {self.name}, in order?", self)
+        return ActionResult(
+            count, f"Make up for {format_count(count, 'run')} of {self.name}, in order?", self
+        )
 
     async def run(self, visit: Visit) -> ActionResult:
         plan, user = self._plan(visit), visit.require_login().user

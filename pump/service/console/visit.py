@@ -8,11 +8,11 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from pump import last_line
 from pump.config.triggers import Key
 from pump.errors import PumpError, SettingsError
 from pump.journal.items.admin import Selection
 from pump.monitor.audit import Operator
+from pump.processes import last_line
 from pump.service.console.backfills import Backfills
 from pump.service.console.tokens import ConsoleLogin
 from pump.service.control import Command, P, R

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 
 from pump.announcement import Announcement
 from pump.config.endpoint import redact
+from pump.config.quantities import format_duration
 from pump.config.schedule import ScheduleSettings, fill_url
 from pump.config.triggers import describe
-from pump.config.types import format_duration
 from pump.errors import PermanentError, ServerError, TransientError, UnavailableError
 from pump.events import Event, Kind
 from pump.retry import backoff

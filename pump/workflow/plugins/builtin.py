@@ -64,7 +64,7 @@ class DataCleaner:
         args: list[str],
         files: list[str] | None,
     ) -> int:
-        from pump.config.types import parse_duration
+        from pump.config.quantities import parse_duration
         from pump.fs.deletion import plain_file, remove_empty_directories
 
         if _refuses("cleanup", options):
