@@ -40,7 +40,7 @@ _COMMANDS = {
     "runs": ("runs:runs", "Show every set and task for a key."),
     "sets": ("sets:sets", "Show the open and the latest sets, and what they lack."),
     "worker": ("worker:worker", "Start a worker by hand; the chain goes on."),
-    "checklist": ("tasks:checklist", "Show what the workers have reported."),
+    "checklist": ("checklist:checklist", "Show what the workers have reported."),
 }
 
 

@@ -50,8 +50,7 @@ def keep(settings: Settings, dry_run: bool, flow: str | None, limit: int, as_jso
             print_table(("flow", "arrived", "bytes", "path", "fate"), rows)
         due, deleted = sum(report.counts.values()), report.counts.get(Fate.DELETED, 0)
         size = format_count(report.sizes.get(Fate.DELETED, 0), "byte")
-        click.echo(
-            f"{'Would delete' if dry_run else 'Deleted'} {format_count(deleted, 'file')} ({size}) of {due:,} due."
-        )
+        verb = "Would delete" if dry_run else "Deleted"
+        click.echo(f"{verb} {format_count(deleted, 'file')} ({size}) of {due:,} due.")
     if failed := report.counts.get(Fate.FAILED):
         raise PumpError(f"{format_count(failed, 'file')} cannot be deleted.")

@@ -127,9 +127,8 @@ def drop(settings: Settings, selection: Selection, everything: bool, dry_run: bo
         total, _ = asyncio.run(run_command(settings, count_items, selection=selection))
         click.echo(f"{format_count(total, noun)} would be dropped.")
     else:
-        click.echo(
-            f"{format_count(asyncio.run(run_command(settings, drop_items, selection=selection)), noun)} dropped."
-        )
+        dropped = asyncio.run(run_command(settings, drop_items, selection=selection))
+        click.echo(f"{format_count(dropped, noun)} dropped.")
 
 
 @retry.command()

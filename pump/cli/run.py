@@ -20,7 +20,7 @@ from pump.config.settings import Settings
 from pump.errors import PumpError
 from pump.events import Events
 from pump.service import heartbeat
-from pump.service.preflight import load, preflight
+from pump.service.checks.preflight import load, preflight
 from pump.service.pump import Instance, Pump
 from pump.service.supervisor import DRAIN, ITEMS_LEFT, RELOAD, Supervisor
 from pump.service.unfinished import unfinished

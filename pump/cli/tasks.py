@@ -1,4 +1,4 @@
-"""`pump task` and `pump checklist`."""
+"""`pump task`."""
 
 import asyncio
 import logging
@@ -13,7 +13,6 @@ import click
 
 from pump.cli import job_log
 from pump.cli.common import json_option, parse_pairs, print_json, print_table, settings_argument
-from pump.config.endpoint import hide_secrets
 from pump.config.quantities import format_count, format_duration
 from pump.config.settings import Settings
 from pump.config.tasks import FILE_FIELDS, Task
@@ -32,9 +31,7 @@ from pump.service.commands.runs import (
 )
 from pump.service.commands.workflow import (
     chain_jobs,
-    clear_checklist,
     latest_jobs,
-    read_checklist,
     start_task,
 )
 from pump.service.control import is_running, run_command
@@ -286,24 +283,3 @@ def attend(settings: Settings) -> None:
     signal.signal(signal.SIGINT, on_interrupt)
     if root:
         asyncio.run(wait_for_chain(settings, root))
-
-
-@click.command()
-@settings_argument
-@click.option("--clear", is_flag=True, help="Empty it, after showing what it held.")
-@json_option
-def checklist(settings: Settings, clear: bool, as_json: bool) -> None:
-    """Show what the workers have reported."""
-    held = asyncio.run(run_command(settings, clear_checklist if clear else read_checklist))
-    if as_json:
-        return print_json(held)
-    rows = [
-        (name, entry, hide_secrets(str(value)))
-        for name, section in held.items()
-        for entry, value in (section.items() if isinstance(section, dict) and section else [("-", section)])
-    ]
-    if rows:
-        print_table(("key", "entry", "value"), rows)
-    if clear or not rows:
-        click.echo(f"The checklist is {'now ' if rows else ''}empty.")
-    return None

@@ -28,6 +28,7 @@ from pump.config.remote import Remote, remote_model
 from pump.config.salvage import without_mistakes
 from pump.config.types import AS_TEXT, ONE_OR_MORE, LocalPath, chosen_by, suggest, url_of, validation_error
 from pump.config.workflow import WorkflowSettings
+from pump.config.workflow_checks import check_workflow
 from pump.errors import SettingsError
 
 
@@ -171,7 +172,7 @@ class Settings(WorkflowSettings, NowcastSettings, OperatingSettings):
         yield from self._own_files_within_reach()
         try:
             if whole and not clashes:
-                self.check_workflow(self.flow)
+                check_workflow(self, self.flow)
         except ValueError as error:
             yield from str(error).split("\n")
 

@@ -7,7 +7,7 @@ from pump.errors import SettingsError
 from pump.importer.flows import REMOVALS
 from pump.importer.reader import Sr3Config
 from pump.importer.writer import Table
-from pump.service.shared_directories import refuse_shared_deletions
+from pump.service.checks.shared_directories import refuse_shared_deletions
 
 
 def conflict(flows: Iterable[Flow], others: Iterable[Flow]) -> str | None:

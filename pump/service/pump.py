@@ -14,10 +14,10 @@ from pump.flow.steps.file_iterator import FileIterator
 from pump.hooks.item import Item
 from pump.monitor.status import Status
 from pump.routing.origins import Trust
+from pump.service.checks.preflight import preflight_on_loop
 from pump.service.commands.status import read_status
 from pump.service.control import CommandContext
 from pump.service.lifecycle import opened
-from pump.service.preflight import preflight_on_loop
 from pump.service.runtime import Runtime
 from pump.service.unfinished import unfinished
 

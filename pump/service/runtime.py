@@ -27,9 +27,9 @@ from pump.monitor.monitor import Monitor, if_answered
 from pump.periodic import Periodic
 from pump.routing.origins import Trust
 from pump.service import reload
-from pump.service.abandoned_queues import report_abandoned_queues
+from pump.service.checks.abandoned_queues import report_abandoned_queues
+from pump.service.checks.preflight import preflight_on_loop
 from pump.service.pauses import FOLLOW_INTERVAL, Pauses, read_pauses
-from pump.service.preflight import preflight_on_loop
 from pump.transfer import Clients
 from pump.workflow import Workflow, retention
 

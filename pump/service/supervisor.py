@@ -18,10 +18,10 @@ from pump.journal.state_lock import lock_state
 from pump.processes.child import ChildProcess, spawn
 from pump.retry import keep_trying
 from pump.service import commands, control, heartbeat, reload
+from pump.service.checks.preflight import preflight_on_loop
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import begin_drain
 from pump.service.instances import ChildPumps, absent
-from pump.service.preflight import preflight_on_loop
 from pump.service.stand_in import handover
 
 RELOAD, DRAIN = b"reload\n", b"drain\n"

@@ -4,7 +4,7 @@ import pytest
 
 from pump import Settings
 from pump.errors import SettingsError
-from pump.service.preflight import preflight
+from pump.service.checks.preflight import preflight
 
 DISCARD, MIRROR = {"discard": True}, {"operations": ["create", "remove"]}
 DATED = {"mask": {"accept": r"(?P<date>\d{8})"}}

@@ -18,11 +18,11 @@ from pump.flow.keep.limits import Limits
 from pump.flow.keep.sweep import Fate
 from pump.item import FileUse, Step
 from pump.journal import kept
+from pump.service.checks.shared_directories import refuse_shared_deletions
 from pump.service.commands.history import file_histories
 from pump.service.commands.keep import apply_keep, preview_keep
 from pump.service.commands.retries import move_items
 from pump.service.pump import runtime_of
-from pump.service.shared_directories import refuse_shared_deletions
 from tests.support.waiting import eventually_async
 from tests.workflow.conftest import site  # noqa: F401
 

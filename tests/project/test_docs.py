@@ -11,7 +11,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from pump import Settings
-from pump.service.preflight import preflight
+from pump.service.checks.preflight import preflight
 from tests.servers.base import PROJECT
 from tests.support.waiting import eventually_async
 

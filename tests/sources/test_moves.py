@@ -11,7 +11,7 @@ from pump import Flow, Kind, Settings
 from pump.config.outputs import Send
 from pump.config.sources import PollSettings
 from pump.errors import SettingsError
-from pump.service.preflight import preflight
+from pump.service.checks.preflight import preflight
 from pump.sources.directory.tracker import ChangeTracker, EntryStat, EntryType, Listing
 from tests.servers import odd
 from tests.sources.support import EVERYTHING, OLD, snapshot, write

@@ -10,8 +10,8 @@ from pump.events import Events
 from pump.journal import open_journal
 from pump.journal.workflow import checklist, jobs
 from pump.journal.workflow.outcomes import Outcome
+from pump.service.checks.preflight import preflight
 from pump.service.commands.runs import cancel_task, list_late, skip_task
-from pump.service.preflight import preflight
 from pump.workflow.deadlines import Deadlines
 from pump.workflow.graph import TaskGraph
 from pump.workflow.set_tracker import SetTracker

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from pump import Kind, SettingsError
 from pump.cli import main
 from pump.importer import des
-from pump.service.preflight import preflight
+from pump.service.checks.preflight import preflight
 from tests.workflow.support import start, task
 
 INTERFACE = """

@@ -2,7 +2,7 @@ import pytest
 
 from pump import SettingsError
 from pump.config.triggers import expand
-from pump.service.preflight import preflight
+from pump.service.checks.preflight import preflight
 
 SET = """
 [[set]]

@@ -13,11 +13,11 @@ import pytest
 from pump import Flow, Kind, Pump, Settings, SettingsError
 from pump.announcement import Message
 from pump.routing.origins import Trust
+from pump.service.checks.preflight import preflight
 from pump.service.commands.status import read_status
 from pump.service.commands.steering import set_paused
 from pump.service.commands.workflow import backfill_set
 from pump.service.control import run_command
-from pump.service.preflight import preflight
 from pump.service.pump import runtime_of
 from tests.faults.rig import QUEUE, STOPPED
 from tests.servers.postgresql import PASSWORD

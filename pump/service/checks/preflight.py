@@ -14,8 +14,8 @@ from pump.errors import SettingsError
 from pump.hooks.checks import hook_mistakes
 from pump.journal import require_engine
 from pump.plugins import importable
-from pump.service.settings_warnings import warnings_of
-from pump.service.shared_directories import refuse_shared_deletions
+from pump.service.checks.settings_warnings import warnings_of
+from pump.service.checks.shared_directories import refuse_shared_deletions
 from pump.sources.directory.loops import refuse_loops
 
 logger = logging.getLogger("pump")
