@@ -17,7 +17,7 @@ import psycopg
 from pump import Settings
 from pump.errors import PermanentError
 from pump.journal import migrations
-from pump.notify.channels import Channel
+from pump.notify.channels import NoticeChannel
 
 HERE = Path(__file__).parent
 HOME = "/proc/self/cwd"  # records hold absolute paths, and this one is wherever they are used
@@ -125,7 +125,9 @@ def digest(number):
 
 def notices_to(send):
     """Have a function stand for the recipients of notices."""
-    return mock.patch("pump.notify.notifier.channels_of", return_value={b"channel": Channel("test", send)})
+    return mock.patch(
+        "pump.notify.notifier.channels_of", return_value={b"channel": NoticeChannel("test", send)}
+    )
 
 
 def tables(journal):
