@@ -112,7 +112,7 @@ class Task(TaskOrSet, JobPlacement):
     result: TextTemplate | None = None
     """The file that takes the item's place afterwards, such as `"{path}.gz"`. A rename needs none."""
     repeat: bool | None = None
-    """Whether a scan takes files that the task is done with. Default: only for the built-in clean-up."""
+    """Whether a scan takes files that the task is done with. Default: only for the built-in `cleanup`."""
     after: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Outcomes such as `"hrdps:complete"`. It starts when all are there, joined on shared key fields."""
     after_any: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
