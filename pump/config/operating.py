@@ -35,7 +35,7 @@ class OperatingSettings(Model):
     """The top-level keys that concern logs, history and monitoring."""
 
     monitor: Annotated[Address, PlainValidator(_address), AS_TEXT] | None = None
-    """Where to serve the read-only console, `/metrics` and `/healthz`, such as `"127.0.0.1:8642"`."""
+    """Where to serve the console, `/metrics` and `/healthz`, such as `"127.0.0.1:8642"`."""
     console_url: Annotated[str, AfterValidator(_console_url)] | None = None
     """The address at which people reach the console, if that is by a proxy or a DNS name."""
     stuck_after: Period = 300
