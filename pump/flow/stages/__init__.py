@@ -6,5 +6,6 @@
 4. `fetch` gets the file, verified, under a temporary name or into memory.
 5. `land` syncs it and gives it its final name.
 6. `steps` runs the hooks, tasks and outputs.
-7. `settle` writes the end of the claim to the journal.
+7. `record`, only with `keep` or `duplicates_by`, notes what was delivered.
+8. `settle` writes the end of the claim to the journal.
 """
