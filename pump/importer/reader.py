@@ -73,6 +73,11 @@ class Sr3Config:
     def is_disabled(self) -> bool:
         return any((folder / "disabled").exists() for folder in self.state_folders)
 
+    def required(self, option: str) -> ConfigLine:
+        if option not in self.options:
+            raise SettingsError(f"{self.file}: a {self.component} configuration needs {option}")
+        return self.options[option]
+
     def lines_of(self, option: str) -> list[ConfigLine]:
         return [line for line in self.lines if line.option == option]
 
