@@ -1,4 +1,4 @@
-# A small network to try pump on: see docs/containers.md.
+# A small network to try pump on: see docs/deployment.md.
 #   docker compose up --build                     a broker, an origin with a feeder, and one pump
 #   docker compose --profile cluster up --build   the same, and three pumps that share PostgreSQL
 name: pump

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from pump import Settings
+from pump.config.mask import Mask, Placement
 from pump.config.remote import Remote, S3Remote
 from pump.config.tables import Table, default_of, meanings
 
@@ -17,9 +18,20 @@ def default(field):
     return "" if (value := default_of(field)) is None else f"`{json.dumps(value)}`"
 
 
-def tables(table):
+def row(model, name, field):
+    if model is Mask and name in Placement.model_fields:
+        return f"| `{name}` | the flow's | As in [`[[flow]]`](#flow). |"
+    shown = "" if (model, name) == (Settings, "state") else default(field)
+    meaning = meanings(model)[name].replace("|", "\\|")
+    return f"| `{name}` | {shown} | {meaning} |"
+
+
+def tables(table, seen):
     model = table.model
-    title = f"`{table.heading}`" if table.key else "Top level"
+    if model in seen:
+        return ""
+    seen.add(model)
+    title = f"`{table.heading}` {table.kind}".strip() if table.key else "Top level"
     lines = [
         f"\n## {title}\n\n{' '.join(model.__doc__.split())}\n\n| Key | Default | Meaning |\n|---|---|---|"
     ]
@@ -27,11 +39,9 @@ def tables(table):
     for name, field in sorted(model.model_fields.items(), key=lambda entry: position(model, entry[0])):
         if model is S3Remote and name in Remote.model_fields:
             continue
-        shown = "" if (model, name) == (Settings, "state") else default(field)
-        meaning = meanings(model)[name].replace("|", "\\|")
-        lines.append(f"| `{name}` | {shown} | {meaning} |")
+        lines.append(row(model, name, field))
         nested += table.inner(name)
-    return "\n".join(lines) + "\n" + "".join(map(tables, nested))
+    return "\n".join(lines) + "\n" + "".join(tables(inner, seen) for inner in nested)
 
 
 def position(model, name):
@@ -41,7 +51,7 @@ def position(model, name):
 
 
 def page():
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + tables(Table(Settings))
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + tables(Table(Settings), set())
 
 
 if __name__ == "__main__":

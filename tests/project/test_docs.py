@@ -15,7 +15,7 @@ from pump.service.checks.preflight import preflight
 from tests.servers.base import PROJECT
 from tests.support.waiting import eventually_async
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 
 
 def blocks(language):
@@ -125,3 +125,17 @@ def test_each_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    table = (PROJECT / "README.md").read_text().partition("## Manual")[2]
+    assert set(re.findall(r"docs/([\w-]+\.md)", table)) == {page.name for page in PROJECT.glob("docs/*.md")}
+
+
+def test_each_page_that_a_shipped_file_names_is_there():
+    files = [*PROJECT.glob("settings/*.*"), PROJECT / "docker-compose.yml"]
+    named = {
+        page for file in files if file.is_file() for page in re.findall(r"docs/\S+\.md", file.read_text())
+    }
+    assert named
+    assert [page for page in named if not (PROJECT / page).exists()] == []
