@@ -107,3 +107,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     def plain_url(self) -> str:
         """The URL that masks are matched against: base_url and rel_path, with nothing quoted."""
         return f"{self.base_url.removesuffix('/')}/{self.rel_path}"
+
+
+# What a source hands to a flow: a message that is yet to be decoded, or an announcement.
+Arrival = Message | Announcement

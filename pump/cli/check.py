@@ -12,6 +12,7 @@ import msgspec
 
 from pump.announcement import Announcement, Message
 from pump.announcement.limits import MAX_MESSAGE
+from pump.announcement.model import Arrival
 from pump.announcement.times import rfc3339
 from pump.cli.common import (
     file_argument,
@@ -33,7 +34,7 @@ from pump.routing.origins import Trust
 from pump.service.checks.preflight import load, preflight
 from pump.service.checks.settings_warnings import warnings_of
 from pump.service.connectivity import try_servers
-from pump.sources.mapped import Arrival, mappers
+from pump.sources.mapped import mappers
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*")
 

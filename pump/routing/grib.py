@@ -31,7 +31,7 @@ class IndexLine(NamedTuple):
     texts: tuple[str, ...]  # what patterns are searched in
 
 
-class Selection(NamedTuple):
+class ChosenMessages(NamedTuple):
     """The messages that some patterns choose from an index."""
 
     messages: list[Span]  # in the file's order, without the last one of the file
@@ -71,7 +71,7 @@ def _ecmwf_record(line: str) -> IndexLine:
     return IndexLine(offset, length, (f":{':'.join(str(keys[k]) for k in _ECMWF_KEYS if k in keys)}:", line))
 
 
-def select(records: Sequence[IndexLine], patterns: Sequence[TimedPattern]) -> Selection:
+def select(records: Sequence[IndexLine], patterns: Sequence[TimedPattern]) -> ChosenMessages:
     """Choose each message that has a field which a pattern matches, once."""
     offsets = sorted({record.offset for record in records})
     ends = dict(itertools.pairwise(offsets))
@@ -88,7 +88,7 @@ def select(records: Sequence[IndexLine], patterns: Sequence[TimedPattern]) -> Se
         if not found:
             unmatched.append(pattern.pattern)
     messages = [Span(offset, ends[offset]) for offset in sorted(chosen) if offset in ends]
-    return Selection(messages, offsets[-1], offsets[-1] in chosen, unmatched)
+    return ChosenMessages(messages, offsets[-1], offsets[-1] in chosen, unmatched)
 
 
 def merge(spans: Sequence[Span]) -> list[Span]:

@@ -12,6 +12,7 @@ from urllib.parse import urljoin
 import msgspec
 
 from pump.addresses import has_public_address
+from pump.announcement.model import Arrival
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.maps import LARGEST_PAGE, CatalogueSettings
@@ -19,7 +20,7 @@ from pump.config.sources import with_password
 from pump.errors import PermanentError, TransientError, UnavailableError
 from pump.routing.origins import Trust, UrlPolicy
 from pump.sources.base import Feed, SourceContext
-from pump.sources.mapped import Arrival, mapper_of
+from pump.sources.mapped import mapper_of
 from pump.sources.pages import PageLink, PageRequest, is_plain
 from pump.transfer.http.client import HttpClient
 from pump.transfer.throttle import within

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pump.announcement import Announcement, Message
+from pump.announcement import Message
 from pump.announcement.limits import require_size
-from pump.announcement.model import Misfit
+from pump.announcement.model import Arrival, Misfit
 from pump.config.brokers import BrokerSettings
 from pump.config.endpoint import redact
 from pump.config.flow import Flow
@@ -16,7 +16,6 @@ from pump.errors import PermanentError
 from pump.routing.versions import digest
 from pump.sources.pages import PageLink, read_link
 
-Arrival = Message | Announcement
 MappedSource = BrokerSettings | CatalogueSettings
 
 

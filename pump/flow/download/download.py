@@ -10,7 +10,7 @@ from pump.errors import PermanentError, ServerError, TransientError
 from pump.flow.download import pages
 from pump.flow.download.partial import CHUNK, PartialFile
 from pump.flow.download.pieces import leading
-from pump.flow.download.resume import Source
+from pump.flow.download.resume import SourceVersion
 from pump.flow.download.staged import BufferedFile, TempFile, create
 from pump.fs import space
 from pump.fs.hashing import digest_of
@@ -161,7 +161,7 @@ class Download:
         self._move_to(self.offset)
         await file.open(self._create)
         if self.version and self.size and not file.source:
-            file.source = Source(
+            file.source = SourceVersion(
                 self._url_digest(), self.size, self.version, self._server_mtime, self._media_type
             )
         if chunks:

@@ -14,7 +14,7 @@ from aiofiles.threadpool.binary import AsyncFileIO
 from pump.background import Thread
 from pump.flow.download import resume
 from pump.flow.download.pieces import Span, leading, with_span
-from pump.flow.download.resume import Record, Source
+from pump.flow.download.resume import ResumeRecord, SourceVersion
 from pump.fs import atomic, space
 
 FLUSH = 2 * 2**20  # a file leaves the page cache in pieces of this size
@@ -41,7 +41,7 @@ class PartialFile:
 
         `host` is this one's name if other hosts share the journal, since their locks may not be seen here.
         """
-        self.source: Source | None = None  # without it, the file cannot be resumed
+        self.source: SourceVersion | None = None  # without it, the file cannot be resumed
         self.spans: list[Span] = []
         self._path = path
         self._method = method
@@ -77,7 +77,7 @@ class PartialFile:
         if self._file is None:
             self._file = await aiofiles.open(self._path, "r+b", 0, opener=opener, executor=self._thread)
 
-    async def take_up(self, earlier: str, url_digest: bytes) -> Source | None:
+    async def take_up(self, earlier: str, url_digest: bytes) -> SourceVersion | None:
         """Go on with an earlier claim's file, if it is from this URL and nobody can still write to it."""
         try:
             await self.open(lambda: self._take_up(earlier, url_digest))
@@ -93,7 +93,7 @@ class PartialFile:
             record = resume.read(descriptor)
             if not record or record.source.url_digest != url_digest or record.writer not in ("", self._host):
                 raise FileNotFoundError
-            resume.write(descriptor, Record(record.source, record.spans, self._host))
+            resume.write(descriptor, ResumeRecord(record.source, record.spans, self._host))
             atomic.rename(earlier, self._path)
         except BaseException:
             os.close(descriptor)
@@ -156,7 +156,7 @@ class PartialFile:
             if spans[-1][1] > source.size:  # the file has grown, and the record's place is taken
                 return
             self._has_record = True
-            resume.write(self._descriptor, Record(source, spans, writer))
+            resume.write(self._descriptor, ResumeRecord(source, spans, writer))
             self._next_record = began + max(RECORD_INTERVAL, 10 * (time.monotonic() - began))
 
     async def digest(self) -> bytes | None:

@@ -17,7 +17,7 @@ _MARK = b"pumppart"
 _LONGEST = 2**16
 
 
-class Source(msgspec.Struct, frozen=True):
+class SourceVersion(msgspec.Struct, frozen=True):
     """The version of a remote file that a temporary file's bytes come from."""
 
     url_digest: bytes  # a URL may hold a secret
@@ -27,10 +27,10 @@ class Source(msgspec.Struct, frozen=True):
     media_type: str
 
 
-class Record(msgspec.Struct, frozen=True):
+class ResumeRecord(msgspec.Struct, frozen=True):
     """What a temporary file is known to hold, even after a power cut."""
 
-    source: Source
+    source: SourceVersion
     spans: list[Span]
     writer: str  # the host that may still be writing, if the journal is shared
 
@@ -40,7 +40,7 @@ def _checksum(descriptor: int, packed: bytes) -> int:
     return zlib.crc32(packed, os.fstat(descriptor).st_ino % 2**32)
 
 
-def write(descriptor: int, record: Record) -> None:
+def write(descriptor: int, record: ResumeRecord) -> None:
     """Sync the bytes first, so that the record never tells of any that a power cut could take."""
     os.fsync(descriptor)
     packed = msgspec.msgpack.encode(record)
@@ -49,7 +49,7 @@ def write(descriptor: int, record: Record) -> None:
     os.pwrite(descriptor, (packed + footer).rjust(room, b"\0"), record.source.size)
 
 
-def read(descriptor: int) -> Record | None:
+def read(descriptor: int) -> ResumeRecord | None:
     """Return the file's record, if it has one that is whole."""
     size = os.fstat(descriptor).st_size
     tail = os.pread(descriptor, _LONGEST, max(0, size - _LONGEST))
@@ -59,7 +59,7 @@ def read(descriptor: int) -> Record | None:
     packed = tail[-_FOOTER.size - length : -_FOOTER.size]
     if mark == _MARK and checksum == _checksum(descriptor, packed):
         with contextlib.suppress(msgspec.DecodeError):
-            return msgspec.msgpack.decode(packed, type=Record)
+            return msgspec.msgpack.decode(packed, type=ResumeRecord)
     return None
 
 

@@ -25,7 +25,7 @@ from pump.fs import space
 from pump.fs.tree import DirectoryMaker
 from pump.item import WorkItem
 from pump.routing import grib
-from pump.routing.grib import Selection, Span
+from pump.routing.grib import ChosenMessages, Span
 from pump.routing.origins import UrlPolicy
 from pump.transfer import Clients, RemoteFile
 from pump.transfer.ranges import ChangedError, NoRangesError
@@ -133,7 +133,9 @@ class _Subset:
     whole, even when the chosen messages have not moved.
     """
 
-    def __init__(self, selection: Selection, index: str, scratch: ScratchFile, progress: Progress) -> None:
+    def __init__(
+        self, selection: ChosenMessages, index: str, scratch: ScratchFile, progress: Progress
+    ) -> None:
         complete = not selection.unmatched
         self._messages = selection.messages if complete else []
         self._wants_last = selection.wants_last and complete

@@ -6,6 +6,7 @@ import hashlib
 import msgspec
 
 from pump.announcement import Announcement, Message, Operation, decode, validate
+from pump.announcement.model import Arrival
 from pump.config.endpoint import Endpoint, redact
 from pump.config.flow import Flow
 from pump.config.pattern import PatternTimeoutError
@@ -24,8 +25,6 @@ from pump.routing.masks import Choice, Masks, strip_match
 from pump.routing.origins import Trust, UrlPolicy
 from pump.routing.queries import ConfiguredQueries, Query, Variant
 from pump.routing.versions import digest, rank
-
-Arrival = Message | Announcement
 
 MIRROR_DELAY = 5.0  # seconds by which each of a schedule's mirrors follows the one before
 _OPERATION_NAMES = {Operation.MKDIR: "directory", Operation.RMDIR: "directory"}

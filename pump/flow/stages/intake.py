@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 from pump.announcement import Message
 from pump.announcement.limits import shorten
+from pump.announcement.model import Arrival
 from pump.background import at_most
 from pump.config.endpoint import hide_secrets
 from pump.config.flow import Flow
@@ -18,7 +19,7 @@ from pump.flow.context import Context
 from pump.flow.offload import Offloader
 from pump.flow.origins.scheduler import OriginScheduler
 from pump.flow.source_state import SourceState
-from pump.flow.stages.filter import Arrival, Filter, FilterResult
+from pump.flow.stages.filter import Filter, FilterResult
 from pump.item import Refusal
 from pump.journal.items.admission import RefusedArrival, Verdict
 from pump.journal.items.store import ItemStore

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from pump.announcement import Message
+from pump.announcement.model import Arrival
 from pump.background import in_thread
-from pump.sources.mapped import Arrival, Mapper
+from pump.sources.mapped import Mapper
 
 if TYPE_CHECKING:
     from pump.sources.broker.source import BrokerFeed
