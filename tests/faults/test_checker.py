@@ -111,5 +111,5 @@ def test_repeats_a_return_to_old_bytes_and_a_torn_ledger_line_are_no_faults(play
 
 
 def test_it_imports_nothing_of_pump():
-    program = "import sys, tests.faults.rig; sys.exit('pump' in sys.modules)"
+    program = "import sys, tests.support.checker, tests.support.feed; sys.exit('pump' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=PROJECT).returncode == 0

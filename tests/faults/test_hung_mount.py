@@ -44,9 +44,9 @@ def mount(tmp_path, monkeypatch):
     mount = Mount(tmp_path / "mount")
     for number in range(40):
         write(mount.path / f"{number}/a")
-    for name in "stat", "lstat", "statvfs":
+    for name in "stat", "lstat", "statvfs", "open":
         monkeypatch.setattr(os, name, mount.hanging(getattr(os, name)))
-    # A file is opened one directory at a time, so no system call has its whole path.
+    # An announced file is opened one directory at a time, so no system call has its whole path.
     monkeypatch.setattr(local, "_open_without_links", mount.hanging(local._open_without_links))
     yield mount
     mount.back.set()

@@ -43,6 +43,7 @@ def test_an_oversized_message_is_never_held_or_stored_whole(tmp_path, origin, st
     assert peak_memory(pump) - before < HUGE / 2
     assert sum(file.stat().st_size for file in (rig.directory / "state").iterdir()) < HUGE / 10
 
+    pump.eventually(lambda: len(rig.unfinished()) == 1)  # the file behind it ends just after it has arrived
     [first] = rig.unfinished()
     rig.command("retry", "now")
     pump.eventually(lambda: [item["id"] for item in rig.unfinished()] > [first["id"]])

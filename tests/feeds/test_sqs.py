@@ -126,8 +126,9 @@ async def test_s3_is_asked_with_the_session_token(site, server, login):
     async with site.pump(remote={"url": "s3://bucket", "endpoint": server.url} | login) as pump:
         await pump.announce("s3://bucket/a")
         await site.until()
-    query = server.asked[0].query
-    assert (query["X-Amz-Security-Token"], query["X-Amz-Credential"][:6]) == ("TOKEN", "ASIA1/")
+    headers = server.asked[0].headers
+    assert headers["X-Amz-Security-Token"] == "TOKEN"
+    assert "Credential=ASIA1/" in headers["Authorization"] and "/s3/" in headers["Authorization"]
 
 
 async def test_s3_without_the_usual_credentials_says_so_and_asks_nothing(site, server):

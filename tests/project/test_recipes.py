@@ -165,7 +165,8 @@ async def test_a_job_when_the_whole_run_is_there(recipe):
 
 
 async def test_load_files_into_a_database(recipe, monkeypatch):
-    monkeypatch.delitem(sys.modules, "loader", raising=False)
+    monkeypatch.delitem(sys.modules, "loader", raising=False)  # other tests have a module of that name
+    recipe.stack.callback(sys.modules.pop, "loader", None)
     (recipe.directory / "plugins").mkdir()
     (recipe.directory / "plugins/loader.py").write_text(recipe.blocks["python"])
     recipe.post("a.xml", b"<a/>")
