@@ -1,5 +1,6 @@
 """An announcement, and the message that carries it."""
 
+import functools
 import time
 from enum import StrEnum
 from typing import Any, Self
@@ -107,6 +108,15 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     def plain_url(self) -> str:
         """The URL that masks are matched against: base_url and rel_path, with nothing quoted."""
         return f"{self.base_url.removesuffix('/')}/{self.rel_path}"
+
+
+@functools.lru_cache(maxsize=256)
+def _quoted_base(base_url: str) -> str:
+    scheme, separator, rest = base_url.partition("://")
+    if not separator:  # file:/data
+        scheme, separator, rest = base_url.partition(":")
+    host, slash, base_path = rest.partition("/")
+    return f"{scheme}{separator}{host}" + f"{slash}{quote(base_path)}".removesuffix("/")
 
 
 # What a source hands to a flow: a message that is yet to be decoded, or an announcement.
