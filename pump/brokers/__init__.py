@@ -6,7 +6,7 @@ from pump.brokers.memory import MemoryBroker
 from pump.config.brokers import BrokerSettings, Publish, is_mqtt
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remotes
-from pump.logins import LoginLimiter, RefusalStore
+from pump.connections.logins import LoginLimiter, RefusalStore
 
 __all__ = ["MemoryBroker", "open_broker", "split_topic"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from pump.announcement import Message
-from pump.logins import LoginLimiter
+from pump.connections.logins import LoginLimiter
 
 
 class Binding(NamedTuple):

@@ -13,16 +13,16 @@ from aiobotocore.config import AioConfig  # type: ignore[import-untyped]
 from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 
-from pump import aws
-from pump.addresses import has_public_address
 from pump.announcement import Message
 from pump.background import CLEANUP_TIMEOUT, at_most
 from pump.brokers.base import Publisher, Queue, Subscription
 from pump.config.endpoint import Endpoint, hide_secrets
 from pump.config.remote import S3Remote
 from pump.config.sources import with_password
+from pump.connections import aws
+from pump.connections.addresses import has_public_address
+from pump.connections.logins import LoginLimiter, MemoryStore
 from pump.errors import LoginError, PermanentError, PumpError, UnavailableError
-from pump.logins import LoginLimiter, MemoryStore
 
 LONG_POLL = 20  # seconds, and the most that SQS allows
 MOST_IN_A_CALL = 10

@@ -31,9 +31,9 @@ from pump.errors import PermanentError, PumpError, printable
 from pump.events import Kind
 from pump.flow.stages.filter import Filter, FilterResult
 from pump.routing.origins import Trust
+from pump.service.checks.connectivity import try_servers
 from pump.service.checks.preflight import load, preflight
 from pump.service.checks.settings_warnings import warnings_of
-from pump.service.connectivity import try_servers
 from pump.sources.mapped import mappers
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*")

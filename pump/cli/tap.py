@@ -17,7 +17,7 @@ from pump.errors import PumpError, printable
 from pump.events import Kind
 from pump.flow.stages.filter import Filter
 from pump.monitor.log import timestamp
-from pump.service.connectivity import taps
+from pump.service.checks.connectivity import taps
 from pump.sources.broker.source import BrokerSource
 
 

@@ -27,9 +27,7 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from pump import cron, registry
 from pump.config.endpoint import Endpoint
 from pump.config.loader import UNKNOWN_KEY
-from pump.config.quantities import format_duration as format_duration
-from pump.config.quantities import parse_duration as parse_duration
-from pump.config.quantities import parse_size as parse_size
+from pump.config.quantities import parse_duration, parse_size
 from pump.config.template import Template
 
 # Before 2.14, a model that two threads are the first to use may validate as its base class does.

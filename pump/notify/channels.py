@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from pump import tls
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint
 from pump.config.notices import Notices, Recipients
 from pump.config.remote import Remotes
 from pump.config.settings import Settings
+from pump.connections import tls
 from pump.errors import TransientError
 from pump.routing.versions import digest
 

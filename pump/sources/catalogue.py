@@ -11,12 +11,12 @@ from urllib.parse import urljoin
 
 import msgspec
 
-from pump.addresses import has_public_address
 from pump.announcement.model import Arrival
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint, redact
 from pump.config.maps import LARGEST_PAGE, CatalogueSettings
 from pump.config.sources import with_password
+from pump.connections.addresses import has_public_address
 from pump.errors import PermanentError, TransientError, UnavailableError
 from pump.routing.origins import Trust, UrlPolicy
 from pump.sources.base import Feed, SourceContext

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from pump import registry
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, Remotes
+from pump.connections.logins import LoginLimiter, MemoryStore, RefusalStore
 from pump.errors import PermanentError, SettingsError
-from pump.logins import LoginLimiter, MemoryStore, RefusalStore
 from pump.transfer.base import Client
 from pump.transfer.descriptors import Slots, transfer_limit
 from pump.transfer.limits.controller import Controller

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from pump.config.endpoint import Endpoint
+from pump.connections.logins import WINDOW, LoginLimiter
 from pump.errors import (
     BusyError,
     LoginError,
@@ -16,7 +17,6 @@ from pump.errors import (
     TransientError,
     UnavailableError,
 )
-from pump.logins import WINDOW, LoginLimiter
 from pump.transfer.descriptors import Slots
 from pump.transfer.limits.controller import Controller, Request
 from pump.transfer.limits.refusals import Reaction

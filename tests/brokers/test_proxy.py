@@ -2,9 +2,10 @@
 
 import pytest
 
-from pump.brokers.mqtt.stream import _is_public_name, open_stream
+from pump.brokers.mqtt.stream import open_stream
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
+from pump.connections.addresses import has_public_address
 from pump.testing.contracts.brokers import numbered, publish
 from tests.brokers.conftest import broker_at
 from tests.servers.tinyproxy import Tinyproxy
@@ -32,5 +33,5 @@ async def test_a_websocket_goes_through_the_remotes_proxy_or_the_environments(mo
 
 
 async def test_a_broker_is_public_by_its_own_address_and_not_its_proxys():
-    assert await _is_public_name("1.2.3.4")  # a number is not looked up, and nothing is connected to
-    assert not await _is_public_name("127.0.0.1")
+    assert await has_public_address("1.2.3.4")  # a number is not looked up, and nothing is connected to
+    assert not await has_public_address("127.0.0.1")

@@ -5,11 +5,12 @@ import contextlib
 
 import pytest
 
-from pump import Kind, logins
+from pump import Kind
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
+from pump.connections import logins
+from pump.connections.logins import LoginLimiter, MemoryStore
 from pump.errors import LoginError, UnavailableError
-from pump.logins import LoginLimiter, MemoryStore
 from tests.sources.support import Site
 
 URL = Endpoint.parse("amqp://me:secret@a.invalid")

@@ -12,7 +12,7 @@ import aiohttp
 from pump import Kind, MemoryBroker
 from pump.cli.tap import _listen
 from pump.config.remote import Remotes
-from pump.service.connectivity import taps
+from pump.service.checks.connectivity import taps
 from pump.service.pump import runtime_of
 from tests.notify.test_notices import hook  # noqa: F401
 from tests.servers.base import HOST, free_port

@@ -12,7 +12,7 @@ import asyncssh
 import pytest
 
 from pump.errors import CutError, TransientError
-from pump.testing.contracts.transfers import OLD, MemorySink, fetch
+from pump.testing.contracts.transfers import OLD, RecordingSink, fetch
 from tests.servers.base import HOST
 from tests.transfer.conftest import connect, no_proxy_from_the_environment  # noqa: F401
 from tests.transfer.test_contract import HUGE, ftp, place, ssh  # noqa: F401
@@ -24,7 +24,7 @@ CONTENT = os.urandom(1_200_000)
 @pytest.mark.parametrize("scheme", ["sftp", "ftp", "ftps", "file"])
 async def test_a_file_that_is_deleted_while_it_is_read_is_kept(place, connect):
     place.put("a", HUGE)
-    sink = MemorySink((place.directory / "a").unlink)
+    sink = RecordingSink((place.directory / "a").unlink)
     assert await fetch(connect(place.remote), place.url("a"), sink) == HUGE
 
 
@@ -92,7 +92,7 @@ async def test_an_sftp_file_that_shrinks_or_grows_fails_without_a_second_fstat(
     (home / "a").write_bytes(CONTENT)
     with pytest.raises(TransientError, match=r"changed|ended after"):
         await fetch(
-            connect(remote), f"{remote['url']}{home}/a", MemorySink(lambda: os.truncate(home / "a", size))
+            connect(remote), f"{remote['url']}{home}/a", RecordingSink(lambda: os.truncate(home / "a", size))
         )
 
 
@@ -183,6 +183,6 @@ async def test_a_local_file_that_was_read_whole_is_kept(stale_after_one_stat, co
 
 async def test_a_local_file_that_shrinks_fails_without_a_second_stat(stale_after_one_stat, connect):
     stale_after_one_stat.write_bytes(CONTENT)
-    sink = MemorySink(lambda: os.truncate(stale_after_one_stat, 10))
+    sink = RecordingSink(lambda: os.truncate(stale_after_one_stat, 10))
     with pytest.raises(TransientError, match="ended after"):
         await fetch(connect(), stale_after_one_stat.as_uri(), sink)

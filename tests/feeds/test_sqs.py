@@ -12,7 +12,7 @@ from pump.brokers.base import Queue
 from pump.config.brokers import BrokerSettings
 from pump.config.remote import Remotes, S3Remote
 from pump.errors import PumpError, UnavailableError
-from pump.service.connectivity import try_servers
+from pump.service.checks.connectivity import try_servers
 from pump.testing.contracts import BrokerContract
 from pump.testing.contracts.brokers import numbered, publish, receive
 from tests.announcement import notices

@@ -7,7 +7,8 @@ import time
 import pytest
 from aiohttp import web
 
-from pump import Kind, logins
+from pump import Kind
+from pump.connections import logins
 from pump.flow.origins import scheduler
 from pump.transfer.limits import controller
 from tests.servers.base import HOST, free_port

@@ -10,7 +10,7 @@ import pytest
 
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
-from pump.testing.contracts.transfers import LARGE, OLD, MemorySink, TransferContract, fail, fetch, listing
+from pump.testing.contracts.transfers import LARGE, OLD, RecordingSink, TransferContract, fail, fetch, listing
 from pump.transfer import Uploads
 from pump.transfer.files import temporary_for
 from tests.servers.base import free_port
@@ -143,7 +143,7 @@ async def test_odd_names_are_listed_and_fetched_unchanged(scheme, place, clients
 @pytest.mark.parametrize("scheme", [scheme for scheme in EVERY if scheme != "s3"])
 async def test_the_sink_is_told_the_time_of_the_file(place, clients):
     place.put("a", b"a")
-    await fetch(clients, place.url("a"), sink := MemorySink())
+    await fetch(clients, place.url("a"), sink := RecordingSink())
     assert sink.mtime == OLD
 
 
@@ -151,7 +151,7 @@ async def test_the_sink_is_told_the_time_of_the_file(place, clients):
 async def test_the_sink_is_told_a_size_that_was_not_announced(place, clients):
     for size in (5, 2**20 + 1):
         place.put("a", LARGE[:size])
-        sink, told = MemorySink(), []
+        sink, told = RecordingSink(), []
         sink.expect = told.append
         await fetch(clients, place.url("a"), sink)
         assert told == [size]
@@ -161,7 +161,7 @@ async def test_the_sink_is_told_a_size_that_was_not_announced(place, clients):
 async def test_the_sinks_own_error_passes_through_and_the_transfer_resumes(place, clients):
     place.put("a", LARGE)
     with pytest.raises(OSError, match="No space"):
-        await fetch(clients, place.url("a"), sink := MemorySink(fail))
+        await fetch(clients, place.url("a"), sink := RecordingSink(fail))
     held = sink.offset
     assert await fetch(clients, place.url("a"), sink) == LARGE
     assert sink.starts == [0, held]
@@ -171,7 +171,7 @@ async def test_the_sinks_own_error_passes_through_and_the_transfer_resumes(place
 @on_a_disk
 async def test_a_file_that_changes_while_it_is_read_fails(place, clients):
     place.put("a", HUGE)
-    sink = MemorySink(lambda: os.truncate(place.directory / "a", len(LARGE)))
+    sink = RecordingSink(lambda: os.truncate(place.directory / "a", len(LARGE)))
     with pytest.raises(TransientError):
         await fetch(clients, place.url("a"), sink)
 
@@ -182,7 +182,7 @@ async def test_a_cut_link_is_a_cut_and_the_rest_follows(place, connect, relay):
     place.move_to((link := relay(place.port)).port)
     clients = connect(place.remote)
     with pytest.raises(CutError):
-        await fetch(clients, place.url("a"), sink := MemorySink(link.cut))
+        await fetch(clients, place.url("a"), sink := RecordingSink(link.cut))
     assert await fetch(clients, place.url("a"), sink) == HUGE
     assert sink.starts[1] > 0
 
@@ -192,7 +192,7 @@ async def test_a_silent_server_meets_a_deadline_at_every_stage(place, connect, r
     place.put("a", HUGE)
     place.move_to((link := relay(place.port)).port)
     clients = connect(place.remote | {"timeout": 0.5})
-    sink = MemorySink(link.silence)
+    sink = RecordingSink(link.silence)
     while not sink.offset:  # a loaded machine may miss so short a deadline
         with pytest.raises(TransientError) as midway:
             await fetch(clients, place.url("a"), sink)

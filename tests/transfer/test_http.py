@@ -18,7 +18,7 @@ from pump.errors import (
 )
 from pump.routing import origins
 from pump.routing.origins import Trust, UrlPolicy
-from pump.testing.contracts.transfers import MemorySink, fetch, listing
+from pump.testing.contracts.transfers import RecordingSink, fetch, listing
 from pump.transfer import Entry
 from pump.transfer.http import index
 from tests.servers.nginx import Nginx
@@ -37,7 +37,7 @@ def cut(**headers):
 
 async def half_fetched(clients, url):
     with pytest.raises(CutError):
-        await fetch(clients, url, sink := MemorySink())
+        await fetch(clients, url, sink := RecordingSink())
     assert sink.content == b"abc"
     return sink
 
@@ -91,7 +91,7 @@ async def test_a_url_cannot_add_to_the_request(scripted, connect):
 async def test_each_failure_says_what_the_caller_should_do(scripted, connect, reply, kind, retry_after):
     server = await scripted(reply)
     with pytest.raises(kind) as raised:
-        await fetch(connect(), server.url + "a?signature=secret", sink := MemorySink())
+        await fetch(connect(), server.url + "a?signature=secret", sink := RecordingSink())
     assert type(raised.value) is kind
     assert getattr(raised.value, "retry_after", None) == retry_after
     assert "secret" not in str(raised.value)
@@ -100,7 +100,7 @@ async def test_each_failure_says_what_the_caller_should_do(scripted, connect, re
 
 async def test_an_impossible_modification_time_is_ignored(scripted, connect):
     server = await scripted(answer(200, b"a", Last_Modified=f"Thu, {10**22} Jan 2020 00:00:00 GMT"))
-    await fetch(connect(), server.url, sink := MemorySink())
+    await fetch(connect(), server.url, sink := RecordingSink())
     assert (sink.content, sink.mtime) == (b"a", None)
 
 
@@ -116,7 +116,7 @@ async def test_a_server_that_never_answers_meets_the_deadline(scripted, connect)
 
 
 async def test_a_slow_sink_is_not_taken_for_a_stalled_server(nginx, connect):
-    class Slow(MemorySink):
+    class Slow(RecordingSink):
         async def start(self, **details):
             await asyncio.sleep(2)
 
@@ -186,7 +186,7 @@ async def test_each_prefix_has_its_own_login(nginx, connect):
     )
     client = clients.get(Endpoint.parse(nginx.url + "basic/a"))
     for path in ("basic/a", "token/a", "a", "basic/../a", "token/%2e%2e/a"):
-        await client.fetch(nginx.url + path, MemorySink(), UrlPolicy())
+        await client.fetch(nginx.url + path, RecordingSink(), UrlPolicy())
     eventually(lambda: len(nginx.requests()) == 5)
     assert [r.authorization.partition(" ")[0] for r in nginx.requests()] == ["Basic", "Bearer", "", "", ""]
 

@@ -14,12 +14,12 @@ import uvloop
 
 from pump.config.remote import Remote, Remotes
 from pump.errors import CutError
-from pump.testing.contracts.transfers import MemorySink, fetch
+from pump.testing.contracts.transfers import RecordingSink, fetch
 from pump.transfer import Clients
 from tests.servers.base import HOST
 
 
-class Slow(MemorySink):
+class Slow(RecordingSink):
     async def write(self, chunk):
         await asyncio.sleep(0.005)
         await super().write(chunk)

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from pump.config.endpoint import Endpoint
+from pump.connections.logins import LoginTries
 from pump.errors import BusyError, LoginError, NotFoundError, OverloadError, ServerError
-from pump.logins import LoginTries
 from pump.retry import delay_after
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Reaction, Refusals

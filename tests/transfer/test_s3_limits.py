@@ -13,8 +13,9 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.utils import percent_encode
 
-from pump import Kind, logins
+from pump import Kind
 from pump.config.endpoint import Endpoint
+from pump.connections import logins
 from pump.errors import BusyError, CutError, ServerError, TransientError, UnavailableError
 from pump.flow.steps.outgoing import OutgoingFile
 from pump.transfer import Clients

@@ -7,7 +7,7 @@ import pytest
 from pump.config.endpoint import Endpoint
 from pump.errors import CutError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
-from pump.testing.contracts.transfers import MemorySink, fetch
+from pump.testing.contracts.transfers import RecordingSink, fetch
 from pump.transfer import network
 from pump.transfer.ranges import ChangedError
 from pump.transfer.sftp.requests import RequestSize
@@ -144,7 +144,7 @@ async def test_a_size_that_is_too_small_does_not_shorten_the_file(serve, connect
 async def test_a_file_written_this_second_has_no_version_to_resume(openssh, remote, connect, monkeypatch):
     written = (openssh.directory / "a").stat().st_mtime
     monkeypatch.setattr("time.time", lambda: written)
-    await fetch(connect(remote), openssh.url + "a", sink := MemorySink())
+    await fetch(connect(remote), openssh.url + "a", sink := RecordingSink())
     assert sink.version is None
 
 

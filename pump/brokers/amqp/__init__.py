@@ -10,7 +10,7 @@ from pump.brokers.login import exchange_of
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.logins import LoginLimiter, MemoryStore
+from pump.connections.logins import LoginLimiter, MemoryStore
 
 
 class AmqpBroker:

@@ -12,12 +12,12 @@ from aio_pika.abc import AbstractChannel
 from aiormq.exceptions import ChannelClosed
 from yarl import URL
 
-from pump import tls
 from pump.brokers.amqp.wire import Wire
 from pump.brokers.login import ANONYMOUS, connecting, user_of
 from pump.config.endpoint import Endpoint
+from pump.config.quantities import format_duration
 from pump.config.remote import Remote
-from pump.config.types import format_duration
+from pump.connections import tls
 from pump.errors import LoginError, UnavailableError, explain
 
 T = TypeVar("T")

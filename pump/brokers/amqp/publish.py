@@ -9,8 +9,8 @@ from pump.brokers.amqp import frames
 from pump.brokers.amqp.connection import AmqpConnection, BrokerRefusedError, open_connection
 from pump.brokers.confirms import Confirms
 from pump.config.endpoint import Endpoint
+from pump.config.quantities import format_duration
 from pump.config.remote import Remote
-from pump.config.types import format_duration
 from pump.errors import TransientError, UnavailableError
 
 

@@ -8,7 +8,7 @@ from pump.brokers.mqtt.subscription import subscribe
 from pump.brokers.publisher import ReconnectingPublisher
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.logins import LoginLimiter, MemoryStore
+from pump.connections.logins import LoginLimiter, MemoryStore
 
 
 class MqttBroker:

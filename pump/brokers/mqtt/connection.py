@@ -15,8 +15,8 @@ from pump.brokers.login import connecting, user_of
 from pump.brokers.mqtt.client import PahoClient
 from pump.brokers.mqtt.stream import Stream, open_stream
 from pump.config.endpoint import Endpoint
+from pump.config.quantities import format_duration
 from pump.config.remote import Remote
-from pump.config.types import format_duration
 from pump.errors import LoginError, UnavailableError, explain
 
 CLOSE_TIMEOUT = 2.0  # seconds that the broker gets to read the last acks and close

@@ -16,8 +16,8 @@ from pump.brokers.mqtt.client import PahoClient
 from pump.brokers.mqtt.connection import MqttConnection, open_connection, properties
 from pump.brokers.topics import NOT_FOR_MQTT, to_mqtt_topic
 from pump.config.endpoint import Endpoint
+from pump.config.quantities import format_duration
 from pump.config.remote import Remote
-from pump.config.types import format_duration
 from pump.errors import PermanentError, TransientError, UnavailableError
 
 _WINDOW = 1000  # unconfirmed messages, unless the broker asks for fewer

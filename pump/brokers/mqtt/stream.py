@@ -8,11 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from pump import tls
 from pump.brokers.mqtt.websocket import WebSocket
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
-from pump.proxies import proxy_for
+from pump.connections import tls
+from pump.connections.addresses import has_public_address
+from pump.connections.proxies import proxy_for
 from pump.routing.origins import is_public
 
 
@@ -57,8 +58,8 @@ async def _socket(
             await _tunnel(reader, write, url, proxy)
             if context:
                 await writer.start_tls(context, server_hostname=url.host)
-        public = (
-            await _is_public_name(url.host)
+        public = (  # a proxy's own address says nothing of the broker
+            await has_public_address(url.host)
             if proxy
             else is_public(_address(writer.get_extra_info("peername")))
         )
@@ -95,15 +96,6 @@ async def _websocket(url: Endpoint, context: ssl.SSLContext | None, remote: Remo
         socket = WebSocket(tcp.read, tcp.write)
         await socket.open(url)
         yield Stream(tcp.public, socket.read, socket.write)
-
-
-async def _is_public_name(host: str) -> bool:
-    """A proxy's own address says nothing of the broker. A name that is unknown here counts as public."""
-    try:
-        answers = await asyncio.get_running_loop().getaddrinfo(host, None)
-    except OSError:
-        return True
-    return any(is_public(str(answer[4][0])) for answer in answers)
 
 
 def _address(peer: tuple[str, int] | None) -> str:

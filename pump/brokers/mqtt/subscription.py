@@ -13,8 +13,8 @@ from pump.brokers.inbox import Inbox
 from pump.brokers.mqtt.client import PahoClient
 from pump.brokers.mqtt.connection import MqttConnection, open_connection
 from pump.config.endpoint import Endpoint
+from pump.config.quantities import format_duration
 from pump.config.remote import Remote
-from pump.config.types import format_duration
 from pump.errors import UnavailableError
 
 

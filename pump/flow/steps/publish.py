@@ -16,12 +16,12 @@ from pump.config.brokers import Publish
 from pump.config.flow import Flow
 from pump.config.remote import Remotes
 from pump.config.sources import PollSettings, WatchSettings
+from pump.connections.logins import RefusalStore
 from pump.errors import PermanentError
 from pump.flow.mirror import renames
 from pump.fs.hashing import hash_file
 from pump.item import FileStat, FileUse, HashedFile, WorkItem
 from pump.journal.outputs.published import Published
-from pump.logins import RefusalStore
 
 _CARRIED = {"v02": {"md5", "sha512"}, "v03": {"md5", "sha512"}}
 

@@ -33,7 +33,7 @@ class Place(Protocol):
         """Write a file, with its directories."""
 
 
-class MemorySink:
+class RecordingSink:
     """A sink that keeps the download in memory. `on_write` is called once, after the first chunk."""
 
     def __init__(self, on_write: Callable[[], object] | None = None) -> None:
@@ -65,11 +65,11 @@ class MemorySink:
 async def fetch(
     clients: Clients,
     url: str,
-    sink: MemorySink | None = None,
+    sink: RecordingSink | None = None,
     policy: UrlPolicy = TRUSTED,
     size: int | None = None,
 ) -> bytes:
-    sink = sink or MemorySink()
+    sink = sink or RecordingSink()
     await clients.get(Endpoint.parse(url)).fetch(url, sink, policy, size=size)
     return bytes(sink.content)
 
@@ -117,7 +117,7 @@ class TransferContract:
 
     async def test_a_missing_file_fails_alone(self, place: Place, clients: Clients) -> None:
         with pytest.raises(TransientError, match="missing") as raised:
-            await fetch(clients, place.url("missing"), sink := MemorySink())
+            await fetch(clients, place.url("missing"), sink := RecordingSink())
         assert not isinstance(raised.value, UnavailableError | CutError)
         assert sink.starts == []
         place.put("there", b"there")
@@ -128,7 +128,7 @@ class TransferContract:
     ) -> None:
         place.put("a", LARGE)
         with pytest.raises(OSError, match="No space"):
-            await fetch(clients, place.url("a"), sink := MemorySink(fail))
+            await fetch(clients, place.url("a"), sink := RecordingSink(fail))
         place.put("a", LARGE[::-1], OLD + 1)
         assert await fetch(clients, place.url("a"), sink) == LARGE[::-1]
 
@@ -136,7 +136,7 @@ class TransferContract:
         self, place: Place, clients: Clients
     ) -> None:
         place.put("a", b"abc")
-        await fetch(clients, place.url("a"), sink := MemorySink())
+        await fetch(clients, place.url("a"), sink := RecordingSink())
         assert await fetch(clients, place.url("a"), sink) == b"abc"
 
     async def test_a_cancelled_transfer_leaves_the_client_working(
@@ -145,7 +145,7 @@ class TransferContract:
         place.put("a", LARGE)
         place.put("b", b"b")
         task: asyncio.Task[bytes] = asyncio.create_task(
-            fetch(clients, place.url("a"), MemorySink(lambda: task.cancel()))
+            fetch(clients, place.url("a"), RecordingSink(lambda: task.cancel()))
         )
         with pytest.raises(asyncio.CancelledError):
             await task

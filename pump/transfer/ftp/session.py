@@ -10,9 +10,9 @@ from typing import Self, TypeVar
 
 import aioftp
 
-from pump import tls
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote
+from pump.connections import tls
 from pump.errors import BusyError, CutError, LoginError, PermanentError, TransientError, UnavailableError
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network

@@ -9,11 +9,11 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from pump import tls
 from pump.config.endpoint import Endpoint, redact
 from pump.config.remote import Remote
+from pump.connections import tls
+from pump.connections.proxies import proxy_for
 from pump.errors import CutError, PermanentError, ServerError, UnavailableError
-from pump.proxies import proxy_for
 from pump.routing.origins import UrlPolicy
 from pump.transfer import network
 from pump.transfer.http.cookies import Cookies

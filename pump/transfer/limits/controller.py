@@ -7,8 +7,8 @@ import math
 import time
 from collections.abc import Hashable
 
+from pump.connections.logins import ANSWER_TIME, LoginLimiter
 from pump.errors import BusyError, TransientError
-from pump.logins import ANSWER_TIME, LoginLimiter
 from pump.transfer.limits.pauses import StoredPause
 from pump.transfer.limits.rate import Bandwidth, FoundRate, Rate
 from pump.transfer.limits.refusals import Refusals

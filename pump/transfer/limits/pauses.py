@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from pump.logins import RefusalStore
+from pump.connections.logins import RefusalStore
 from pump.transfer.limits.refusals import Refusals
 
 SHORTEST = 2.0  # a restart takes about as long

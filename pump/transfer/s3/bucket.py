@@ -9,9 +9,9 @@ from collections.abc import AsyncIterable, Mapping
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from pump import aws
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, S3Remote
+from pump.connections import aws
 from pump.errors import (
     BusyError,
     CutError,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from pump.aws import Keys
+from pump.connections.aws import Keys
 
 NO_BODY = hashlib.sha256().hexdigest()
 

@@ -18,10 +18,10 @@ from typing import Protocol, TypeVar
 import msgspec
 from pydantic import BaseModel, SecretStr
 
-from pump import aws
 from pump.background import in_thread
 from pump.config.endpoint import Endpoint
 from pump.config.remote import Remote, S3Remote
+from pump.connections import aws
 from pump.errors import LoginError, PumpError
 
 T = TypeVar("T")
