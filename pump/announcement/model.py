@@ -97,12 +97,7 @@ class Announcement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     @property
     def url(self) -> str:
         """Where to fetch the file, quoted."""
-        scheme, separator, rest = self.base_url.partition("://")
-        if not separator:  # file:/data
-            scheme, separator, rest = self.base_url.partition(":")
-        host, slash, base_path = rest.partition("/")
-        base = f"{scheme}{separator}{host}" + f"{slash}{quote(base_path)}".removesuffix("/")
-        return f"{base}/{self.retrieve_path or quote(self.rel_path, safe='/+')}"
+        return f"{_quoted_base(self.base_url)}/{self.retrieve_path or quote(self.rel_path, safe='/+')}"
 
     @property
     def plain_url(self) -> str:
