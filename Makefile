@@ -50,7 +50,7 @@ test-container: .venv/has-dev
 	PUMP_TEST_IMAGE=$(CURDIR)/.venv/container $(BIN)/pytest tests/project/test_container.py
 
 soak: tools
-	PUMP_SOAK_KILLS=1000 $(BIN)/pytest tests/faults/test_kills.py tests/faults/test_subset_kills.py \
+	PUMP_SOAK_KILLS=1000 $(PYTEST) -rP tests/faults/test_kills.py tests/faults/test_subset_kills.py \
 		tests/feeds/test_sqs_kills.py
 
 # For example: make bench BENCH="near far --runs 3"

@@ -44,20 +44,21 @@ class Storm:
 
     def strike(self):
         rig, pump, chance = self.rig, self.rig.pump, self.random
+        new = max(5, BACKLOG - len(rig.checker.unhooked()))
         # A count that rises when pump has come so far, by how much it must, and the longest delay after that.
         moments = {
             "starting": (lambda: 0, 0, 0.6),
             "admitting": (lambda: pump.log.count("main: connected"), 1, 0.03),
             "fetching": (
                 lambda: _lines(rig.origin.home / "access.log"),
-                chance.randint(1, BACKLOG // 2),
+                chance.randint(1, min(new, BACKLOG // 2)),  # the others may have landed already
                 0.05,
             ),
             "finishing": (lambda: _lines(rig.directory / LEDGER), chance.randint(1, BACKLOG // 2), 0.02),
         }
         count, rise, longest = moments[chance.choices(list(moments), [1, 3, 3, 3])[0]]
         delay = chance.uniform(0, longest)
-        self.supply(max(5, BACKLOG - len(rig.checker.unhooked())))
+        self.supply(new)
         goal, left_earlier = count() + rise, rig.temporary_files()
         pump.start()
         _pounce(pump, lambda: count() >= goal)
