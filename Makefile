@@ -58,7 +58,7 @@ bench: conda-tools .venv/has-dev .venv/has-pywis $(BIN)/py-spy
 	@PYTHON=$(PYTHON) .ci/install-debian bench
 	$(BIN)/python -m bench $(BENCH)
 ifndef BENCH
-	for name in limits polls subsets jobs console; do $(BIN)/python -m bench.$$name || exit; done
+	for name in limits polls subsets jobs console startup; do $(BIN)/python -m bench.$$name || exit; done
 endif
 
 tools: programs .venv/has-dev .venv/has-pywis
