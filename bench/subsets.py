@@ -9,6 +9,7 @@ import contextlib
 import os
 import random
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from tests.servers.relay import Relay
 from tests.support.grib import OLD, ecmwf_line, message
 
 FILES, RECORDS, ROUND_TRIP = 40, 743, 0.05
+RUNS, ENOUGH = 5, 15  # each figure is the median of so many runs, or of as many as begin in so many seconds
 # Where these fields lie in a GFS file of 0.25 degrees: 6 ranges.
 WANTED = {
     0: ("PRMSL:mean sea level", "msl"),
@@ -155,14 +157,15 @@ def main():
         for subject, command in commands.items():
             if subject != "pump" and options.only and subject not in options.only.split(","):
                 continue
-            asked = len(nginx.requests())
-            seconds, cpu = measure(command, homes / subject)
-            verify(homes / subject / "data", list(files.values()))
+            runs = []
+            while len(runs) < RUNS and sum(run[0] for run in runs) < ENOUGH:
+                asked, home = len(nginx.requests()), homes / f"{subject}-{len(runs)}"
+                runs.append((*measure(command, home), len(nginx.requests()) - asked))
+                verify(home / "data", list(files.values()))
+            seconds, cpu, requests = statistics.median_low(runs)
             if subject == "pump":
                 ours = seconds
-            print(
-                f"{subject:16}{seconds:8.2f}{cpu:8.2f}{len(nginx.requests()) - asked:10}{seconds / ours:8.1f}"
-            )
+            print(f"{subject:16}{seconds:8.2f}{cpu:8.2f}{requests:10}{seconds / ours:8.1f}")
 
 
 if __name__ == "__main__":

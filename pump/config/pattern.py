@@ -6,6 +6,7 @@ little, so a pattern is checked by `re` and then rewritten to mean the same.
 
 import re
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 import regex
@@ -41,6 +42,8 @@ class TimedPattern:
         self._timed = _translate(self._plain) if _MAY_BACKTRACK.search(self.pattern) else None
         # Each stage searches a path again, and only the first runs where it may take its time.
         self._slow: dict[str, Match | bool | None] = {}  # False: it timed out
+        # Finds the first match. Raises PatternTimeoutError if that takes too long.
+        self.search: Callable[[str], Match | None] = self._search if self._timed else self._plain.search
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TimedPattern) and self._plain == other._plain
@@ -54,10 +57,8 @@ class TimedPattern:
     def __reduce__(self) -> tuple[type, tuple[object]]:
         return TimedPattern, (self._plain,)
 
-    def search(self, text: str) -> Match | None:
-        """Find the first match. Raise PatternTimeoutError if that takes too long."""
-        if self._timed is None:
-            return self._plain.search(text)
+    def _search(self, text: str) -> Match | None:
+        assert self._timed
         try:
             # This keeps the GIL, which is dear to get back. Keyword arguments would double the cost.
             return self._timed.search(text, None, None, False, False, _FIRST_TIMEOUT)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import Awaitable
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from pump.transfer import files
 from pump.transfer.base import RemoteFile, Sink, Write
 from pump.transfer.ranges import ChangedError, NoRangesError, check_range
 from pump.transfer.sftp.requests import (
+    LEAST_SHARE,
     SMALLEST_STEP,
     RequestSize,
     abandon,
@@ -24,6 +26,15 @@ from pump.transfer.sftp.requests import (
 from pump.transfer.ssh import SftpSession
 
 T = TypeVar("T")
+
+MOST_ASKED = 8 * 2**20  # bytes, by all downloads together: an answer is held several times over in memory
+
+_readers = weakref.WeakSet[RequestSize]()
+
+
+def _next_size(step: RequestSize) -> int:
+    _readers.add(step)
+    return min(step.next(), max(LEAST_SHARE, MOST_ASKED // len(_readers)))
 
 
 async def download(
@@ -54,7 +65,7 @@ async def download(
     step = RequestSize()
     while chunk and offset != before.size:
         left = (before.size or 0) - offset
-        wanted = min(step.next(), left) if left > 0 else SMALLEST_STEP
+        wanted = min(_next_size(step), left) if left > 0 else SMALLEST_STEP
         if chunk := await session.call(source, _read(file, wanted, offset)):
             await sink.write(chunk)
             offset += len(chunk)
@@ -93,7 +104,7 @@ async def download_range(
     found = RemoteFile(before.size, files.version_of(*before), before.mtime)
     end, step = check_range(source, found, pinned, start, end), RequestSize()
     while start < end:
-        chunk = await session.call(source, _read(file, min(step.next(), end - start), start))
+        chunk = await session.call(source, _read(file, min(_next_size(step), end - start), start))
         if not chunk:
             break
         await write(chunk)

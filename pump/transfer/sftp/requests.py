@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 SMALLEST_STEP = 32 * 2**10  # every server takes requests of this size
 LARGEST_STEP = 2 * 2**20
+LEAST_SHARE = 256 * 2**10  # of each transfer, in what all of them may have under way
 
 _closed = weakref.WeakSet[SFTPClientFile]()
 

@@ -6,11 +6,10 @@ import collections
 from asyncssh import SFTPClientFile
 
 from pump.config.endpoint import Endpoint
-from pump.transfer.sftp.requests import SMALLEST_STEP, RequestSize
+from pump.transfer.sftp.requests import LEAST_SHARE, SMALLEST_STEP, RequestSize
 from pump.transfer.ssh import SftpSession
 
 MOST_UNANSWERED = 4 * 2**20  # bytes of all a server's uploads. What SSH cannot send yet is held in memory
-LEAST_SHARE = 256 * 2**10
 
 
 class FileWriter:
