@@ -160,12 +160,13 @@ class ItemAdmin:
     async def _slices(self, selection: Selection) -> AsyncIterator[tuple[str, list[int]]]:
         """A million items are changed a slice at a time, so that the flows' own commits get their turn."""
         where, parameters = selection.where()
-        sql = f"SELECT id, flow FROM items WHERE {where} AND id > ? ORDER BY id LIMIT {_AT_ONCE}"
-        last = 0
-        while rows := await self._database.read(methodcaller("execute", sql, (*parameters, last))):
-            last = rows[-1][0]
-            for flow in sorted({flow for _, flow in rows}):
-                yield flow, [number for number, its_flow in rows if its_flow == flow]
+        sql = f"SELECT id, flow FROM items WHERE {where} AND dead = ? AND id > ? ORDER BY id LIMIT {_AT_ONCE}"
+        for dead in 0, 1:  # a flow's index is in order of id for each value
+            last = 0
+            while rows := await self._database.read(methodcaller("execute", sql, (*parameters, dead, last))):
+                last = rows[-1][0]
+                for flow in sorted({flow for _, flow in rows}):
+                    yield flow, [number for number, its_flow in rows if its_flow == flow]
 
 
 def _drop(transaction: Transaction, ids: list[int]) -> list[WorkItem]:

@@ -9,6 +9,17 @@ from pump.journal.database import Transaction
 from pump.journal.items import turns
 
 _AT_ONCE = 500
+# The flow's index is in order of id for one value of `dead`. With both, each page would sort all the items.
+_SOME = f"""
+    SELECT id FROM (
+        SELECT id FROM items WHERE flow = ? AND dead = {{0}} AND id > ?
+        AND owner IS NULL AND step <> '{ADMIT}' ORDER BY id LIMIT {_AT_ONCE}
+    ) AS some_{{0}}
+"""
+_NEXT = f"""
+    SELECT id, record, step, dead, path, turn FROM items
+    WHERE id IN ({_SOME.format(0)} UNION ALL {_SOME.format(1)}) AND owner IS NULL ORDER BY id LIMIT {_AT_ONCE}
+"""
 
 # It may change an item's `key` and `identity`, and returns the path at which the item is to wait its turn.
 Revise = Callable[[WorkItem], str]
@@ -16,11 +27,7 @@ Revise = Callable[[WorkItem], str]
 
 def revise_some(transaction: Transaction, flow: str, revise: Revise, after: int, now: float) -> int | None:
     """Revise the next unclaimed items. Return the id to go on after, or None at the end."""
-    sql = f"""
-        SELECT id, record, step, dead, path, turn FROM items
-        WHERE id > ? AND flow = ? AND owner IS NULL AND step <> '{ADMIT}' ORDER BY id LIMIT {_AT_ONCE}
-    """
-    rows = transaction.execute(sql + transaction.for_update, (after, flow))
+    rows = transaction.execute(_NEXT + transaction.for_update, (flow, after, flow, after))
     for number, record, step, dead, old_path, old_turn in rows:
         try:
             item = unpack(record)

@@ -162,7 +162,8 @@ async def unfinished(database: Database, flow: str | None) -> AsyncIterator[list
 
     An item that cannot be decoded is left out: the dead list reports it.
     """
-    narrowing, parameters = ("AND flow = ?", [flow]) if flow else ("", [])
+    # The || keeps the flow's index out of use: it is not in order of id, so each slice would sort it all.
+    narrowing, parameters = ("AND flow || '' = ?", [flow]) if flow else ("", [])
     sql = f"""
         SELECT id, record, dead FROM items WHERE id > ? {narrowing} AND step <> '{ADMIT}'
         ORDER BY id LIMIT {_ITEMS_AT_ONCE}
