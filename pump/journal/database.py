@@ -213,7 +213,11 @@ class Database:
             if self._header:
                 require_same(engine.name, self._header, header := engine.header())
             transaction.last_id = 0
-            results = [work(transaction) for work, _ in group]
+            # A claim, which takes no lock, may also lock rows that another pump has just claimed. Work that
+            # waits for rows goes before it, or two pumps could each wait for the rows that the other holds.
+            order = sorted(range(len(group)), key=lambda n: bool(transaction.skip_locked) and not group[n][1])
+            done = {number: group[number][0](transaction) for number in order}
+            results = [done[number] for number in range(len(group))]
         if header:
             self._header = header._replace(last_item=max(header.last_item, transaction.last_id))
         return results

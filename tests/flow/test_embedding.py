@@ -109,7 +109,7 @@ async def test_it_leaves_no_task_or_thread_behind(world, how):
     class Hook:
         def after_work(self, item): ...
 
-    tasks = asyncio.all_tasks()
+    tasks, threads = asyncio.all_tasks(), set(threading.enumerate())  # an earlier test's hook may be stuck
     world.post("x")
     pump = world.pump(Hook(), publish=world.output)
     if how == "exit":
@@ -122,7 +122,9 @@ async def test_it_leaves_no_task_or_thread_behind(world, how):
         with pytest.raises(asyncio.CancelledError):
             await task
     assert asyncio.all_tasks() == tasks
-    await eventually_async(lambda: not [t for t in threading.enumerate() if t.name.startswith("pump")])
+    await eventually_async(
+        lambda: not any(t.name.startswith("pump") for t in {*threading.enumerate()} - threads)
+    )
 
 
 async def test_a_second_pump_on_the_same_state_is_refused(world):
